@@ -122,8 +122,8 @@ def create_backbone(source: str | nn.Module, settings: TrainingSettings) -> Back
         network = _from_timm(name, settings.image_size, settings.pretrained)
         mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
         recipe = {"library": "timm", "name": name}
-    preprocessing = Preprocessing(settings.image_size, settings.resize, list(mean), list(std))
-    return Backbone(network, recipe, preprocessing)
+    square = settings.image_size, settings.resize
+    return Backbone(network, recipe, Preprocessing(*square, list(mean), list(std), settings.zoom))
 
 
 def rebuild_backbone(

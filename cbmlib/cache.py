@@ -33,7 +33,7 @@ def squares_of(
     images: Sequence[ImageSource], preprocessing: Preprocessing, progress: bool = False
 ) -> np.ndarray:
     """Every image, resized: (N, S, S, 3) bytes."""
-    key = digest([preprocessing.size, preprocessing.resize, digest_images(images)])
+    key = digest([preprocessing, digest_images(images)])
     shape = (len(images), preprocessing.size, preprocessing.size, 3)
     return _remember(key, shape, np.uint8, preprocessing.squares(images), progress)
 

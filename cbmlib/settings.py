@@ -55,6 +55,7 @@ class TrainingSettings(Settings):
         pretrained: Start a named backbone from its published weights.
         image_size: The side of the square that the backbone sees.
         resize: "stretch" the whole image to that square, or "crop" its centre.
+        zoom: Above 1, the backbone sees only the middle: at 2, half the width and height.
         augment: "mild" mirrors, shifts, zooms and changes contrast. "rotate" also turns by any
             angle, for images with no up. "none" does nothing. Frozen runs never augment.
         epochs: The most passes over the training set.
@@ -62,6 +63,7 @@ class TrainingSettings(Settings):
         batch_size: The most images in a step.
         optimizer: "adamw", "adam", or "sgd" with momentum 0.9.
         learning_rate: The step size for the method's layers.
+        schedule: "constant" keeps the step size. "cosine" lowers it to 0 over the `epochs`.
         backbone_rate: The backbone's step size, as a multiple of `learning_rate`.
         weight_decay: The optimiser's weight decay.
         precision: The backbone's arithmetic while it is fine-tuned. "auto" takes "bfloat16" where
@@ -83,3 +85,5 @@ class TrainingSettings(Settings):
     weight_decay: float = number(0.01)
     precision: str = choice("auto", "float32", "bfloat16", "float16")
     seed: int = number(0, 0, 2**32 - 1)
+    zoom: float = number(1.0, 1, 10)
+    schedule: str = choice("constant", "cosine")

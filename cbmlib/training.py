@@ -136,6 +136,9 @@ class Trainer:
         totals: dict[str, Any] = defaultdict(float)
         for step, rows in enumerate(batches):
             share = (done + step / len(batches)) / self.settings.epochs
+            if self.settings.schedule == "cosine":
+                for group in optimizer.param_groups:
+                    group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * share)) / 2
             terms = self.method.losses(feed.batch(feed.training_features(rows), rows, stage, share))
             optimizer.zero_grad()
             scaler.scale(sum(terms.values())).backward()
@@ -182,10 +185,12 @@ class Trainer:
         self, stage: Stage, frozen: bool, state: dict[int, dict[str, Tensor]]
     ) -> torch.optim.Optimizer:
         settings = self.settings
-        rates = [(stage.layers, 1.0)] + [(self.backbone, settings.backbone_rate)] * (not frozen)
+        rates = {stage.layers: settings.learning_rate}
+        if not frozen:
+            rates[self.backbone] = settings.learning_rate * settings.backbone_rate
         groups: list[dict[str, Any]] = [
-            {"params": list(layers.parameters()), "lr": settings.learning_rate * rate}
-            for layers, rate in rates
+            {"params": list(layers.parameters()), "lr": rate, "initial_lr": rate}
+            for layers, rate in rates.items()
         ]
         kind: Any = {"adamw": torch.optim.AdamW, "adam": torch.optim.Adam}.get(settings.optimizer)
         options: dict[str, Any] = {"weight_decay": settings.weight_decay, "fused": True}

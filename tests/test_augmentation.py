@@ -66,3 +66,15 @@ def test_cropping_drops_the_sides_and_stretching_keeps_them(resize, sees_the_sid
     laid = preprocessing.lay_over(np.ones((1, 2, 2)), 20, 60)[0]
     assert laid[:, 20:40].all()
     assert laid[:, :20].any() == sees_the_sides
+
+
+@pytest.mark.parametrize(
+    ("resize", "window"), [("stretch", (20, 10, 60, 30)), ("crop", (30, 10, 50, 30))]
+)
+def test_zooming_shows_the_middle_and_maps_go_back_there(resize, window):
+    preprocessing = Preprocessing(16, resize, [0] * 3, [1] * 3, zoom=2)
+    left, top, right, bottom = window
+    middle = np.zeros((40, 80), dtype=bool)
+    middle[top:bottom, left:right] = True
+    assert (preprocessing.square(255 * middle.astype(np.uint8)) == 255).all()
+    assert np.array_equal(preprocessing.lay_over(np.ones((1, 2, 2)), 40, 80)[0] > 0, middle)

@@ -9,6 +9,7 @@ import torch
 from tiny import VARIANTS, same_weights, toy_backbone, toy_data, toy_fit, weights
 from torch import nn
 from torch.nn import functional as F
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from toy_methods import close
 
 from cbmlib.hardware import choose_precision
@@ -185,3 +186,18 @@ def test_the_progress_bar_can_be_turned_off(progress, capsys, monkeypatch):
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
     toy_fit(TRAIN, VAL, method="cem", progress=progress)
     assert ("val_loss" in capsys.readouterr().err) == progress
+
+
+def test_the_cosine_schedule_is_torchs():
+    rates = []
+    with register_optimizer_step_pre_hook(
+        lambda optimizer, *_: rates.append([group["lr"] for group in optimizer.param_groups])
+    ):
+        toy_fit(toy_data(), schedule="cosine", learning_rate=0.1, backbone_rate=0.5, epochs=2)
+    optimizer = torch.optim.SGD([torch.zeros(1)], lr=0.1)
+    reference = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, T_max=6)
+    assert len(rates) == 6
+    for found in rates:
+        assert found == pytest.approx([reference.get_last_lr()[0] * share for share in (1, 0.5)])
+        optimizer.step()
+        reference.step()

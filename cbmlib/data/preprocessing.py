@@ -1,5 +1,6 @@
 """From an image of any size to the square that a backbone sees, and from that square back."""
 
+import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -22,20 +23,21 @@ class Preprocessing:
         resize: "stretch" shows the whole image; "crop" shows its central square.
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel.
+        zoom: Above 1, only the middle of that is shown.
     """
 
     size: int
     resize: str
     mean: Sequence[float]
     std: Sequence[float]
+    zoom: float = 1.0
 
     def window(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The part of an image that the backbone sees: left, top, right, bottom."""
-        if self.resize == "stretch":
-            return 0, 0, width, height
-        side = min(height, width)
-        left, top = (width - side) // 2, (height - side) // 2
-        return left, top, left + side, top + side
+        sides = (width, height) if self.resize == "stretch" else (min(height, width),) * 2
+        across, down = (math.ceil(side / self.zoom) for side in sides)
+        left, top = (width - across) // 2, (height - down) // 2
+        return left, top, left + across, top + down
 
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
