@@ -179,7 +179,8 @@ class Trainer:
         progress.history.append(row)
         if not held or row["val_loss"] < progress.best_loss:  # unwatched, the latest is best
             progress.best_epoch, progress.best_loss = progress.epoch, row.get("val_loss", math.inf)
-            progress.best_weights = {k: v.clone() for k, v in self.weights.state_dict().items()}
+            weights = self.weights.state_dict()  # no copy is needed of what each epoch replaces
+            progress.best_weights = {k: v.clone() for k, v in weights.items()} if held else weights
 
     def _optimizer(
         self, stage: Stage, frozen: bool, state: dict[int, dict[str, Tensor]]

@@ -1,6 +1,5 @@
 """Epochs of `cbmlib.fit`, against the bare backbone and against each other."""
 
-import time
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,6 +7,7 @@ import numpy as np
 import timm
 import torch
 from measuring import Bench, draw, generated, published, ratio, seconds
+from turns import in_turn
 
 import cbmlib
 from cbmlib.data.preprocessing import Preprocessing
@@ -17,24 +17,11 @@ BATCH = 32
 
 @dataclass(frozen=True)
 class Race:
-    """The conditions that all sides share. A side returns the time at which each epoch ended."""
+    """The conditions that all sides share. A side calls `after_epoch` as each epoch ends."""
 
     bench: Bench
     data: cbmlib.Dataset
     size: int
-
-    @property
-    def epochs(self):
-        return self.bench.size(2, 2, 3)
-
-    def in_turn(self, sides):
-        """Each side's seconds for an epoch. The first of each turn warms up, and is dropped."""
-        times = {name: [] for name in sides}
-        for turn in range(self.bench.size(1, 6, 6)):
-            # Back and forth, so that a machine whose speed drifts favours no side.
-            for name in list(sides)[:: -1 if turn % 2 else 1]:
-                times[name] += list(np.diff(sides[name]()))
-        return times
 
     def rows(self, measure, values, unit, baseline, targets):
         """A row for each side. Its ratio is to the baseline."""
@@ -47,8 +34,7 @@ class Race:
             target = targets.get(side, "")
             yield self.bench.row(measure, self.data.name, side, unit, own, setup, against, target)
 
-    def ours(self, method, frozen=False):
-        ends = []
+    def ours(self, method, epochs, after_epoch, frozen=False):
         cbmlib.fit(
             self.data.hide_concepts(0.1),
             method=method,
@@ -57,30 +43,28 @@ class Race:
             frozen=frozen,
             image_size=self.size,
             batch_size=BATCH,
-            epochs=self.epochs,
+            epochs=epochs,
             device=self.bench.device,
             progress=False,
-            after_epoch=lambda model: ends.append(time.perf_counter()),
+            after_epoch=after_epoch,
         )
-        return ends
 
-    def bare(self):
+    def bare(self, epochs, after_epoch):
         """Forward and backward on tensors that lie ready on the device. No optimiser."""
         device, precision = self.bench.device, self.bench.precision
         layout = torch.contiguous_format if device.type == "mps" else torch.channels_last
         network = timm.create_model("resnet18", num_classes=0).to(device, memory_format=layout)
         images = torch.randn(len(self.data), 3, self.size, self.size)
-        batches, ends = images.to(device, memory_format=layout).split(BATCH), []
+        batches = images.to(device, memory_format=layout).split(BATCH)
         reduced = precision != torch.float32
-        for _ in range(self.epochs):
+        for _ in range(epochs):
             for batch in batches:
                 network.zero_grad()
                 with torch.autocast(device.type, precision if reduced else None, reduced):
                     features = network(batch)
                 features.float().mean().backward()
             network.conv1.weight.grad.sum().item()  # waits for a GPU to finish
-            ends.append(time.perf_counter())
-        return ends
+            after_epoch()
 
     def decode(self):
         preprocessing = Preprocessing(self.size, "stretch", [0] * 3, [1] * 3)
@@ -97,9 +81,8 @@ def against_backbone(bench):
     for data in real_images(bench):
         race = Race(bench, data, bench.size(32, 224, 224))
         cached = partial(race.ours, "cem", frozen=True)
-        times = race.in_turn(
-            {"bare": race.bare, "cem": partial(race.ours, "cem"), "cached": cached}
-        )
+        sides = {"bare": race.bare, "cem": partial(race.ours, "cem"), "cached": cached}
+        times = in_turn(sides, bench.size(1, 6, 6))
         speeds = {side: len(data) / np.array(own) for side, own in times.items()}
         for measure, baseline, side, target in [
             ("epoch against the bare backbone", "bare", "cem", ">= 0.9"),
@@ -117,5 +100,6 @@ def against_cem(bench):
     targets = {"sscbm": "<= 1.1", "procosa": "<= 1.1", "hypercbm": "<= 1.4"}
     for data in [*real_images(bench), generated(bench.size(32, 64, 2048), size, 112)]:
         race = Race(bench, data, size)
-        times = race.in_turn({name: partial(race.ours, name) for name in ["cem", *targets]})
+        sides = {name: partial(race.ours, name) for name in ["cem", *targets]}
+        times = in_turn(sides, bench.size(1, 14, 6))
         yield from race.rows("epoch against CEM's", times, "s", "cem", targets)

@@ -6,7 +6,6 @@ documented side here. The backbone is the same timm network as ours, and it does
 """
 
 import logging
-import time
 import warnings
 from functools import partial
 from importlib.metadata import version
@@ -17,6 +16,7 @@ import torch
 from epochs import BATCH, Race, real_images
 from measuring import Unavailable
 from PIL import Image
+from turns import in_turn
 
 try:
     import pytorch_lightning as lightning
@@ -61,9 +61,9 @@ class Scans(ConceptDataset):
         return sample
 
 
-def peer_epochs(race, tuned, decoded):
+def peer_epochs(race, epochs, after_epoch, tuned, decoded):
     """`tuned` gives it our precision and memory format; `decoded` gives it ready tensors."""
-    device, ends = race.bench.device, []
+    device = race.bench.device
     backbone = timm.create_model("resnet18", num_classes=0)
     if tuned and device.type != "mps":
         backbone.to(memory_format=torch.channels_last)
@@ -88,10 +88,10 @@ def peer_epochs(race, tuned, decoded):
 
     def clock(trainer, _):
         trainer.callback_metrics["train_loss"].item()  # waits for a GPU to finish
-        ends.append(time.perf_counter())
+        after_epoch()
 
     trainer = lightning.Trainer(
-        max_epochs=race.epochs,
+        max_epochs=epochs,
         accelerator=device.type,
         devices=[device.index] if device.index else 1,
         precision=_PRECISIONS[race.bench.precision if tuned else torch.float32],
@@ -102,10 +102,8 @@ def peer_epochs(race, tuned, decoded):
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-    with warnings.catch_warnings(action="ignore"):
-        trainer.fit(model, datamodule=scans)
-    assert trainer.global_step == race.epochs * len(race.data) // BATCH, "it saw other batches"
-    return ends
+    trainer.fit(model, datamodule=scans)
+    assert trainer.global_step == epochs * len(race.data) // BATCH, "it saw other batches"
 
 
 def against_peer(bench):
@@ -121,5 +119,7 @@ def against_peer(bench):
             equal: partial(peer_epochs, race, tuned=True, decoded=False),
             f"{equal}, on ready tensors": partial(peer_epochs, race, tuned=True, decoded=True),
         }
-        for row in race.rows(measure, race.in_turn(sides), "s", "cem", targets):
+        with warnings.catch_warnings(action="ignore"):
+            times = in_turn(sides, bench.size(1, 14, 6))
+        for row in race.rows(measure, times, "s", "cem", targets):
             yield row | ({"precision": "float32"} if row["side"] == documented else {})
