@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cbmlib.datasets import load_dataset
     from cbmlib.fitting import fit
     from cbmlib.model import Model, load
+    from cbmlib.suggestion import suggest
 
 __version__ = "0.1.0"
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "load",
     "load_dataset",
     "read_table",
+    "suggest",
 ]
 
 # Imported on first use, so that the command line starts without torch.
@@ -37,6 +39,7 @@ _HOMES = {
     "fit": "fitting",
     "Model": "model",
     "load": "model",
+    "suggest": "suggestion",
 }
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from cbmlib.data.preprocessing import Preprocessing
 from cbmlib.errors import InputError
@@ -65,7 +66,8 @@ class Backbone(nn.Module):
             options = (
                 {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
             )
-            tokens = network(images, **options).last_hidden_state
+            depths = self.recipe.get("depths", 1)
+            tokens = _stacked(network(images, output_hidden_states=depths > 1, **options), depths)
             return _as_map(tokens, getattr(network.config, "num_register_tokens", 0))
         return _as_map(network(images), 0)
 
@@ -95,6 +97,15 @@ class Backbone(nn.Module):
         return next(self.scan([noise]))
 
 
+def _stacked(output: Any, depths: int) -> Tensor:
+    """A transformer's tokens at evenly spaced depths, side by side. Early ones keep texture."""
+    last, states = output.last_hidden_state, output.hidden_states
+    if depths == 1 or any(state.shape != last.shape for state in states):
+        return last
+    chosen = [states[(len(states) - 1) * step // depths] for step in range(1, depths + 1)]
+    return torch.cat([F.layer_norm(tokens, tokens.shape[2:]) for tokens in chosen], dim=2)
+
+
 def _as_map(output: Tensor, skipped_tokens: int) -> Tensor:
     """A CNN's map as it is; a transformer's patch tokens, or one vector, laid out as a map."""
     if not isinstance(output, Tensor) or output.ndim not in (2, 3, 4):
@@ -118,6 +129,7 @@ def create_backbone(source: str | nn.Module, settings: TrainingSettings) -> Back
     elif "/" in (name := str(source).removeprefix("timm/")):
         network, mean, std = _from_transformers(name, settings.pretrained)
         recipe = {"library": "transformers", "name": name, "config": network.config.to_dict()}
+        recipe["depths"] = settings.depths
     else:
         network = _from_timm(name, settings.image_size, settings.pretrained)
         mean, std = network.pretrained_cfg["mean"], network.pretrained_cfg["std"]
@@ -184,10 +196,8 @@ def _without_pooler(config: Any) -> dict[str, bool]:
 
 
 def _transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise InputError("This backbone needs transformers: pip install transformers") from None
+    import transformers  # seconds to import
+
     return transformers
 
 

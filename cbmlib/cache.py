@@ -8,13 +8,13 @@ import hashlib
 import math
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pooch
 import torch
-from torch import nn
+from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from cbmlib.backbones import Backbone
@@ -24,6 +24,7 @@ from cbmlib.errors import InputError
 from cbmlib.files import replacing
 
 LARGE = 2**28  # bytes; an entry past this goes to disk
+WORTH_KEEPING = 2**29  # bytes; a trained model caches the features of no larger dataset
 _MEMORY = 2**30  # bytes; past this, the entries least recently used are dropped
 _REVISION = 1  # raise it when reading or resizing gives other pixels than before
 _recent: dict[str, np.ndarray] = {}
@@ -38,15 +39,23 @@ def squares_of(
     return _remember(key, shape, np.uint8, preprocessing.squares(images), progress)
 
 
+def whole(maps: Tensor) -> Tensor:
+    return maps
+
+
 def features_of(
-    images: Sequence[ImageSource], backbone: Backbone, progress: bool = False
+    images: Sequence[ImageSource],
+    backbone: Backbone,
+    progress: bool = False,
+    condense: Callable[[Tensor], Tensor] = whole,
 ) -> np.ndarray:
-    """Every image's feature map: (N, C, H, W)."""
+    """Every image's feature map (N, C, H, W), or what `condense` makes of it."""
     # The probe tells apart two networks that have the same weights and different code.
-    network = [digest_weights(backbone), backbone.probe().cpu().numpy()]
-    key = digest([*network, backbone.preprocessing, digest_images(images)])
-    maps = (m.cpu().numpy() for m in backbone.scan(backbone.preprocessing.squares(images)))
-    return _remember(key, (len(images), *backbone.shape), np.float32, maps, progress)
+    probe = condense(backbone.probe()).cpu().numpy()
+    key = digest([digest_weights(backbone), probe, backbone.preprocessing, digest_images(images)])
+    maps = backbone.scan(backbone.preprocessing.squares(images))
+    chunks = (condense(chunk).cpu().numpy() for chunk in maps)
+    return _remember(key, (len(images), *probe.shape[1:]), np.float32, chunks, progress)
 
 
 def in_chunks(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -29,15 +29,15 @@ def save_checkpoint(
     write_tensors(path, tensors, {"cbmlib": json.dumps(about)})
 
 
+def predates_the_recipe(path: Path) -> bool:
+    """Whether it is a CEM's, from a release that trained one when no method was named."""
+    run = _read(path, tensors=False)[0]["run"] if path.is_file() else {}
+    return run.get("method") == "cem" and "depths" not in run
+
+
 def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
     """Load a checkpoint's weights, and return where it stood."""
-    try:
-        with safe_open(path, "pt") as file:
-            about = json.loads(file.metadata()["cbmlib"])
-            tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    except (SafetensorError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is not a whole checkpoint. Delete it to start again.") from error
-    check_version(about, path)
+    about, tensors = _read(path, tensors=True)
     # Only what was stored is compared, so a setting that a later release adds does no harm.
     if changed := [name for name, value in about["run"].items() if run.get(name) != value]:
         raise OtherRunError(
@@ -53,3 +53,13 @@ def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
         target[name] = value
     weights.load_state_dict(current)
     return progress
+
+
+def _read(path: Path, tensors: bool) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    try:
+        with safe_open(path, "pt") as file:
+            about, keys = json.loads(file.metadata()["cbmlib"]), file.keys() if tensors else []
+            check_version(about, path)
+            return about, {key: file.get_tensor(key).clone() for key in keys}
+    except (SafetensorError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a whole checkpoint. Delete it to start again.") from error

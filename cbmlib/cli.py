@@ -27,6 +27,12 @@ _Concepts = Annotated[
 ]
 _Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 _Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
+_More = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="SHEET", help="A sheet from `suggest`, filled in; repeatable."),
+]
+_MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has moved.")]
+_MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
 _Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best.")]
 
 
@@ -41,15 +47,15 @@ def inspect(
     concepts: _Concepts = None,
     sheet: _Sheet = None,
     encoding: _Encoding = None,
+    more_labels: _More = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print counts, and no paths.")] = False,
 ) -> None:
     """Say how a table is read, and list all its problems."""
     from cbmlib.data.table import inspect_table
 
     columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    found = inspect_table(
-        table, images, **columns, concepts=concepts or None, sheet=sheet, encoding=encoding
-    )
+    columns |= {"concepts": concepts or None, "more_labels": more_labels or ()}
+    found = inspect_table(table, images, **columns, sheet=sheet, encoding=encoding)
     typer.echo(json.dumps(found.to_json(), indent=1) if as_json else found)
     if found.dataset is None:
         if as_json:
@@ -64,7 +70,7 @@ def train(
     method: Annotated[str | None, typer.Option(help="By default the recommended one.")] = None,
     labeled: Annotated[float, typer.Option(help="The share of concept labels to keep.")] = 1.0,
     seed: Annotated[int, typer.Option(help="For the split, the hiding and the training.")] = 0,
-    backbone: Annotated[str | None, typer.Option(help="By default resnet18.")] = None,
+    backbone: Annotated[str | None, typer.Option(help="By default the method's own.")] = None,
     frozen: Annotated[bool, typer.Option("--frozen", help="Do not tune the backbone.")] = False,
     epochs: Annotated[int | None, typer.Option(help="The most epochs to run.")] = None,
     preset: Annotated[str | None, typer.Option(help="A paper's settings, by name.")] = None,
@@ -82,12 +88,14 @@ def train(
     concepts: _Concepts = None,
     sheet: _Sheet = None,
     encoding: _Encoding = None,
+    more_labels: _More = None,
 ) -> None:
     """Train on a table or a named dataset. If interrupted, the same command goes on."""
     from cbmlib.runs import find_source, train_run
 
-    reading = {"images": images, "concepts": concepts, "sheet": sheet, "encoding": encoding}
-    columns = {"image": image, "label": label, "patient": patient, "split": split}
+    reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
+    columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
+    columns["concepts"] = concepts
     flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
     numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
     options = {name: _typed(value) for name, value in _pairs(settings, "--setting").items()}
@@ -123,18 +131,43 @@ def predict(
 def report(
     run: _Run,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
-    table: Annotated[Path | None, typer.Option(help="If the run's table has moved.")] = None,
-    images: Annotated[Path | None, typer.Option(help="If its images have moved.")] = None,
+    table: _MovedTable = None,
+    images: _MovedImages = None,
     device: _Device = None,
 ) -> None:
     """Write one HTML file on how a run does on its test images."""
     from cbmlib.model import load
     from cbmlib.report import write_report
-    from cbmlib.runs import held_out
+    from cbmlib.runs import read_record
 
     _check_out(out, [".html", ".htm"])
-    write_report(load(run, device=device), held_out(run, table, images), out)
+    write_report(load(run, device=device), read_record(run, table, images).held_out(), out)
     typer.echo(f"Wrote {out}.")
+
+
+@app.command()
+def suggest(
+    run: _Run,
+    n: Annotated[int, typer.Option("-n", help="How many images.")] = 20,
+    out: Annotated[Path, typer.Option(help="A new .xlsx, .csv or .tsv.")] = Path("next.xlsx"),
+    table: _MovedTable = None,
+    images: _MovedImages = None,
+    more_labels: _More = None,
+    device: _Device = None,
+) -> None:
+    """Choose the training images to label next, and write a sheet to fill in."""
+    from cbmlib import suggestion
+    from cbmlib.data.words import count
+    from cbmlib.datasets import DATASETS
+    from cbmlib.model import load
+    from cbmlib.runs import read_record
+
+    _check_out(out, [".csv", ".tsv", ".xlsx"])
+    model, record = load(run, device=device), read_record(run, table, images, more_labels or [])
+    sheet = suggestion.suggest(model, record.trained_on(model.training_settings.seed), n, out)
+    typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label, the most useful first.")
+    if record.source.name not in DATASETS:
+        typer.echo(f"Fill it in, then train again with --more-labels {out}.")
 
 
 @app.command()

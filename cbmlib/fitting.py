@@ -13,19 +13,17 @@ from tqdm.auto import tqdm
 
 from cbmlib import cache
 from cbmlib.backbones import create_backbone
-from cbmlib.checkpoint import resume, save_checkpoint
+from cbmlib.checkpoint import predates_the_recipe, resume, save_checkpoint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError, check_choice
 from cbmlib.hardware import choose_device, memory_advice
 from cbmlib.methods import METHODS
-from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.base import ConceptMethod, Method
 from cbmlib.model import Model
 from cbmlib.presets import PRESETS
 from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.training import Progress, Trainer
-
-RECOMMENDED = "cem"
 
 
 def fit(
@@ -46,10 +44,11 @@ def fit(
     Args:
         train: The training images. Some, or all, have concept labels.
         val: Decides when to stop and which epoch's weights to keep. Without it, all epochs run.
-        method: "blackbox", "cbm", "cem", "cbm+ssl", "cem+ssl", "sscbm", "hypercbm" or "procosa".
-            By default the one that we recommend, which may change between releases.
-        backbone: A timm name (by default "resnet18"), a transformers name such as
-            "facebook/dinov2-small", or a module that turns normalised images into a feature map.
+        method: "blackbox", "cbm", "cem", "cbm+ssl", "cem+ssl", "sscbm", "hypercbm", "procosa"
+            or "recipe". By default the one that we recommend, which may change between releases:
+            "recipe", or "cem" if you give a setting that only a CEM has.
+        backbone: A timm name, a transformers name, or a module that turns normalised images into
+            a feature map. By default "facebook/dinov2-small" for the recipe, otherwise "resnet18".
         preset: A paper's settings: "sscbm", "hypercbm-breast", "hypercbm-pas",
             "hypercbm-skincon" or "procosa". Other arguments override it.
         device: By default CUDA if there is one, then Apple's MPS, then the CPU.
@@ -60,6 +59,8 @@ def fit(
         **settings: Those of `TrainingSettings`, such as `frozen`, `epochs` and `seed`, and the
             method's own.
     """
+    if method is None and preset is None and checkpoint and predates_the_recipe(Path(checkpoint)):
+        method = "cem"
     method, backbone, training, own = resolve(method, backbone, preset, settings)
     _check_labels(train, method)
     if checkpoint and Path(checkpoint).is_dir():
@@ -97,6 +98,11 @@ def fit(
     return model
 
 
+def recommended(given: dict[str, Any]) -> str:
+    """A call that names no method, and sets what only a CEM has, was written for a CEM."""
+    return "cem" if given.keys() & {"embedding_size", "randint"} else "recipe"
+
+
 def resolve(
     method: str | None, backbone: str | nn.Module | None, preset: str | None, given: dict[str, Any]
 ) -> tuple[str, str | nn.Module, TrainingSettings, Settings]:
@@ -105,16 +111,18 @@ def resolve(
         check_choice("preset", preset, PRESETS)
     paper = PRESETS.get(preset or "")
     if method is None:
-        method = paper.method if paper else RECOMMENDED
-    if backbone is None:
-        backbone = paper.backbone if paper else "resnet18"
+        method = paper.method if paper else recommended(given)
     check_choice("method", method, METHODS)
+    if backbone is None:  # untrained weights need no download, but a transformer's layout would
+        usual = METHODS[method].backbone if given.get("pretrained", True) else Method.backbone
+        backbone = paper.backbone if paper else usual
     kind = METHODS[method].Settings
     shared, own = ([setting.name for setting in fields(k)] for k in (TrainingSettings, kind))
     for name in given:
         check_choice(f"setting of {method}:", name, shared + own)
     if paper:  # another method takes the paper's training, as its baselines did
         given = paper.shared | (paper.own if method == paper.method else {}) | given
+    given = METHODS[method].defaults | given
     training = TrainingSettings(**{name: given[name] for name in shared if name in given})
     return method, backbone, training, kind(**{name: given[name] for name in own if name in given})
 

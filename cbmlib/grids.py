@@ -10,7 +10,7 @@ from typing import Any
 
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError, check_choice, check_share
-from cbmlib.fitting import resolve
+from cbmlib.fitting import recommended, resolve
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
 
@@ -43,7 +43,7 @@ class Run:
         return json.dumps(parts, sort_keys=True)
 
     def __str__(self) -> str:
-        usual = _defaults(self.method) | {"seed": None}
+        usual = _defaults(self.method) | METHODS[self.method].defaults | {"seed": None}
         changed = [f"{name}={v}" for name, v in self.settings.items() if v != usual[name]]
         share = f"labeled={self.labeled:g} by {self.hide_by}"
         return ", ".join([f"{self.method} on {self.dataset}", self.backbone, share, *changed])
@@ -103,7 +103,9 @@ def _run(given: dict[str, Any]) -> Run:
         raise InputError(f"labeled must be a number (0.1 means 10%), not {labeled!r}.")
     check_share("labeled", labeled)
 
-    method, named, *_ = resolve(given.pop("method", None), given.pop("backbone", None), preset, {})
+    method = given.pop("method", None if preset else recommended(given))
+    untrained = {"pretrained": False} if given.get("pretrained") is False else {}
+    method, named, *_ = resolve(method, given.pop("backbone", None), preset, untrained)
     backbone = str(named)
     _check_backbone(backbone)
     if foreign := [name for name in given if name not in _defaults(method)]:

@@ -1,10 +1,13 @@
 """What every chapter of the book begins with. It serves the book, and may change with it."""
 
 import inspect
+import json
 import os
 from dataclasses import dataclass
+from importlib.resources import files
 from typing import Any
 
+import pandas as pd
 from IPython.display import Markdown, display
 from matplotlib import pyplot as plt
 
@@ -67,6 +70,16 @@ def start(dataset: str | None = None) -> Lesson:
     where = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}[device.type]
     display(Markdown(f"The figures on this page come from {_SOURCES[name]}, run on {where}.{form}"))
     return Lesson(data, frozen, tuned, quick)
+
+
+def results(name: str) -> pd.DataFrame:
+    """A table from the book's `results` folder. A sweep's settings get a column each."""
+    with (files("cbmlib._results") / f"{name}.csv").open(encoding="utf-8") as file:
+        table = pd.read_csv(file)
+    if "settings" not in table:
+        return table
+    settings = pd.DataFrame(map(json.loads, table.pop("settings")))
+    return table.join(settings.drop(columns=["frozen", "seed"]))
 
 
 def show_source(*objects: Any) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -90,15 +89,16 @@ class Model:
         self.method.to(self.backbone.device)
         return self
 
-    def feature_maps(self, images: Images) -> Iterator[Tensor]:
-        """The backbone's output, in chunks of (n, C, H, W)."""
+    def feature_maps(self, images: Images, condensed: bool = False) -> Iterator[Tensor]:
+        """The backbone's output, in chunks of (n, C, H, W), or only what the method keeps of it."""
         sources, backbone = _listed(images)[0], self.backbone
+        keep = self.method.condense if condensed else cache.whole
         self.method.eval()
-        small = 4 * len(sources) * math.prod(backbone.shape) <= 2 * cache.LARGE
+        small = len(sources) * keep(torch.zeros(1, *backbone.shape)).nbytes <= cache.WORTH_KEEPING
         if self.training_settings.frozen and isinstance(images, Dataset) and small:
-            chunks = cache.in_chunks(cache.features_of(sources, backbone))
+            chunks = cache.in_chunks(cache.features_of(sources, backbone, condense=keep))
             return (torch.from_numpy(chunk).to(backbone.device) for chunk in chunks)
-        return backbone.scan(backbone.preprocessing.squares(sources))
+        return map(keep, backbone.scan(backbone.preprocessing.squares(sources)))
 
     @torch.no_grad()
     def read(self, images: Images) -> Reading:
@@ -106,11 +106,11 @@ class Model:
         return self._read(images, labeled=True)
 
     def _read(self, images: Images, labeled: bool) -> Reading:
-        method, labels, truth = self._concept_method(), None, None
+        method, labels, truth = self.concept_method(), None, None
         if labeled and isinstance(images, Dataset):
             images = images.recoded(self.schema, self.classes)
             labels, truth = images.labels, images.concepts
-        chunks = [method.encode(features) for features in self.feature_maps(images)]
+        chunks = [method.encode(features) for features in self.feature_maps(images, condensed=True)]
         state = ConceptState(*map(torch.cat, zip(*chunks, strict=True)))
         return Reading(method, state, self.schema, self.classes, _listed(images)[1], labels, truth)
 
@@ -122,7 +122,8 @@ class Model:
 
         A categorical concept has a column `<concept>=<value>` for each value.
         """
-        concepts = {}
+        (sources, names), concepts = _listed(images), {}
+        images = images if isinstance(images, Dataset) else sources  # a folder is listed once
         if self.has_concepts or corrections:
             bits = self._bits(corrections)
             reading = self._read(images, labeled=False)
@@ -131,7 +132,7 @@ class Model:
             concepts = dict(zip(self.schema.bit_names, seen, strict=True))
         else:
             classes = self.class_probabilities(images)
-        columns: dict[str, Any] = {"image": list(_listed(images)[1])}
+        columns: dict[str, Any] = {"image": list(names)}
         columns["prediction"] = [self.classes[best] for best in classes.argmax(axis=1)]
         columns |= {f"p({name})": p for name, p in zip(self.classes, classes.T, strict=True)}
         columns |= {name + " (concept)" * (name in columns): p for name, p in concepts.items()}
@@ -140,7 +141,8 @@ class Model:
     @torch.no_grad()
     def class_probabilities(self, images: Images) -> np.ndarray:
         """(N, L), in the order of `classes`."""
-        logits = torch.cat([self.method(features) for features in self.feature_maps(images)])
+        chunks = self.feature_maps(images, condensed=True)
+        logits = torch.cat([self.method(features) for features in chunks])
         return logits.cpu().double().softmax(dim=1).numpy()
 
     def explain(
@@ -156,7 +158,7 @@ class Model:
         bits, (sources, names) = self._bits(corrections), _listed(image)
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
-        method, features = self._concept_method(), next(self.feature_maps(sources))
+        method, features = self.concept_method(), next(self.feature_maps(sources))
         with torch.no_grad():
             case = Reading(method, method.encode(features), self.schema, self.classes, names)
         grids, preprocessing = concept_maps(method, features, maps)[0], self.backbone.preprocessing
@@ -190,7 +192,8 @@ class Model:
     def _weights(self) -> nn.Module:
         return nn.ModuleDict({"backbone": self.backbone, "method": self.method})
 
-    def _concept_method(self) -> ConceptMethod:
+    def concept_method(self) -> ConceptMethod:
+        """The method, for what a black box cannot do."""
         if not isinstance(self.method, ConceptMethod):
             raise InputError(
                 "A black box has no concepts to show or correct. Train with another method."
@@ -198,7 +201,7 @@ class Model:
         return self.method
 
     def _bits(self, corrections: Mapping[str, object] | None) -> np.ndarray:
-        self._concept_method()
+        self.concept_method()
         return self.schema.to_bits(self.schema.codes(corrections or {}))
 
 

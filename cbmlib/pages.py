@@ -4,26 +4,17 @@ import math
 from functools import lru_cache
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from PIL import Image
 
 from cbmlib.data.preprocessing import Preprocessing
-from cbmlib.panel import picture
-
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("cbmlib"),
-    autoescape=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    undefined=jinja2.StrictUndefined,
-)
+from cbmlib.panel import TEMPLATES, picture
 
 
 def render(template: str, values: dict[str, Any]) -> str:
-    return _TEMPLATES.get_template(template).render(values)
+    return TEMPLATES.get_template(template).render(values)
 
 
 def shrink(image: np.ndarray, side: int = 256) -> np.ndarray:

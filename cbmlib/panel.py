@@ -27,8 +27,12 @@ MAX_FRAMES = 2000
 
 _FIGURE_DPI = 130
 _SCREEN_DPI = 100
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("cbmlib"), autoescape=True, trim_blocks=True, lstrip_blocks=True
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cbmlib"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
 )
 
 _View = Callable[..., str | Figure | Sequence[str | Figure]]
@@ -136,7 +140,7 @@ class Panel:
             "lines": lines,
             "frames": list(frames.values()),
         }
-        return _TEMPLATES.get_template("panel.html").render(
+        return TEMPLATES.get_template("panel.html").render(
             controls=self.controls,
             menus=[name for name, control in self.controls.items() if isinstance(control, Menu)],
             first_frame="\n".join(lines[number] for number in frames[start]),
@@ -166,7 +170,7 @@ class _LivePanel(ipywidgets.VBox):
             label = ipywidgets.HTML(escape(control.label)).add_class("cbm-label")
             row = ipywidgets.HBox([label, self.controls[name]])
             rows.append(row.add_class("cbm-control").add_class(f"cbm-control-{name}"))
-        style = ipywidgets.HTML(f"<style>{_TEMPLATES.get_template('panel.css').render()}</style>")
+        style = ipywidgets.HTML(f"<style>{TEMPLATES.get_template('panel.css').render()}</style>")
         style.layout.display = "none"
         super().__init__([style, *rows, self.frame])
         self.add_class("cbm-panel").add_class("cbm-live")

@@ -26,6 +26,7 @@ NAMES = {
     "sscbm": "SSCBM",
     "hypercbm": "HyperCBM",
     "procosa": "ProCoSA",
+    "recipe": "Recipe",
 }
 POLICY_NAMES = {
     "random": "random",
@@ -43,6 +44,7 @@ COLORS = {
     "sscbm": "#009e73",
     "hypercbm": "#cc79a7",
     "procosa": "#d55e00",
+    "recipe": "#5d3a9b",
     "floor": "#777777",
     "random": "#999999",
     "uncertain": "#44aa99",
@@ -119,7 +121,8 @@ def compare(
             if metric in values:
                 ax.plot(values[metric], row, "o", color=_color(name, row), markersize=9)
                 point, text = (values[metric], row), f"{100 * values[metric]:.1f}"
-                ax.annotate(text, point, (0, 7), textcoords="offset points", ha="center", size=9)
+                label = ax.annotate(text, point, (0, 7), textcoords="offset points", size=9)
+                label.set(ha="center", bbox={"color": "white", "pad": 0})  # over the floor's line
         floors = [each[f"floor_{metric}"] for each in scores.values() if f"floor_{metric}" in each]
         if floors:
             line = ax.axvline(floors[0], linestyle="--", color=COLORS["floor"], zorder=1)

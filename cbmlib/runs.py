@@ -1,6 +1,7 @@
 """A run's folder: the model, its test scores, and a record of the data that it came from."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,8 @@ class Source:
         if self.name not in DATASETS:
             return read_table(self.name, **self.options)
         if self.options:
-            raise InputError(f"{self.name} is a named dataset. Drop --{min(self.options)}.")
+            flag = min(self.options).replace("_", "-")
+            raise InputError(f"{self.name} is a named dataset. Drop --{flag}.")
         return load_dataset(self.name)
 
 
@@ -40,6 +42,8 @@ def find_source(name: str, options: dict[str, Any]) -> Source:
     options = {key: value for key, value in options.items() if value}
     if "images" in options:
         options["images"] = str(Path(options["images"]).absolute())
+    if "more_labels" in options:
+        options["more_labels"] = [str(Path(sheet).absolute()) for sheet in options["more_labels"]]
     if Path(name).is_file():
         return Source(str(Path(name).absolute()), options)
     if name.lower() not in DATASETS:
@@ -85,29 +89,54 @@ def train_run(
     return scores
 
 
-def held_out(folder: Path, table: Path | None = None, images: Path | None = None) -> Dataset:
-    """The run's test images, by name, with their labels as they are now."""
+@dataclass(frozen=True)
+class Record:
+    """What a finished run was trained and tested on. The labels are read as they are now."""
+
+    source: Source
+    labeled: float
+    test: set[str]
+
+    def held_out(self) -> Dataset:
+        data = self.source.load()
+        if lost := sorted(self.test - set(data.ids)):
+            raise InputError(
+                f"{len(lost)} of the run's {len(self.test)} test images, such as {lost[0]}, are no "
+                "longer in the table. Put their rows back, or train again."
+            )
+        return data.subset(np.array([name in self.test for name in data.ids]))
+
+    def trained_on(self, seed: int) -> Dataset:
+        """The training split, as the same command would draw it today."""
+        return self.source.load().split(seed)[0].hide_concepts(self.labeled, seed)
+
+
+def read_record(
+    folder: Path,
+    table: Path | None = None,
+    images: Path | None = None,
+    more_labels: Sequence[Path] = (),
+) -> Record:
+    """`table` and `images` say where the data has moved to."""
     path = folder / RECORD
     if not path.is_file():
         raise InputError(
-            f"{folder} has no {RECORD}, so its test images are unknown. For a model saved from "
-            "Python, call cbmlib.report.write_report(model, test, 'report.html')."
+            f"{folder} has no {RECORD}, so its images are unknown. For a model saved from Python, "
+            "call cbmlib.report.write_report(model, test, 'report.html') or "
+            "cbmlib.suggest(model, train)."
         )
     try:
-        record = json.loads(path.read_bytes())
-        check_version(record, path)
-        source, wanted = Source(**record["source"]), set(record["test"])
+        saved = json.loads(path.read_bytes())
+        check_version(saved, path)
+        source, labeled, test = Source(**saved["source"]), saved["labeled"], set(saved["test"])
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
-    if table or images:
-        moved = source.options | ({"images": images} if images else {})
-        source = find_source(str(table or source.name), moved)
+    if table or images or more_labels:
+        sheets = [Path(sheet) for sheet in source.options.get("more_labels", [])]
+        if table:  # sheets that are gone from their place have moved with it
+            sheets = [sheet if sheet.exists() else table.parent / sheet.name for sheet in sheets]
+        changes = {"more_labels": [*sheets, *more_labels]} | ({"images": images} if images else {})
+        source = find_source(str(table or source.name), source.options | changes)
     if source.name not in DATASETS and not Path(source.name).is_file():
         raise InputError(f"The run's table was {source.name}. If it has moved, give --table.")
-    data = source.load()
-    if lost := sorted(wanted - set(data.ids)):
-        raise InputError(
-            f"{len(lost)} of the run's {len(wanted)} test images, such as {lost[0]}, are no longer "
-            "in the table. Put their rows back, or train again."
-        )
-    return data.subset(np.array([name in wanted for name in data.ids]))
+    return Record(source, labeled, test)

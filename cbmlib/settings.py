@@ -53,6 +53,8 @@ class TrainingSettings(Settings):
     Attributes:
         frozen: Leave the backbone as it is, and compute its feature maps once.
         pretrained: Start a named backbone from its published weights.
+        depths: Of a transformer with a transformers name, read this many evenly spaced layers
+            and not only the last. Other backbones ignore it.
         image_size: The side of the square that the backbone sees.
         resize: "stretch" the whole image to that square, or "crop" its centre.
         zoom: Above 1, the backbone sees only the middle: at 2, half the width and height.
@@ -86,4 +88,5 @@ class TrainingSettings(Settings):
     precision: str = choice("auto", "float32", "bfloat16", "float16")
     seed: int = number(0, 0, 2**32 - 1)
     zoom: float = number(1.0, 1, 10)
+    depths: int = number(1, 1, 12)
     schedule: str = choice("constant", "cosine")

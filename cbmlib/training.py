@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -38,14 +38,19 @@ class Feed:
     """A split, ready for batching: resized images or, for a frozen backbone, feature maps."""
 
     def __init__(
-        self, data: Dataset, backbone: Backbone, settings: TrainingSettings, frozen: bool, bar: bool
+        self,
+        data: Dataset,
+        backbone: Backbone,
+        method: Method,
+        settings: TrainingSettings,
+        bar: bool,
     ) -> None:
-        self.backbone, self.frozen, self.style = backbone, frozen, settings.augment
+        self.backbone, self.frozen, self.style = backbone, settings.frozen, settings.augment
         self.precision = choose_precision(settings.precision, backbone.device)
         self.labels = torch.from_numpy(data.labels).to(backbone.device)
         self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
-        if frozen:
-            self.inputs = features_of(data.images, backbone, bar)
+        if self.frozen:
+            self.inputs = features_of(data.images, backbone, bar, method.condense)
         else:
             self.inputs = squares_of(data.images, backbone.preprocessing, bar)
 
@@ -70,7 +75,7 @@ class Feed:
         return Batch(features, self.labels[rows], self.targets[rows], rows, stage.name, progress)
 
     def training_set(self) -> TrainingSet:
-        return TrainingSet(self.targets, self.feature_maps, self.frozen)
+        return TrainingSet(self.targets, self.feature_maps, self.frozen, self.labels)
 
 
 class Trainer:
@@ -94,7 +99,8 @@ class Trainer:
         method.prepare(self.feeds[0].training_set())
 
     def _feeds(self, frozen: bool) -> list[Feed]:
-        return [Feed(data, self.backbone, self.settings, frozen, self.bar) for data in self.splits]
+        settings = replace(self.settings, frozen=frozen)
+        return [Feed(data, self.backbone, self.method, settings, self.bar) for data in self.splits]
 
     def epochs(self, progress: Progress) -> Iterator[None]:
         """Train on from `progress`, keeping it up to date. Yields after each epoch."""

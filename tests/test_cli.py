@@ -57,7 +57,10 @@ def test_help_does_not_import_torch():
     done = subprocess.run(words, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported and "torch" not in imported
-    assert all(name in done.stdout for name in ["inspect", "train", "predict", "report", "sweep"])
+    assert all(
+        name in done.stdout
+        for name in ["inspect", "train", "predict", "report", "suggest", "sweep"]
+    )
 
 
 def test_inspect_gives_counts_and_no_paths(clinic, command):
@@ -75,7 +78,7 @@ def test_metrics_are_those_of_the_test_split(clinic):
     test = cbmlib.read_table(clinic / "cases.csv", clinic / "scans").split(1)[2]
     stored = json.loads((clinic / "run" / "metrics.json").read_text())
     assert stored == pytest.approx(dict(cbmlib.load(clinic / "run").evaluate(test)), abs=1e-6)
-    assert runs.held_out(clinic / "run").ids == test.ids
+    assert runs.read_record(clinic / "run").held_out().ids == test.ids
     assert not (clinic / "run" / runs.CHECKPOINT).exists()
 
 
@@ -180,3 +183,22 @@ def test_a_mistake_gets_one_message(clinic, command, tmp_path, monkeypatch, word
     places = {"new": tmp_path / "new", "run": clinic / "run", "scans": clinic / "scans"}
     code, text = command(*(word.format(**places) for word in words.split()))
     assert code == 1 and text.count("Error: ") == 1 and advice in text
+
+
+def test_suggest_fill_in_and_train_again(clinic, command, tmp_path):
+    train = cbmlib.read_table(clinic / "cases.csv", clinic / "scans").split(seed=1)[0]
+    waiting = set(train.subset(~train.labeled).ids)
+    first, second = tmp_path / "first.xlsx", tmp_path / "second.csv"
+    code, text = command("suggest", clinic / "run", "-n", 5, "--out", first)
+    assert code == 0 and "5 images" in text and "--more-labels" in text
+    sheet = pd.read_excel(first)
+    assert set(sheet["image"]) < waiting and len(sheet) == 5
+    assert command("suggest", clinic / "run", "--out", first)[0] == 1
+
+    sheet.assign(red="yes", tone="dark", blue="no", stripes="no").to_excel(first, index=False)
+    code, text = command(*training(clinic, tmp_path / "run"), "--more-labels", first)
+    assert code == 0, text
+    assert command("suggest", tmp_path / "run", "-n", 99, "--out", second)[0] == 0
+    assert set(pd.read_csv(second)["image"]) == waiting - set(sheet["image"])
+    reading = [clinic / "cases.csv", "--images", clinic / "scans", "--more-labels", first]
+    assert json.loads(command("inspect", *reading, "--json")[1])["rows_with_concepts"] == 35

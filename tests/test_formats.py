@@ -63,7 +63,8 @@ def test_a_stored_checkpoint_goes_on(version, tmp_path):
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
 def test_a_stored_run_still_names_its_test_images(version):
     assert (
-        list(runs.held_out(version).ids) == json.loads((version / runs.RECORD).read_text())["test"]
+        list(runs.read_record(version).held_out().ids)
+        == json.loads((version / runs.RECORD).read_text())["test"]
     )
 
 

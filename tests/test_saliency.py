@@ -63,7 +63,10 @@ def test_cosine_maps_agree_with_a_loop_over_places(model):
         else:
             vector = mean_gradient(method, features[image], bit)
         for y, x in np.ndindex(features.shape[2:]):
-            place = (features[image, :, y, x] - method.center) / method.scale
+            if model.method_name == "recipe":  # the third part of its summary is the plain mean
+                place = features[image, :, y, x] - method.center.chunk(6)[2]
+            else:
+                place = (features[image, :, y, x] - method.center) / method.scale
             cosine = cosine_similarity(method.project(place) if learned else place, vector, dim=0)
             assert maps[image, bit, y, x].item() == pytest.approx(cosine.item(), abs=1e-4)
 

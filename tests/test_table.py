@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cbmlib.data import grid, table
+from cbmlib.data import grid, roles
 from cbmlib.data.table import inspect_table, read_table
 from cbmlib.errors import InputError
 
@@ -295,7 +295,7 @@ def test_images_in_folders_below_are_found_with_a_warning(tmp_path):
     draw(tmp_path, *names)
     found = with_images(tmp_path, "a.png", "p/scan.png", r"C:\old\q\scan.png")
     assert found.dataset.ids == names
-    assert "'a.png' is all/x/a.png" in found.warnings[-1]
+    assert "'a.png' is all/x/a.png" in found.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -343,7 +343,7 @@ def test_the_json_has_counts_and_no_file_names(scans):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(grid, "MAX_ROWS"), (grid, "MAX_COLUMNS"), (grid, "MAX_BYTES"), (table, "MAX_CONCEPTS")],
+    [(grid, "MAX_ROWS"), (grid, "MAX_COLUMNS"), (grid, "MAX_BYTES"), (roles, "MAX_CONCEPTS")],
 )
 def test_limits(scans, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)

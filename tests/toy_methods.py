@@ -38,7 +38,7 @@ def rows_of(batch, rows, stage="joint"):
 
 
 def training_set(batch, frozen=False):
-    return TrainingSet(batch.targets, lambda: iter(batch.features.split(5)), frozen)
+    return TrainingSet(batch.targets, lambda: iter(batch.features.split(5)), frozen, batch.labels)
 
 
 def toy_method(variant, batch, schema=SCHEMA, **settings):

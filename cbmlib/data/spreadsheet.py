@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.worksheet.datavalidation import DataValidation
 
 from cbmlib.errors import InputError
 from cbmlib.files import replacing
@@ -15,7 +16,10 @@ _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
 def write_spreadsheet(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write .csv, .tsv or .xlsx, without the index. No cell becomes a formula."""
+    """Write .csv, .tsv or .xlsx, without the index. No cell becomes a formula.
+
+    In a workbook, a categorical column offers its categories in a drop-down list.
+    """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
     if suffix not in (".csv", ".tsv", ".xlsx"):
@@ -70,3 +74,13 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
                     cell.quotePrefix = bool(_FORMULA.match(cell.value))  # and so would an edit
             width = max(len(str(cell.value or "")) for cell in column)
             writer.book.active.column_dimensions[column[0].column_letter].width = min(width, 40) + 3
+        for dtype, (header, *cells) in zip(frame.dtypes, writer.book.active.columns, strict=True):
+            if isinstance(dtype, pd.CategoricalDtype) and cells and _fit_a_list(dtype.categories):
+                menu = DataValidation("list", '"' + ",".join(dtype.categories) + '"')
+                menu.add(f"{header.column_letter}2:{cells[-1].coordinate}")
+                writer.book.active.add_data_validation(menu)
+
+
+def _fit_a_list(choices: pd.Index) -> bool:
+    """Excel's inline lists hold 255 characters, split at commas, and enter a choice as if typed."""
+    return len(",".join(choices)) <= 255 and all(re.fullmatch(r"\w[\w ().-]*", c) for c in choices)

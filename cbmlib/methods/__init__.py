@@ -10,6 +10,7 @@ from cbmlib.methods.cbm import CBM
 from cbmlib.methods.cem import CEM
 from cbmlib.methods.hypercbm import HyperCBM
 from cbmlib.methods.procosa import ProCoSA
+from cbmlib.methods.recipe import Recipe
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.methods.ssl import CBMWithSSL, CEMWithSSL
 
@@ -22,4 +23,5 @@ METHODS: dict[str, type[Method]] = {
     "sscbm": SSCBM,
     "hypercbm": HyperCBM,
     "procosa": ProCoSA,
+    "recipe": Recipe,
 }

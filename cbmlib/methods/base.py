@@ -33,6 +33,7 @@ class TrainingSet:
     targets: Tensor  # (N, T)
     feature_maps: Callable[[], Iterator[Tensor]]  # in order, from the backbone as it is now
     frozen: bool
+    labels: Tensor  # (N,)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,8 @@ class Method(nn.Module):
     """Feature map to class logits, with named loss terms."""
 
     Settings: ClassVar[type[Settings]] = Settings
+    backbone: ClassVar[str] = "resnet18"  # unless the user names one
+    defaults: ClassVar[dict[str, Any]] = {}  # where it differs from those of TrainingSettings
     center: Tensor
     scale: Tensor
 
@@ -66,6 +69,10 @@ class Method(nn.Module):
         self.sizes, self.settings = sizes, settings
         self.register_buffer("center", torch.zeros(sizes.channels))
         self.register_buffer("scale", torch.ones(()))
+
+    def condense(self, features: Tensor) -> Tensor:
+        """What to keep of a frozen backbone's maps. The method must take it in their place."""
+        return features
 
     def pool(self, features: Tensor) -> Tensor:
         """One vector for each image: (B, C, H, W) to (B, C)."""
@@ -158,13 +165,14 @@ class ConceptMethod(Method):
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        # Counted on the observed labels alone, with one more sighting of every value.
-        values = self.concepts.spread(self.concepts.membership.sum(dim=0)).clamp(min=2)
-        observed = (~data.targets.isnan()).sum(dim=0)
-        self.prevalence = (data.targets.nansum(dim=0) + 1) / (observed + values)
+        self.count_prevalence(data.targets)
         if self.settings.anchor and not self.settings.balance:  # start rare concepts as rare
-            sigmoid = self.layout.spread(self.layout.membership.sum(dim=0)) == 1
-            self.base_logits = self.prevalence.logit().where(sigmoid, self.prevalence.log())
+            self.base_logits = self.layout.logits(self.prevalence)
+
+    def count_prevalence(self, targets: Tensor) -> None:
+        """Among the observed labels alone, with one more sighting of every value."""
+        values = self.concepts.spread(self.concepts.membership.sum(dim=0)).clamp(min=2)
+        self.prevalence = (targets.nansum(dim=0) + 1) / ((~targets.isnan()).sum(dim=0) + values)
 
     def concept_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy over the concepts that have a target, times `concept_weight`."""

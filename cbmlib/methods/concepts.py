@@ -65,6 +65,11 @@ class Layout(nn.Module):
     def probabilities(self, logits: Tensor) -> Tensor:
         return (logits - self.spread(self.log_normalizers(logits))).exp()
 
+    def logits(self, probabilities: Tensor) -> Tensor:
+        """Logits that give these probabilities."""
+        sigmoid = self.spread(self.membership.sum(dim=0)) == 1
+        return probabilities.logit().where(sigmoid, probabilities.log())
+
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""
         losses = self.log_normalizers(logits) - self.total(targets.nan_to_num() * logits)

@@ -1,0 +1,70 @@
+"""The recipe's two logistic regressions. Each has one best answer, so no seed or epoch matters."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from cbmlib.methods.concepts import Layout
+
+_STEPS = 100
+
+
+@torch.enable_grad()
+def most_probable(
+    model: Callable[[list[Tensor]], Tensor],
+    shapes: Sequence[tuple[int, ...]],
+    targets: Tensor,
+    layout: Layout,
+) -> list[Tensor]:
+    """The weights under which the model's logits best explain targets (N, T).
+
+    Each weight has a standard normal prior, so the factor before it says how large it may grow.
+    """
+    weights = [targets.new_zeros(shape).requires_grad_() for shape in shapes]
+    optimizer = torch.optim.LBFGS(
+        weights, max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe"
+    )
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        losses, known = layout.cross_entropy(model(weights), targets)
+        loss = (losses * known).sum() + sum(weight.square().sum() for weight in weights) / 2
+        loss.backward()
+        return loss
+
+    optimizer.step(objective)
+    return [weight.detach() for weight in weights]
+
+
+def guess_labels(images: Tensor, classes: Tensor, targets: Tensor, layout: Layout) -> Tensor:
+    """The E-step: probabilities (N, T) from images (N, D) and one-hot classes (N, L).
+
+    It learns from the labelled images, and trusts the image more as they grow in number. A class
+    has an effect on each concept, and one that all yes/no concepts share: "it shows more findings".
+    """
+    labeled = ~targets.isnan().all(dim=1)
+    trust = (0.015 * labeled.sum()).sqrt()
+
+    def logits(x: Tensor, y: Tensor, weights: list[Tensor]) -> Tensor:
+        of_image, of_class, shared, bias = weights
+        return trust * (x @ of_image) + 2**0.5 * y @ of_class + y @ shared + bias
+
+    size, count, bits = images.shape[1], classes.shape[1], targets.shape[1]
+    shapes = [(size, bits), (count, bits), (count, 1), (bits,)]
+    model = partial(logits, images[labeled], classes[labeled])
+    weights = most_probable(model, shapes, targets[labeled], layout)
+    return layout.probabilities(logits(images, classes, weights))
+
+
+def fit_concepts(images: Tensor, targets: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
+    """The M-step: the weight (T, D) and bias (T,) that predict targets from the image alone."""
+    taught = ~targets.isnan().all(dim=1)
+    images, targets = (images, targets) if taught.all() else (images[taught], targets[taught])
+    trust = (1.5 * len(images) ** 0.5) ** 0.5
+    shapes = [(images.shape[1], targets.shape[1]), (targets.shape[1],)]
+    weight, bias = most_probable(
+        lambda weights: trust * (images @ weights[0]) + 3 * weights[1], shapes, targets, layout
+    )
+    return trust * weight.T, 3 * bias

@@ -1,0 +1,145 @@
+"""Choosing images to label, and reading the filled sheet back in with the table."""
+
+from dataclasses import replace
+
+import numpy as np
+import openpyxl
+import pytest
+import torch
+from PIL import Image
+from tiny import CONCEPT_METHODS, toy_data, toy_fit
+
+import cbmlib
+from cbmlib import Concept, InputError, Schema
+from cbmlib.data.spreadsheet import write_spreadsheet
+from cbmlib.data.table import inspect_table
+from cbmlib.suggestion import choose
+
+DATA = toy_data(30)
+FEW = DATA.hide_concepts(0.4)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return toy_fit(FEW, method="cbm", frozen=True)
+
+
+@pytest.fixture
+def table(tmp_path):
+    """A half-filled table with its own column names, whose image cells lack the extension."""
+    for name, pixels in zip(DATA.ids, DATA.images, strict=True):
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    frame = FEW.to_frame().reset_index().rename(columns={"image": "File", "label": "Diagnosis"})
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    return {"path": tmp_path / "cases.csv", "image": "File", "label": "Diagnosis"}
+
+
+def words(data):
+    return data.to_frame().reset_index(drop=True)
+
+
+def test_the_choice_passes_over_a_twin_of_what_it_took():
+    vectors = torch.tensor([[1.0, 0], [1, 0], [-1, 1], [-1, -1]])
+    doubt = torch.tensor([0.9, 0.8, 0.3, 0.2])
+    assert choose(vectors, doubt, np.ones(4, bool), 4) == [0, 2, 3, 1]
+    assert choose(vectors, doubt, np.array([False, True, True, False]), 9) == [1, 2]
+
+
+@pytest.mark.parametrize("method", CONCEPT_METHODS)
+def test_it_names_distinct_unlabelled_images_and_gives_no_guess(method):
+    model = toy_fit(FEW, method=method, frozen=True)
+    sheet = cbmlib.suggest(model, FEW, n=8)
+    assert list(sheet) == ["image", "label", *DATA.schema.names]
+    assert sheet["image"].nunique() == 8 and not FEW.labeled[sheet["image"].astype(int)].any()
+    assert sheet[DATA.schema.names].isna().all(axis=None)
+    assert cbmlib.suggest(model, FEW, n=3).equals(sheet[:3])
+    assert len(cbmlib.suggest(model, FEW, n=10**9)) == (~FEW.labeled).sum()
+
+
+def test_a_partly_labelled_image_keeps_its_labels(model):
+    data = DATA.hide_concepts(0.5, by="entry")
+    sheet = cbmlib.suggest(model, data, n=30)
+    codes = np.column_stack([sheet[name].cat.codes for name in data.schema.names])
+    assert np.array_equal(codes, data.concepts[sheet["image"].astype(int)])
+    assert len(sheet) == (data.concepts < 0).any(axis=1).sum()
+
+
+@pytest.mark.parametrize(
+    ("data", "n", "message"),
+    [(DATA, 5, "Every concept"), (FEW, 0, "from 1 up"), (FEW, 2.5, "whole"), ("x", 5, "dataset")],
+)
+def test_bad_requests_are_refused(model, data, n, message):
+    with pytest.raises(InputError, match=message):
+        cbmlib.suggest(model, data, n)
+
+
+def test_a_black_box_and_an_existing_file_are_refused(model, tmp_path):
+    with pytest.raises(InputError, match="black box"):
+        cbmlib.suggest(toy_fit(FEW, method="blackbox"), FEW)
+    (tmp_path / "next.csv").write_text("an hour of work")
+    with pytest.raises(InputError, match="exists"):
+        cbmlib.suggest(model, FEW, out=tmp_path / "next.csv")
+    assert (tmp_path / "next.csv").read_text() == "an hour of work"
+
+
+def test_a_workbook_offers_the_values_and_keeps_text_as_text(model, tmp_path):
+    schema = Schema(["=red", Concept("tone", ("=1", "a,b", "c")), "label", "stripes"])
+    data = replace(FEW, schema=schema, classes=("=SUM(A1)", "b", "c"))
+    cbmlib.suggest(model, data, 12, tmp_path / "next.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "next.xlsx").active
+    assert all(cell.data_type != "f" for row in sheet for cell in row)
+    assert [cell.value for cell in sheet[1]][2:5] == ["=red", "tone", "label (concept)"]
+    menus = {str(menu.sqref): menu.formula1 for menu in sheet.data_validations.dataValidation}
+    assert menus == dict.fromkeys(["C2:C13", "E2:E13", "F2:F13"], '"no,yes"')
+
+
+@pytest.mark.parametrize("name", ["next.xlsx", "next.csv", "next.tsv"])
+def test_the_filled_sheet_reads_back_in_with_the_table(model, table, tmp_path, name):
+    before = cbmlib.read_table(**table)
+    sheet = cbmlib.suggest(model, before, 5, tmp_path / name)
+    with pytest.warns(UserWarning, match="adds no label"):
+        assert words(cbmlib.read_table(**table, more_labels=tmp_path / name)).equals(words(before))
+
+    rows = [before.ids.index(image) for image in sheet["image"]]
+    sheet[DATA.schema.names] = words(DATA).loc[rows, DATA.schema.names].to_numpy()
+    write_spreadsheet(sheet[::-1], tmp_path / name)
+    expected = words(FEW)
+    expected.loc[rows] = words(DATA).loc[rows]
+    assert words(cbmlib.read_table(**table, more_labels=tmp_path / name)).equals(expected)
+
+
+BLANK, FILLED = np.flatnonzero(~FEW.labeled)[:2], np.flatnonzero(FEW.labeled)[0]
+SAID = ["no", "yes"][FEW.concepts[FILLED, 0]]
+
+
+def test_sheets_as_people_save_them_add_up(table, tmp_path):
+    typed = f"For Monday\n\nIMAGE;Red;notes\n{BLANK[0]}.PNG; Yes ;hard\n;;\n{FILLED};{SAID};\n"
+    (tmp_path / "a.csv").write_text(typed, encoding="utf-16")
+    (tmp_path / "b.csv").write_text(f"File,red,tone\n{BLANK[0]},1,\n{BLANK[1]},?,Dark\n")
+    with pytest.warns(UserWarning, match="In a.csv: Left out 'notes'"):
+        data = cbmlib.read_table(**table, more_labels=[tmp_path / "a.csv", tmp_path / "b.csv"])
+    expected = words(FEW)
+    expected.loc[BLANK[0], "red"], expected.loc[BLANK[1], "tone"] = "present", "dark"
+    assert words(data).equals(expected)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"image,red\n{FILLED},{'no' if SAID == 'yes' else 'yes'}", "contradicts"),
+        (f"image,label\n{FILLED},other", "column 'Diagnosis': 'other' contradicts"),
+        (f"image,red\n{BLANK[0]},yse", "(or row 2 of more.csv), column 'red': 'yse'"),
+        ("image,red\nstranger.png,yes", "stranger.png is not in the table"),
+        ("image,red\nnowhere.png,yes", "there is no 'nowhere.png'"),
+        (f"image,red\n{BLANK[0]},yes\n{BLANK[0]},no", "Keep one row"),
+        ("red,blue\nyes,no", "no column 'image'"),
+        (None, "Cannot read"),
+    ],
+)
+def test_a_fault_in_a_sheet_is_named(table, tmp_path, text, message):
+    Image.new("L", (8, 8)).save(tmp_path / "stranger.png")
+    if text:
+        (tmp_path / "more.csv").write_text(text)
+    found = inspect_table(**table, more_labels=tmp_path / "more.csv")
+    assert found.dataset is None
+    assert message in found.describe_problems() and "more.csv" in found.describe_problems()
