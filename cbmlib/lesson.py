@@ -68,7 +68,7 @@ def start(dataset: str | None = None) -> Lesson:
     plt.rcParams.update(_STYLE)
     form = " This is the reduced form, with small images and short runs." * quick
     where = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}[device.type]
-    display(Markdown(f"The figures on this page come from {_SOURCES[name]}, run on {where}.{form}"))
+    display(Markdown(f"The models on this page train on {_SOURCES[name]}, on {where}.{form}"))
     return Lesson(data, frozen, tuned, quick)
 
 

@@ -32,6 +32,8 @@ def breast(real_data):
 def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method, size):
     train, val, test = synthetic
     settings = {"frozen": True, "image_size": size, "seed": 1, "progress": False}
+    if method == "recipe" and size > 128:
+        settings["backbone"] = "resnet18"  # its own takes a minute, and is tried at the other size
     reading = cbmlib.fit(train, val, method=method, **settings).read(test)
     scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.08

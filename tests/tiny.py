@@ -18,6 +18,7 @@ VARIANTS = {name: {"method": name} for name in METHODS} | {
     "hidp-only": {"method": "hypercbm", "hecrl": False},
     "procosa-literal": {"method": "procosa", "e_step": "literal"},
     "procosa-scalar": {"method": "procosa", "bottleneck": "scalar"},
+    "recipe-plain": {"method": "recipe", "pooling": "mean", "guess_from": "nothing", "lean": 0.0},
 }
 
 
@@ -39,6 +40,7 @@ def toy_backbone():
 
 def toy_fit(train, val=None, **settings):
     defaults = {"backbone": toy_backbone(), "image_size": 16, "epochs": 2, "batch_size": 16}
+    defaults |= {"method": None if "preset" in settings else "cem"}
     return cbmlib.fit(train, val, **(defaults | {"device": "cpu", "progress": False} | settings))
 
 

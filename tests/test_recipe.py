@@ -1,0 +1,139 @@
+"""The recipe's parts against plain loops and scikit-learn, and what `fit` does by default."""
+
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import LogisticRegression
+from tiny import same_weights, toy_data, toy_fit
+from toy_methods import close, interrupt, noise
+
+import cbmlib
+from cbmlib import checkpoint
+from cbmlib.backbones import create_backbone
+from cbmlib.fitting import resolve
+from cbmlib.methods.concepts import Layout
+from cbmlib.methods.regression import fit_concepts, guess_labels, most_probable
+from cbmlib.methods.summary import WINDOWS, summarize
+from cbmlib.settings import TrainingSettings
+
+TRAIN = toy_data(60).hide_concepts(0.3)
+fit_by_default = partial(toy_fit, method=None)
+
+
+@pytest.mark.parametrize("shape", [(5, 4), (2, 2), (1, 1)])
+def test_the_summary_is_a_weighted_mean_and_spread(shape):
+    maps = noise(2, 3, *shape)
+    found = summarize(maps).view(2, 2, len(WINDOWS), 3)
+    down, across = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
+    for image, window, channel in np.ndindex(2, len(WINDOWS), 3):
+        weights = np.exp(-(down**2 + across**2) / (2 * WINDOWS[window] ** 2))
+        values = maps[image, channel].numpy()
+        mean = np.average(values, weights=weights)
+        spread = math.sqrt(np.average((values - mean) ** 2, weights=weights))
+        close(found[image, :, window, channel], [mean, spread], tolerance=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_regression_is_scikit_learns_for_each_concept_with_its_own_gaps(seed):
+    random, inputs = np.random.default_rng(seed), noise(50, 6, seed=seed)
+    codes = random.integers([2, 3], size=(50, 2))
+    codes[random.random(codes.shape) < 0.3] = -1
+    schema = cbmlib.Schema(["a", cbmlib.Concept("b", ("x", "y", "z"))])
+    targets = torch.from_numpy(schema.to_bits(codes))
+    (weight,) = most_probable(lambda w: inputs @ w[0], [(6, 4)], targets, Layout(schema.widths))
+    for column, span in zip(codes.T, schema.spans, strict=True):
+        reference = LogisticRegression(C=1, fit_intercept=False, tol=1e-8)
+        reference.fit(inputs.numpy()[column >= 0], column[column >= 0])
+        close(weight[:, span].T, reference.coef_, tolerance=5e-3)
+
+
+def test_a_soft_target_counts_as_both_labels_in_proportion():
+    inputs, soft = noise(30, 4), noise(30, 1, seed=1).sigmoid()
+    (weight,) = most_probable(lambda w: inputs @ w[0], [(4, 1)], soft, Layout([1]))
+    reference = LogisticRegression(C=1, fit_intercept=False, tol=1e-8)
+    reference.fit(inputs.repeat(2, 1), [1] * 30 + [0] * 30, torch.cat([soft, 1 - soft])[:, 0])
+    close(weight.T, reference.coef_, tolerance=5e-3)
+
+
+def test_guesses_follow_the_class_and_a_concept_borrows_the_others_direction():
+    classes = torch.eye(2).repeat(20, 1)
+    targets = torch.cat([classes[:, 1:].repeat(1, 3), torch.zeros(40, 1)], dim=1)
+    targets[20:] = torch.nan
+    guesses = guess_labels(torch.zeros(40, 0), classes, targets, Layout([1] * 4))
+    assert (guesses[20, :3] < 0.3).all() and (guesses[21, :3] > 0.7).all()
+    assert guesses[20, 3] < guesses[21, 3] < 0.3  # never seen, yet likelier where others are
+
+
+def test_an_image_with_no_target_teaches_nothing():
+    images, targets = noise(20, 5), (noise(20, 2, seed=1) > 0).float()
+    more = torch.cat([images, noise(9, 5, seed=2)]), torch.cat([targets, targets[:9] * torch.nan])
+    for found, expected in zip(
+        *(fit_concepts(*each, Layout([1, 1])) for each in (more, (images, targets))), strict=True
+    ):
+        close(found, expected)
+
+
+def test_the_concepts_owe_nothing_to_the_seed_or_the_epochs():
+    one, other = fit_by_default(TRAIN, seed=1, epochs=1), fit_by_default(TRAIN, seed=2, epochs=5)
+    assert np.array_equal(*(model.read(TRAIN).concept_probabilities() for model in (one, other)))
+
+
+def test_leaning_takes_a_share_of_the_prevalence_out_of_the_odds():
+    plain, leaning = (fit_by_default(TRAIN, lean=lean) for lean in (0.0, 0.5))
+    labels = TRAIN.concepts[TRAIN.labeled, 0]
+    odds = (labels.sum() + 1) / (len(labels) - labels.sum() + 1)
+    shift = leaning.read(TRAIN).state.logits - plain.read(TRAIN).state.logits
+    close(shift[:, 0], np.full(len(TRAIN), -0.5 * math.log(odds)))
+
+
+def test_mean_pooling_cannot_see_where_things_are():
+    maps = noise(3, 8, 4, 4)
+    for pooling, same in [("mean", True), ("windows", False)]:
+        method = fit_by_default(TRAIN, pooling=pooling).method
+        moved = torch.allclose(method(maps), method(maps.roll(2, dims=2)), atol=1e-4)
+        assert moved == same
+
+
+@pytest.mark.parametrize(("source", "used"), [("both", True), ("image", False), ("nothing", False)])
+def test_the_class_reaches_the_concepts_only_through_the_guesses(source, used):
+    shuffled = replace(TRAIN, labels=np.roll(TRAIN.labels, 1))
+    one, other = (fit_by_default(data, guess_from=source).read(TRAIN) for data in (TRAIN, shuffled))
+    assert np.array_equal(one.concept_probabilities(), other.concept_probabilities()) != used
+
+
+def test_depths_stack_a_transformers_layers_and_survive_saving(tmp_path):
+    settings = TrainingSettings(image_size=28, depths=3)
+    backbone = create_backbone("facebook/dinov2-small", settings).eval()
+    pixels = 255 * noise(1, 3, 28, 28).sigmoid()
+    layers = backbone.network((pixels - backbone.mean) / backbone.std, output_hidden_states=True)
+    for found, depth in zip(backbone(pixels)[0, :, 1, 0].chunk(3), (4, 8, 12), strict=True):
+        token = layers.hidden_states[depth][0, 3]  # after the class token and the first row
+        close(found, (token - token.mean()) / (token.var(correction=0) + 1e-5).sqrt())
+
+    model = cbmlib.fit(TRAIN, image_size=28, epochs=1, progress=False)
+    assert repr(model) == "<recipe on a frozen facebook/dinov2-small>"
+    model.save(tmp_path)
+    assert cbmlib.load(tmp_path).predict(TRAIN).equals(model.predict(TRAIN))
+
+
+def test_calls_written_for_the_earlier_default_still_work():
+    assert resolve(None, None, None, {"randint": 0.5})[:2] == ("cem", "resnet18")
+    assert resolve(None, None, None, {"pretrained": False})[:2] == ("recipe", "resnet18")
+    every = {"frozen": False, "anchor": 0.0, "balance": True, "categorical": "bits"}
+    assert fit_by_default(TRAIN, concept_weight=1.0, **every).method_name == "recipe"
+
+
+def test_an_earlier_defaults_checkpoint_goes_on_as_a_cem(tmp_path, monkeypatch):
+    save, path = checkpoint.save_checkpoint, tmp_path / "run.safetensors"
+
+    def save_as_before(path, run, *rest):
+        save(path, {key: run[key] for key in run.keys() - {"depths", "zoom", "schedule"}}, *rest)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("cbmlib.fitting.save_checkpoint", save_as_before)
+        fit_by_default(TRAIN, method="cem", checkpoint=path, after_epoch=interrupt)
+    assert same_weights(fit_by_default(TRAIN, checkpoint=path), fit_by_default(TRAIN, method="cem"))
