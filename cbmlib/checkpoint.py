@@ -1,6 +1,7 @@
 """An unfinished run as one safetensors file, rewritten after each epoch."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from cbmlib.errors import InputError
+from cbmlib.settings import TrainingSettings
 from cbmlib.storage import FORMAT_VERSION, check_version, write_tensors
 from cbmlib.training import Progress
 
@@ -29,17 +31,16 @@ def save_checkpoint(
     write_tensors(path, tensors, {"cbmlib": json.dumps(about)})
 
 
-def predates_the_recipe(path: Path) -> bool:
-    """Whether it is a CEM's, from a release that trained one when no method was named."""
-    run = _read(path, tensors=False)[0]["run"] if path.is_file() else {}
-    return run.get("method") == "cem" and "depths" not in run
+def method_of(path: Path) -> str | None:
+    """The method of the unfinished run in this file, if there is one."""
+    return _read(path, tensors=False)[0]["run"]["method"] if path.is_file() else None
 
 
 def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
     """Load a checkpoint's weights, and return where it stood."""
     about, tensors = _read(path, tensors=True)
-    # Only what was stored is compared, so a setting that a later release adds does no harm.
-    if changed := [name for name, value in about["run"].items() if run.get(name) != value]:
+    stored = asdict(TrainingSettings()) | about["run"]  # a later setting counts as its default
+    if changed := [name for name, value in stored.items() if run.get(name) != value]:
         raise OtherRunError(
             f"{path} is an unfinished run with other data or settings ({', '.join(changed[:4])}). "
             "Repeat those to go on with it, or delete it to start again."

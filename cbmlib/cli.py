@@ -1,8 +1,10 @@
 """The command line. Each command imports what it needs, so that `--help` starts at once."""
 
 import json
+import shlex
 import sys
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -116,11 +118,11 @@ def predict(
     device: _Device = None,
 ) -> None:
     """Predict the concepts and the class of images."""
-    from cbmlib.data.spreadsheet import write_spreadsheet
+    from cbmlib.data.spreadsheet import SUFFIXES, write_spreadsheet
     from cbmlib.model import load
 
     if out:
-        _check_out(out, [".csv", ".tsv", ".xlsx"])
+        _check_out(out, SUFFIXES)
     table = load(run, device=device).predict(images, _pairs(corrections, "--set"))
     if out:
         write_spreadsheet(table, out)
@@ -157,17 +159,21 @@ def suggest(
 ) -> None:
     """Choose the training images to label next, and write a sheet to fill in."""
     from cbmlib import suggestion
+    from cbmlib.data.spreadsheet import SUFFIXES
     from cbmlib.data.words import count
     from cbmlib.datasets import DATASETS
     from cbmlib.model import load
     from cbmlib.runs import read_record
 
-    _check_out(out, [".csv", ".tsv", ".xlsx"])
+    _check_out(out, SUFFIXES)
     model, record = load(run, device=device), read_record(run, table, images, more_labels or [])
-    sheet = suggestion.suggest(model, record.trained_on(model.training_settings.seed), n, out)
+    seed = model.training_settings.seed
+    sheet = suggestion.suggest(model, record.trained_on(seed), n, out)
     typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label, the most useful first.")
     if record.source.name not in DATASETS:
-        typer.echo(f"Fill it in, then train again with --more-labels {out}.")
+        sheets = [*record.source.options.get("more_labels", []), str(out)]
+        flags = " ".join(f"--more-labels {shlex.quote(each)}" for each in sheets)
+        typer.echo(f"Fill it in, then train again with: --seed {seed} {flags}")
 
 
 @app.command()
@@ -206,7 +212,7 @@ def _typed(text: str) -> Any:
     return {"true": True, "false": False, "null": None}.get(text.lower(), text)
 
 
-def _check_out(path: Path, suffixes: list[str]) -> None:
+def _check_out(path: Path, suffixes: Sequence[str]) -> None:
     if path.suffix.lower() not in suffixes:
         raise InputError(f"--out must end in {' or '.join(suffixes)}, which {path} does not.")
 

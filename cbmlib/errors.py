@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -25,3 +26,8 @@ def check_share(name: str, value: float) -> None:
     """Refuse a share outside 0..1, such as a percentage."""
     if not 0 <= value <= 1:
         raise InputError(f"{name} must be between 0 and 1 (0.1 means 10%), not {value}.")
+
+
+def check_count(name: str, count: int) -> None:
+    if not isinstance(count, Integral) or count < 1:
+        raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")

@@ -13,7 +13,7 @@ from tqdm.auto import tqdm
 
 from cbmlib import cache
 from cbmlib.backbones import create_backbone
-from cbmlib.checkpoint import predates_the_recipe, resume, save_checkpoint
+from cbmlib.checkpoint import method_of, resume, save_checkpoint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError, check_choice
@@ -46,9 +46,11 @@ def fit(
         val: Decides when to stop and which epoch's weights to keep. Without it, all epochs run.
         method: "blackbox", "cbm", "cem", "cbm+ssl", "cem+ssl", "sscbm", "hypercbm", "procosa"
             or "recipe". By default the one that we recommend, which may change between releases:
-            "recipe", or "cem" if you give a setting that only a CEM has.
+            "recipe"; or "cem" if you give a setting that only a CEM has, or one for training
+            the backbone, or an untrained backbone or a module without `frozen=True`.
         backbone: A timm name, a transformers name, or a module that turns normalised images into
-            a feature map. By default "facebook/dinov2-small" for the recipe, otherwise "resnet18".
+            a feature map. By default "facebook/dinov2-small" for the pretrained recipe, and
+            otherwise "resnet18".
         preset: A paper's settings: "sscbm", "hypercbm-breast", "hypercbm-pas",
             "hypercbm-skincon" or "procosa". Other arguments override it.
         device: By default CUDA if there is one, then Apple's MPS, then the CPU.
@@ -59,8 +61,8 @@ def fit(
         **settings: Those of `TrainingSettings`, such as `frozen`, `epochs` and `seed`, and the
             method's own.
     """
-    if method is None and preset is None and checkpoint and predates_the_recipe(Path(checkpoint)):
-        method = "cem"
+    if method is None and preset is None and checkpoint and method_of(Path(checkpoint)) == "cem":
+        method = "cem"  # once the default, so the call that began the run may have named none
     method, backbone, training, own = resolve(method, backbone, preset, settings)
     _check_labels(train, method)
     if checkpoint and Path(checkpoint).is_dir():
@@ -98,9 +100,14 @@ def fit(
     return model
 
 
-def recommended(given: dict[str, Any]) -> str:
-    """A call that names no method, and sets what only a CEM has, was written for a CEM."""
-    return "cem" if given.keys() & {"embedding_size", "randint"} else "recipe"
+def recommended(backbone: str | nn.Module | None, given: dict[str, Any]) -> str:
+    """The recipe, unless the call is about training a backbone or sets what only a CEM has."""
+    cem, recipe = ({f.name for f in fields(METHODS[name].Settings)} for name in ("cem", "recipe"))
+    if given.keys() & (cem ^ recipe):
+        return "cem" if given.keys() & (cem - recipe) else "recipe"
+    untrained = isinstance(backbone, nn.Module) or given.get("pretrained") is False
+    tuned = untrained or given.keys() & {"frozen", "augment", "backbone_rate", "precision"}
+    return "cem" if tuned and not given.get("frozen") else "recipe"
 
 
 def resolve(
@@ -111,7 +118,7 @@ def resolve(
         check_choice("preset", preset, PRESETS)
     paper = PRESETS.get(preset or "")
     if method is None:
-        method = paper.method if paper else recommended(given)
+        method = paper.method if paper else recommended(backbone, given)
     check_choice("method", method, METHODS)
     if backbone is None:  # untrained weights need no download, but a transformer's layout would
         usual = METHODS[method].backbone if given.get("pretrained", True) else Method.backbone

@@ -14,7 +14,7 @@ from cbmlib.fitting import recommended, resolve
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
 
-MAX_RUNS = 10_000
+_MAX_RUNS = 10_000
 _NAMES = ("dataset", "method", "backbone", "hide_by", "preset", "device")
 
 
@@ -67,8 +67,8 @@ def read_grid(path: Path) -> list[Run]:
         {key: v if isinstance(v, list) else [v] for key, v in (shared | block).items()}
         for block in blocks
     ]
-    if (count := sum(math.prod(map(len, axes.values())) for axes in grids)) > MAX_RUNS:
-        raise InputError(f"{path} holds {count:,} runs. Split it into grids of {MAX_RUNS:,}.")
+    if (count := sum(math.prod(map(len, axes.values())) for axes in grids)) > _MAX_RUNS:
+        raise InputError(f"{path} holds {count:,} runs. Split it into grids of {_MAX_RUNS:,}.")
 
     runs: dict[str, Run] = {}
     for number, axes in enumerate(grids, 1):
@@ -103,7 +103,7 @@ def _run(given: dict[str, Any]) -> Run:
         raise InputError(f"labeled must be a number (0.1 means 10%), not {labeled!r}.")
     check_share("labeled", labeled)
 
-    method = given.pop("method", None if preset else recommended(given))
+    method = given.pop("method", None if preset else recommended(None, given))
     untrained = {"pretrained": False} if given.get("pretrained") is False else {}
     method, named, *_ = resolve(method, given.pop("backbone", None), preset, untrained)
     backbone = str(named)

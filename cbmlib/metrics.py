@@ -71,7 +71,7 @@ def score_codes(truth: np.ndarray, distribution: np.ndarray) -> dict[str, float]
     return scores
 
 
-def guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:
+def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:
     """For each image, how often each value occurs in its group: (N, V)."""
     counts = np.zeros((groups.max() + 1, values))
     np.add.at(counts, (groups, truth), 1)
@@ -83,7 +83,7 @@ def _score_with_floors(
 ) -> dict[str, dict[str, float]]:
     """By prefix: the model's scores, and those of a guess within each way to group the images."""
     values = distribution.shape[1]
-    guesses = {name: guess_without_image(truth, values, by) for name, by in floors.items()}
+    guesses = {name: _guess_without_image(truth, values, by) for name, by in floors.items()}
     return {name: score_codes(truth, p) for name, p in ({"": distribution} | guesses).items()}
 
 

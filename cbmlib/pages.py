@@ -24,7 +24,7 @@ def shrink(image: np.ndarray, side: int = 256) -> np.ndarray:
     return np.asarray(small)
 
 
-def overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
+def _overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     """Tint an image (H, W, 3) where a map (H, W), from 0 to 1, is high."""
     tint, opacity = colormaps["inferno"](0.45 + 0.5 * heat)[..., :3], 0.7 * heat[..., None]
     return (image * (1 - opacity) + 255 * tint * opacity).astype(np.uint8)
@@ -66,4 +66,4 @@ def _tinted(image: np.ndarray, heat: np.ndarray, alt: str) -> str:
 @lru_cache(maxsize=128)  # a slider shows the same few pictures again and again
 def _encode(image: bytes, heat: bytes, shape: tuple[int, int], alt: str) -> str:
     pixels = np.frombuffer(image, np.uint8).reshape(*shape, 3)
-    return picture(overlay(pixels, np.frombuffer(heat, np.float32).reshape(shape)), alt)
+    return picture(_overlay(pixels, np.frombuffer(heat, np.float32).reshape(shape)), alt)

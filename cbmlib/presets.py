@@ -5,7 +5,7 @@ from typing import Any
 
 
 @dataclass(frozen=True)
-class Preset:
+class _Preset:
     """A paper's method, with what it used for every method and what only for its own."""
 
     method: str
@@ -14,7 +14,7 @@ class Preset:
     own: dict[str, Any]
 
 
-def _hypercbm(backbone: str, epochs: int, rate: float, k: int, weights: list[float]) -> Preset:
+def _hypercbm(backbone: str, epochs: int, rate: float, k: int, weights: list[float]) -> _Preset:
     """Section 4.1 of the paper. Batch size, decay and no augmentation are from its code."""
     shared = {
         "image_size": 224,
@@ -33,7 +33,7 @@ def _hypercbm(backbone: str, epochs: int, rate: float, k: int, weights: list[flo
         "concept_weight": weights[0],
     }
     own = {"alignment_weight": weights[1], "k_min": k, "epsilon": 6.0, "neighbors": 2}
-    return Preset("hypercbm", backbone, shared, own)
+    return _Preset("hypercbm", backbone, shared, own)
 
 
 # Appendix B.4 of ProCoSA, which gives these as SSCBM's settings too. The patience is ours.
@@ -55,11 +55,11 @@ _PROCOSA = {
 }
 
 PRESETS = {
-    "sscbm": Preset("sscbm", "resnet34", _PROCOSA, {"alignment_weight": 0.1, "neighbors": 2}),
+    "sscbm": _Preset("sscbm", "resnet34", _PROCOSA, {"alignment_weight": 0.1, "neighbors": 2}),
     "hypercbm-breast": _hypercbm("resnet34", 150, 5e-4, 2, [0.5, 0.1]),
     "hypercbm-pas": _hypercbm("resnet34", 250, 5e-4, 3, [1.0, 0.1]),
     "hypercbm-skincon": _hypercbm("resnet50", 100, 5e-3, 3, [2.0, 1.0]),
-    "procosa": Preset(
+    "procosa": _Preset(
         "procosa",
         "resnet34",
         _PROCOSA,

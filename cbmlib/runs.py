@@ -1,6 +1,7 @@
 """A run's folder: the model, its test scores, and a record of the data that it came from."""
 
 import json
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ from cbmlib.fitting import fit, resolve
 from cbmlib.metrics import Scores
 from cbmlib.storage import DESCRIPTION, FORMAT_VERSION, check_version
 
-CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
+CHECKPOINT, _METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,12 @@ def train_run(
     named = [settings.pop(name, None) for name in ("method", "backbone", "preset", "device")]
     seed = resolve(named[0], named[1], named[2], settings)[2].seed  # mistakes show before any wait
     checkpoint = folder / CHECKPOINT
-    taken = [name for name in (DESCRIPTION, METRICS, RECORD) if (folder / name).exists()]
+    taken = [name for name in (DESCRIPTION, _METRICS, RECORD) if (folder / name).exists()]
     if taken and not overwrite and not checkpoint.exists():
         raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
 
+    if labeled < 1 and "more_labels" in source.options:
+        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=2)
     train, val, test = source.load().split(seed)
     train, val = train.hide_concepts(labeled, seed), val.hide_concepts(labeled, seed)
     folder.mkdir(parents=True, exist_ok=True)
@@ -82,7 +85,7 @@ def train_run(
     model.save(folder, overwrite=True)
     record = {"format_version": FORMAT_VERSION, "source": asdict(source), "labeled": labeled}
     write_json(folder / RECORD, record | {"test": list(test.ids)})
-    write_json(folder / METRICS, scores)
+    write_json(folder / _METRICS, scores)
     for draft in folder.glob(".draft-*"):  # what a killed run was writing
         draft.unlink()
     checkpoint.unlink()  # last, so that the same command mends a save that was cut short
@@ -107,8 +110,9 @@ class Record:
         return data.subset(np.array([name in self.test for name in data.ids]))
 
     def trained_on(self, seed: int) -> Dataset:
-        """The training split, as the same command would draw it today."""
-        return self.source.load().split(seed)[0].hide_concepts(self.labeled, seed)
+        """The training split, as the same command would draw it today, less any of the test set."""
+        train = self.source.load().split(seed)[0].hide_concepts(self.labeled, seed)
+        return train.subset(np.array([name not in self.test for name in train.ids]))
 
 
 def read_record(
@@ -131,12 +135,21 @@ def read_record(
         source, labeled, test = Source(**saved["source"]), saved["labeled"], set(saved["test"])
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
-    if table or images or more_labels:
-        sheets = [Path(sheet) for sheet in source.options.get("more_labels", [])]
-        if table:  # sheets that are gone from their place have moved with it
-            sheets = [sheet if sheet.exists() else table.parent / sheet.name for sheet in sheets]
-        changes = {"more_labels": [*sheets, *more_labels]} | ({"images": images} if images else {})
-        source = find_source(str(table or source.name), source.options | changes)
-    if source.name not in DATASETS and not Path(source.name).is_file():
+    if not table and source.name not in DATASETS and not Path(source.name).is_file():
         raise InputError(f"The run's table was {source.name}. If it has moved, give --table.")
+    sheets = [*_find_sheets(source.options.get("more_labels", []), table), *more_labels]
+    changes = {"more_labels": sheets} | ({"images": images} if images else {})
+    source = find_source(str(table or source.name), source.options | changes)
     return Record(source, labeled, test)
+
+
+def _find_sheets(recorded: list[str], table: Path | None) -> list[Path]:
+    """A run's sheets of further labels: where they were, or else beside the moved table."""
+    found = []
+    for sheet in map(Path, recorded):
+        places = [sheet, table.parent / sheet.name] if table else [sheet]
+        found += (existing := [place for place in places if place.is_file()])[:1]
+        if not existing:
+            message = f"{sheet} is gone, so its labels count only if they are now in the table."
+            warnings.warn(message, stacklevel=2)
+    return found

@@ -1,4 +1,4 @@
-"""Where each concept is seen: maps over the backbone's last feature map."""
+"""Where each concept is seen: maps over the backbone's feature map."""
 
 import numpy as np
 import torch

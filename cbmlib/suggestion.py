@@ -1,19 +1,17 @@
 """Which images to label next."""
 
-from numbers import Integral
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import entr
 from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.data.spreadsheet import write_spreadsheet
-from cbmlib.errors import InputError
+from cbmlib.errors import InputError, check_count
 from cbmlib.model import Model
 
 
@@ -35,8 +33,7 @@ def suggest(
     """
     if not isinstance(data, Dataset):
         raise InputError("suggest needs a dataset, to know which labels are missing.")
-    if not isinstance(n, Integral) or n < 1:
-        raise InputError(f"The number of images must be a whole number from 1 up, not {n!r}.")
+    check_count("The number of images", n)
     if out is not None and Path(out).expanduser().exists():
         raise InputError(f"{out} exists, and may hold an expert's work. Choose another name.")
     missing = data.concepts == MISSING
@@ -44,7 +41,7 @@ def suggest(
         raise InputError("Every concept of these images is labelled, so none is left to suggest.")
 
     vectors, probabilities = _look(model, data)
-    doubt = sum(entr(p).sum(axis=1) for p in model.schema.distributions(probabilities))
+    doubt = model.schema.entropies(probabilities).sum(axis=1)
     rows = choose(vectors, torch.as_tensor(doubt * missing.mean(axis=1)), missing.any(axis=1), n)
     sheet = _sheet(data.subset(rows))
     if out is not None:

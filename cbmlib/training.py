@@ -34,8 +34,8 @@ class Progress:
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
-class Feed:
-    """A split, ready for batching: resized images or, for a frozen backbone, feature maps."""
+class _Feed:
+    """A split, ready for batching: resized images or, for a frozen backbone, its features."""
 
     def __init__(
         self,
@@ -98,9 +98,9 @@ class Trainer:
         self.feeds = self._feeds(settings.frozen)
         method.prepare(self.feeds[0].training_set())
 
-    def _feeds(self, frozen: bool) -> list[Feed]:
+    def _feeds(self, frozen: bool) -> list[_Feed]:
         settings = replace(self.settings, frozen=frozen)
-        return [Feed(data, self.backbone, self.method, settings, self.bar) for data in self.splits]
+        return [_Feed(data, self.backbone, self.method, settings, self.bar) for data in self.splits]
 
     def epochs(self, progress: Progress) -> Iterator[None]:
         """Train on from `progress`, keeping it up to date. Yields after each epoch."""

@@ -1,13 +1,12 @@
 """Can a model be trusted? Calibration, intervals, leakage, and whether its maps point right."""
 
 from collections.abc import Iterable
-from numbers import Integral
 
 import numpy as np
 import pandas as pd
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.errors import InputError, check_share
+from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
 from cbmlib.metrics import class_scores, concept_scores
 from cbmlib.model import Model
@@ -32,7 +31,7 @@ def reliability(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -
 
     Takes class probabilities (N, L) and true classes (N,).
     """
-    _check_count("bins", bins)
+    check_count("bins", bins)
     confidence, right = _judged(probabilities, labels)
     edges = np.arange(1, bins) / bins
     cases = pd.DataFrame({"confidence": confidence, "accuracy": right})
@@ -72,7 +71,7 @@ def intervals(
     patients gets none (NaN), because resampling so few would claim a certainty that is not there.
     """
     check_share("The level", level)
-    _check_count("draws", draws)
+    check_count("draws", draws)
     data = data.recoded(model.schema, model.classes)
     reading = model.read(data) if model.has_concepts else None
     classes = reading.class_probabilities() if reading else model.class_probabilities(data)
@@ -125,7 +124,7 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
     A scalar bottleneck scores 0, though it can still hide information in its soft probabilities:
     compare "rounded" with "predicted" in `stress_test`.
     """
-    _check_count("donors", donors)
+    check_count("donors", donors)
     own = reading.class_probabilities().argmax(axis=1)
     if len(set(own)) < 2:
         return np.nan
@@ -192,11 +191,6 @@ def _judged(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, 
             "model.class_probabilities(data) and data.labels."
         )
     return probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
-
-
-def _check_count(name: str, count: int) -> None:
-    if not isinstance(count, Integral) or count < 1:
-        raise InputError(f"{name} must be a whole number, 1 or more, not {count!r}.")
 
 
 def _agreement(heat: np.ndarray, region: np.ndarray, threshold: float) -> dict[str, float]:

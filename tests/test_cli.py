@@ -202,3 +202,18 @@ def test_suggest_fill_in_and_train_again(clinic, command, tmp_path):
     assert set(pd.read_csv(second)["image"]) == waiting - set(sheet["image"])
     reading = [clinic / "cases.csv", "--images", clinic / "scans", "--more-labels", first]
     assert json.loads(command("inspect", *reading, "--json")[1])["rows_with_concepts"] == 35
+    code, text = command("suggest", tmp_path / "run", "--out", tmp_path / "third.csv")
+    assert f"--seed 1 --more-labels {first} --more-labels" in text
+
+    first.unlink()  # as after copying its labels into the table
+    code, text = command("report", tmp_path / "run", "--out", tmp_path / "report.html")
+    assert code == 0 and "first.xlsx is gone" in text
+
+
+def test_suggest_names_no_test_image_after_the_table_is_sorted(clinic, command, tmp_path):
+    pd.read_csv(clinic / "cases.csv")[::-1].to_csv(tmp_path / "cases.csv", index=False)
+    options = ["--table", tmp_path / "cases.csv", "-n", 99, "--out", tmp_path / "next.csv"]
+    assert command("suggest", clinic / "run", *options)[0] == 0
+    assert (
+        not set(pd.read_csv(tmp_path / "next.csv")["image"]) & runs.read_record(clinic / "run").test
+    )

@@ -21,7 +21,7 @@ from cbmlib.methods.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
 
 TRAIN = toy_data(60).hide_concepts(0.3)
-fit_by_default = partial(toy_fit, method=None)
+fit_recipe = partial(toy_fit, method="recipe")
 
 
 @pytest.mark.parametrize("shape", [(5, 4), (2, 2), (1, 1)])
@@ -78,12 +78,12 @@ def test_an_image_with_no_target_teaches_nothing():
 
 
 def test_the_concepts_owe_nothing_to_the_seed_or_the_epochs():
-    one, other = fit_by_default(TRAIN, seed=1, epochs=1), fit_by_default(TRAIN, seed=2, epochs=5)
+    one, other = fit_recipe(TRAIN, seed=1, epochs=1), fit_recipe(TRAIN, seed=2, epochs=5)
     assert np.array_equal(*(model.read(TRAIN).concept_probabilities() for model in (one, other)))
 
 
 def test_leaning_takes_a_share_of_the_prevalence_out_of_the_odds():
-    plain, leaning = (fit_by_default(TRAIN, lean=lean) for lean in (0.0, 0.5))
+    plain, leaning = (fit_recipe(TRAIN, lean=lean) for lean in (0.0, 0.5))
     labels = TRAIN.concepts[TRAIN.labeled, 0]
     odds = (labels.sum() + 1) / (len(labels) - labels.sum() + 1)
     shift = leaning.read(TRAIN).state.logits - plain.read(TRAIN).state.logits
@@ -93,7 +93,7 @@ def test_leaning_takes_a_share_of_the_prevalence_out_of_the_odds():
 def test_mean_pooling_cannot_see_where_things_are():
     maps = noise(3, 8, 4, 4)
     for pooling, same in [("mean", True), ("windows", False)]:
-        method = fit_by_default(TRAIN, pooling=pooling).method
+        method = fit_recipe(TRAIN, pooling=pooling).method
         moved = torch.allclose(method(maps), method(maps.roll(2, dims=2)), atol=1e-4)
         assert moved == same
 
@@ -101,7 +101,7 @@ def test_mean_pooling_cannot_see_where_things_are():
 @pytest.mark.parametrize(("source", "used"), [("both", True), ("image", False), ("nothing", False)])
 def test_the_class_reaches_the_concepts_only_through_the_guesses(source, used):
     shuffled = replace(TRAIN, labels=np.roll(TRAIN.labels, 1))
-    one, other = (fit_by_default(data, guess_from=source).read(TRAIN) for data in (TRAIN, shuffled))
+    one, other = (fit_recipe(data, guess_from=source).read(TRAIN) for data in (TRAIN, shuffled))
     assert np.array_equal(one.concept_probabilities(), other.concept_probabilities()) != used
 
 
@@ -120,20 +120,41 @@ def test_depths_stack_a_transformers_layers_and_survive_saving(tmp_path):
     assert cbmlib.load(tmp_path).predict(TRAIN).equals(model.predict(TRAIN))
 
 
-def test_calls_written_for_the_earlier_default_still_work():
-    assert resolve(None, None, None, {"randint": 0.5})[:2] == ("cem", "resnet18")
-    assert resolve(None, None, None, {"pretrained": False})[:2] == ("recipe", "resnet18")
-    every = {"frozen": False, "anchor": 0.0, "balance": True, "categorical": "bits"}
-    assert fit_by_default(TRAIN, concept_weight=1.0, **every).method_name == "recipe"
+@pytest.mark.parametrize(
+    ("backbone", "given", "expected"),
+    [
+        (None, {"epochs": 3, "balance": True}, ("recipe", "facebook/dinov2-small", True)),
+        ("resnet50", {"frozen": True, "augment": "none"}, ("recipe", "resnet50", True)),
+        (None, {"frozen": True, "pretrained": False}, ("recipe", "resnet18", True)),
+        (None, {"frozen": False, "lean": 0.0}, ("recipe", "facebook/dinov2-small", False)),
+        (None, {"randint": 0.5}, ("cem", "resnet18", False)),
+        (None, {"pretrained": False}, ("cem", "resnet18", False)),
+        (None, {"frozen": False}, ("cem", "resnet18", False)),
+        (None, {"augment": "rotate"}, ("cem", "resnet18", False)),
+    ],
+)
+def test_with_no_method_named_the_settings_decide(backbone, given, expected):
+    method, backbone, training, _ = resolve(None, backbone, None, given)
+    assert (method, backbone, training.frozen) == expected
+
+
+def test_a_module_is_trained_unless_it_is_frozen():
+    assert repr(toy_fit(TRAIN, method=None)) == "<cem on a fine-tuned Sequential>"
+    assert repr(toy_fit(TRAIN, method=None, frozen=True)) == "<recipe on a frozen Sequential>"
 
 
 def test_an_earlier_defaults_checkpoint_goes_on_as_a_cem(tmp_path, monkeypatch):
-    save, path = checkpoint.save_checkpoint, tmp_path / "run.safetensors"
+    save, run = checkpoint.save_checkpoint, partial(toy_fit, TRAIN, frozen=True, epochs=3)
+    path = tmp_path / "run.safetensors"
 
     def save_as_before(path, run, *rest):
         save(path, {key: run[key] for key in run.keys() - {"depths", "zoom", "schedule"}}, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("cbmlib.fitting.save_checkpoint", save_as_before)
-        fit_by_default(TRAIN, method="cem", checkpoint=path, after_epoch=interrupt)
-    assert same_weights(fit_by_default(TRAIN, checkpoint=path), fit_by_default(TRAIN, method="cem"))
+        run(method="cem", checkpoint=path, after_epoch=interrupt)
+    with pytest.raises(cbmlib.InputError, match="zoom"):
+        run(method=None, checkpoint=path, zoom=2.0)
+    with pytest.raises(KeyboardInterrupt):
+        run(method=None, checkpoint=path, after_epoch=interrupt)
+    assert same_weights(run(method=None, checkpoint=path), run(method="cem"))

@@ -66,7 +66,7 @@ def test_a_partly_labelled_image_keeps_its_labels(model):
 
 @pytest.mark.parametrize(
     ("data", "n", "message"),
-    [(DATA, 5, "Every concept"), (FEW, 0, "from 1 up"), (FEW, 2.5, "whole"), ("x", 5, "dataset")],
+    [(DATA, 5, "Every concept"), (FEW, 0, "1 or more"), (FEW, 2.5, "whole"), ("x", 5, "dataset")],
 )
 def test_bad_requests_are_refused(model, data, n, message):
     with pytest.raises(InputError, match=message):
@@ -89,6 +89,7 @@ def test_a_workbook_offers_the_values_and_keeps_text_as_text(model, tmp_path):
     sheet = openpyxl.load_workbook(tmp_path / "next.xlsx").active
     assert all(cell.data_type != "f" for row in sheet for cell in row)
     assert [cell.value for cell in sheet[1]][2:5] == ["=red", "tone", "label (concept)"]
+    assert sheet["D2"].number_format == "@"
     menus = {str(menu.sqref): menu.formula1 for menu in sheet.data_validations.dataValidation}
     assert menus == dict.fromkeys(["C2:C13", "E2:E13", "F2:F13"], '"no,yes"')
 
@@ -143,3 +144,11 @@ def test_a_fault_in_a_sheet_is_named(table, tmp_path, text, message):
     found = inspect_table(**table, more_labels=tmp_path / "more.csv")
     assert found.dataset is None
     assert message in found.describe_problems() and "more.csv" in found.describe_problems()
+
+
+def test_a_sheet_of_ours_is_read_as_utf8_whatever_the_tables_code_page(table, tmp_path):
+    text = table["path"].read_text().replace("red", "край")
+    table["path"].write_text(text, encoding="cp1251")
+    (tmp_path / "next.csv").write_text(f"image,край\n{BLANK[0]},yes", encoding="utf-8-sig")
+    data = cbmlib.read_table(**table, encoding="cp1251", more_labels=tmp_path / "next.csv")
+    assert words(data).loc[BLANK[0], "край"] == "present"

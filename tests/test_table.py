@@ -119,7 +119,7 @@ def test_a_workbook_with_a_title_and_other_sheets(scans, tmp_path):
 
 def test_two_sheets_of_cases_need_a_choice(scans):
     path = save_workbook(scans, {"Old": ROWS[:3], "New": ROWS})
-    with pytest.raises(InputError, match="'Old', 'New'.*Name the sheet"):
+    with pytest.raises(InputError, match="'Old', 'New'.*Name the one"):
         read_table(path)
     assert_clean(read_table(path, sheet="new"))
     with pytest.raises(InputError, match="Unknown sheet"):

@@ -15,7 +15,7 @@ from cbmlib.data.schema import MISSING
 from cbmlib.data.splits import SPLITS
 from cbmlib.data.words import count, few, fold, spellings
 
-MAX_CLASSES = 1_000
+_MAX_CLASSES = 1_000
 
 
 def read_classes(cells: list[str] | None, places: list[str], found: Inspection) -> list[int]:
@@ -24,10 +24,10 @@ def read_classes(cells: list[str] | None, places: list[str], found: Inspection) 
     column = found.roles["label"]
     mend = "Every image needs a class: fill it in, or delete the row."
     classes, names = _read_names("label", cells, places, mend, found)
-    if not 2 <= len(classes) <= MAX_CLASSES or holds_file_names(count_words(cells)):
+    if not 2 <= len(classes) <= _MAX_CLASSES or holds_file_names(count_words(cells)):
         found.add_problem(
             "columns",
-            f"Column {column!r} must name 2 to {MAX_CLASSES:,} classes, and holds "
+            f"Column {column!r} must name 2 to {_MAX_CLASSES:,} classes, and holds "
             f"{few(map(repr, classes), 3) or 'none'}. Add images, or name another label column.",
         )
         return []

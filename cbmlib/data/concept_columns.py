@@ -11,7 +11,7 @@ from cbmlib.data.inspection import Inspection
 from cbmlib.data.schema import BINARY_WORDS, MISSING, Concept
 from cbmlib.data.words import few, fold, one_slip_apart, spellings
 
-MAX_VALUES = 100
+_MAX_VALUES = 100
 BLANK_WORDS = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "?"}
 BLANK_WORDS |= {"not applicable", "not available"}
 SPLIT_WORDS = {
@@ -98,11 +98,11 @@ def read_concept(name: str, cells: Sequence[str], places: Sequence[str], found: 
                     "value a name, such as none, mild and marked.",
                 )
         return
-    elif not 2 <= len(words) <= MAX_VALUES or holds_file_names(words):
+    elif not 2 <= len(words) <= _MAX_VALUES or holds_file_names(words):
         found.add_problem(
             "columns",
             f"Column {name!r} has {len(words):,} different value{'s' * (len(words) > 1)} "
-            f"({few(words, 3)}). A concept needs yes and no, or 2 to {MAX_VALUES} named values. "
+            f"({few(words, 3)}). A concept needs yes and no, or 2 to {_MAX_VALUES} named values. "
             "Label more images, or leave the column out.",
         )
         return

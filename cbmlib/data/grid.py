@@ -73,11 +73,8 @@ def read_grid(
 
 def _decode(content: bytes, encoding: str | None) -> str:
     # A byte-order mark decides first. Latin-1 takes any bytes, so the library never guesses.
-    decoded = UnicodeDammit(
-        content,
-        known_definite_encodings=[encoding] if encoding else [],
-        user_encodings=["utf-8", "windows-1252", "latin-1"],
-    )
+    usual = ["utf-8", "windows-1252", "latin-1"]
+    decoded = UnicodeDammit(content, user_encodings=[encoding, *usual] if encoding else usual)
     text = decoded.unicode_markup or ""
     if _NOT_TEXT.search(text) or (encoding and len(decoded.tried_encodings) > 1):
         raise InputError(
@@ -137,7 +134,9 @@ def _choose_sheet(book: Any, wanted: set[str], name: str | None) -> Any:
     }
     tables = [title for title, (matches, _) in fits.items() if matches >= 2]
     if len(tables) > 1:
-        raise InputError(f"the sheets {tables} each hold a table. Name the sheet to read.")
+        raise InputError(
+            f"the sheets {tables} each hold a table. Name the one to read, or keep one."
+        )
     return book[max(fits, key=fits.__getitem__)]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
+from scipy.special import entr
 
 from cbmlib.errors import InputError, check_choice
 
@@ -113,6 +114,11 @@ class Schema:
         parts = [bits[..., span] for span in self.spans]
         parts = [np.concatenate([1 - p, p], -1) if p.shape[-1] == 1 else p + 1e-12 for p in parts]
         return [part / part.sum(-1, keepdims=True) for part in parts]
+
+    def entropies(self, bits: np.ndarray) -> np.ndarray:
+        """Probabilities of bits (..., T) to each concept's entropy (..., K)."""
+        parts = self.distributions(bits.astype(float))
+        return np.stack([entr(part.clip(0, 1)).sum(axis=-1) for part in parts], axis=-1)
 
     def decide(self, bits: np.ndarray) -> np.ndarray:
         """Probabilities of bits (..., T) to the codes (..., K) of the likeliest values."""

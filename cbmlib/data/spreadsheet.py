@@ -11,6 +11,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from cbmlib.errors import InputError
 from cbmlib.files import replacing
 
+SUFFIXES = (".csv", ".tsv", ".xlsx")
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
@@ -22,7 +23,7 @@ def write_spreadsheet(frame: pd.DataFrame, path: str | Path) -> None:
     """
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    if suffix not in (".csv", ".tsv", ".xlsx"):
+    if suffix not in SUFFIXES:
         raise InputError(f"Cannot write {path}: end its name with .csv, .tsv or .xlsx.")
     try:
         with replacing(path) as draft:
@@ -75,7 +76,11 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
             width = max(len(str(cell.value or "")) for cell in column)
             writer.book.active.column_dimensions[column[0].column_letter].width = min(width, 40) + 3
         for dtype, (header, *cells) in zip(frame.dtypes, writer.book.active.columns, strict=True):
-            if isinstance(dtype, pd.CategoricalDtype) and cells and _fit_a_list(dtype.categories):
+            if not isinstance(dtype, pd.CategoricalDtype):
+                continue
+            for cell in cells:
+                cell.number_format = "@"  # or a value such as 1-2 is entered as a date
+            if cells and _fit_a_list(dtype.categories):
                 menu = DataValidation("list", '"' + ",".join(dtype.categories) + '"')
                 menu.add(f"{header.column_letter}2:{cells[-1].coordinate}")
                 writer.book.active.add_data_validation(menu)

@@ -47,7 +47,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Batch:
-    features: Tensor  # (B, C, H, W)
+    features: Tensor  # (B, C, H, W), or what `condense` keeps of a frozen backbone's
     labels: Tensor  # (B,)
     targets: Tensor  # (B, T), NaN where not labelled
     rows: Tensor  # (B,) positions in the split
@@ -115,8 +115,8 @@ class ConceptSettings(Settings):
         balance: Weigh each observed label by how rare its value is among the observed ones.
         anchor: How far apart "present" and "absent" start, whatever the image. Far apart, the
             class head learns to read the probabilities, and so heeds corrections. The head
-            then starts at zero, and each concept at its prevalence. 0 gives the ordinary random
-            start of the papers.
+            then starts at zero, and each concept that the loop trains at its prevalence. 0 gives
+            the ordinary random start of the papers.
     """
 
     concept_weight: float = number(2.0)

@@ -57,13 +57,13 @@ class Layout(nn.Module):
         """Repeat for each bit of a group: (..., K) to (..., T)."""
         return groups.index_select(-1, self.group_of_bit)
 
-    def log_normalizers(self, logits: Tensor) -> Tensor:
+    def _log_normalizers(self, logits: Tensor) -> Tensor:
         padded = F.pad(F.pad(logits, (0, 1)), (0, 1), value=-torch.inf)
         grouped = padded.index_select(-1, self.slots.flatten()).unflatten(-1, self.slots.shape)
         return grouped.logsumexp(dim=-1)  # (B, K)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        return (logits - self.spread(self.log_normalizers(logits))).exp()
+        return (logits - self.spread(self._log_normalizers(logits))).exp()
 
     def logits(self, probabilities: Tensor) -> Tensor:
         """Logits that give these probabilities."""
@@ -72,7 +72,7 @@ class Layout(nn.Module):
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""
-        losses = self.log_normalizers(logits) - self.total(targets.nan_to_num() * logits)
+        losses = self._log_normalizers(logits) - self.total(targets.nan_to_num() * logits)
         return losses, self.total(targets.isnan().float()) == 0
 
 

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
+from cbmlib.methods.concepts import masked_mean
 from cbmlib.methods.regression import fit_concepts, guess_labels
 from cbmlib.methods.summary import PARTS, WHOLE_MEAN, summarize
 from cbmlib.settings import choice, number
@@ -90,11 +91,12 @@ class Recipe(ConceptMethod):
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         state = self.encode(batch.features)
         filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
+        # Only a backbone that is being fine-tuned can lower the concept term.
+        errors, taught = self.layout.cross_entropy(state.logits - self.base_logits, filled)
         # A standard normal prior on what each concept does to a class, shared out over the images.
         effects = self.head.weight * (state.present - state.absent)[0, :, 0]
         return {
             "class": F.cross_entropy(self.classify(state), batch.labels),
             "prior": effects.square().sum() / (2 * len(self.pseudo_labels)),
-            # Only a backbone that is being fine-tuned can lower this term.
-            "concept": self.concept_loss(state.logits - self.base_logits, filled),
+            "concept": self.settings.concept_weight * masked_mean(errors, taught),
         }
