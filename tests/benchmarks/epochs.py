@@ -103,3 +103,14 @@ def against_cem(bench):
         sides = {name: partial(race.ours, name) for name in ["cem", *targets]}
         times = in_turn(sides, bench.size(1, 14, 6))
         yield from race.rows("epoch against CEM's", times, "s", "cem", targets)
+
+
+def without_backbone(bench):
+    """The methods' own work, which is too small a share of a whole epoch to be timed in one."""
+    size = bench.size(32, 128, 224)
+    race = Race(bench, generated(bench.size(32, 64, 2048), size, 112), size)
+    names = ["cem", "sscbm", "procosa", "hypercbm"]
+    times = in_turn({name: partial(race.ours, name, frozen=True) for name in names}, 14)
+    for name, own in times.items():
+        milliseconds = {name: 1000 * np.array(own)}
+        yield from race.rows("epoch on cached features", milliseconds, "ms", name, {})

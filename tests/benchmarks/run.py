@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PARTS = {  # name: (module, function)
     "backbone": ("epochs", "against_backbone"),
     "methods": ("epochs", "against_cem"),
+    "layers": ("epochs", "without_backbone"),
     "peer": ("peer", "against_peer"),
     "help": ("response", "command_line"),
     "explorers": ("response", "explorers"),
