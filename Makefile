@@ -1,4 +1,6 @@
 # make book [DATA=breast] [QUICK=1] [OUT=folder]   execute the chapters and build the pages
+#           [REPOSITORY=address on GitHub]         with buttons that open Colab
+# make wheel                                       the package, in dist/
 # make test                                        the chapters in reduced form, then the tests
 # make lint                                        ruff and mypy
 
@@ -6,14 +8,20 @@ PYTHON ?= python3
 DATA = phantom
 QUICK =
 OUT = book/_build
+REPOSITORY =
 
 BIN = $(CURDIR)/.venv/bin
 TEST_FOLDER = $(CURDIR)/build/test
 
-.PHONY: book test lint
+.PHONY: book wheel test lint
 
 book: .venv/.installed
-	"$(BIN)/python" book/build.py --data "$(DATA)" --out "$(OUT)" $(if $(filter 1,$(QUICK)),--quick)
+	"$(BIN)/python" book/build.py --data "$(DATA)" --out "$(OUT)" $(if $(filter 1,$(QUICK)),--quick) \
+		$(if $(REPOSITORY),--repository "$(REPOSITORY)")
+
+wheel:
+	rm -rf build/lib dist
+	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
 
 # The chapters run once, under nbmake, and the tests read the pages made from that run.
 # A failing chapter fails the target, but only after the other tests have had their turn.

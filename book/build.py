@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import nbformat
+from colab import Repository, repository
 
 BOOK = Path(__file__).resolve().parent
 TOOLS = Path(sys.executable).parent
@@ -41,7 +42,7 @@ def execute(chapters: list[Path], executed: Path, data: str, quick: bool) -> Non
         sys.exit("A chapter failed, so the book was not built. Its error is above.")
 
 
-def as_page(chapter: Path) -> nbformat.NotebookNode:
+def as_page(chapter: Path, home: Repository | None) -> nbformat.NotebookNode:
     """An executed chapter without its live widgets, which would be dead on a page."""
     notebook = nbformat.read(chapter, as_version=4)
     notebook.metadata.pop("widgets", None)
@@ -56,17 +57,20 @@ def as_page(chapter: Path) -> nbformat.NotebookNode:
                 sys.exit(f"{place} failed with {output.ename}: {output.evalue}")
             if output.get("name") == "stderr":
                 print(f"{place} wrote this, which the page leaves out:\n{output.text}", flush=True)
-    return notebook
+    if home:
+        title, _, rest = notebook.cells[0].source.partition("\n")
+        notebook.cells[0].source = f"{title}\n\n{home.button(chapter)}\n{rest}"
+    return home.adapt(notebook) if home else notebook
 
 
-def render(executed: Path, html: Path) -> None:
+def render(executed: Path, html: Path, home: Repository | None) -> None:
     """Build the pages from a fresh copy of the source, with warnings as errors."""
     with TemporaryDirectory() as work:
         source = Path(work, "book")
-        shutil.copytree(BOOK, source, ignore=shutil.ignore_patterns("_build"))
+        shutil.copytree(BOOK, source, ignore=shutil.ignore_patterns("_build", "__pycache__"))
         shutil.copytree(BOOK.parent / "data_cards", source / "data_cards")
         for chapter in sorted(executed.glob("*.ipynb")):
-            nbformat.write(as_page(chapter), source / chapter.name)
+            nbformat.write(as_page(chapter, home), source / chapter.name)
         command = [TOOLS / "jupyter-book", "build", source, "-q", "-W", "--keep-going"]
         # Its standard output would send the reader to the temporary folder.
         if subprocess.run(command, stdout=subprocess.DEVNULL).returncode:
@@ -74,8 +78,13 @@ def render(executed: Path, html: Path) -> None:
         shutil.rmtree(html, ignore_errors=True)
         shutil.move(source / "_build" / "html", html)
     # The download button gives a chapter as it was written, with no outputs.
+    shutil.rmtree(html.with_name("colab"), ignore_errors=True)
     for chapter in BOOK.glob("*.ipynb"):
         shutil.copy(chapter, html / "_sources")
+        if home:
+            html.with_name("colab").mkdir(exist_ok=True)
+            for folder in (html / "_sources", html.with_name("colab")):
+                nbformat.write(home.for_colab(chapter), folder / chapter.name)
 
 
 def main() -> None:
@@ -93,6 +102,9 @@ def main() -> None:
         metavar="CHAPTER",
         help="while writing: execute only these (or none), and show the rest as they last ran",
     )
+    parser.add_argument(
+        "--repository", type=repository, help="its address on GitHub, for the Colab buttons"
+    )
     arguments = parser.parse_args()
 
     executed, html = arguments.out.resolve() / "executed", arguments.out.resolve() / "html"
@@ -103,7 +115,7 @@ def main() -> None:
     executed.mkdir(parents=True, exist_ok=True)
     if chapters:
         execute(list(chapters.values()), executed, arguments.data, arguments.quick)
-    render(executed, html)
+    render(executed, html, arguments.repository)
     print(f"\nThe book is built. Open {(html / 'index.html').as_uri()}")
 
 

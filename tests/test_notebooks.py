@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from browser_fixtures import BOOK, write_notebook
 from bs4 import BeautifulSoup
 
 MAX_PAGE_BYTES = 5_000_000
+WHEEL = runpy.run_path(BOOK / "colab.py")["WHEEL"]
 
 
 @cache
@@ -38,6 +40,14 @@ def test_a_chapter_is_committed_without_outputs(path):
     nbformat.validate(notebook)
     assert "widgets" not in notebook.metadata
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+
+
+@pytest.mark.parametrize("path", sorted(BOOK.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_chapter_begins_with_the_set_up_cell(path):
+    title, setup = (cell.source for cell in nbformat.read(path, as_version=4).cells[:2])
+    assert title.startswith("# ")
+    assert 'if not find_spec("cbmlib"):\n    %pip install --quiet ' + WHEEL in setup
+    assert "lesson = start(" in setup and len(setup.splitlines()) <= 10
 
 
 def test_internal_links_lead_somewhere(pages):
@@ -80,17 +90,17 @@ def build(tmp_path):
     """Returns a function that builds a book of one chapter and one data card, in `tmp_path`."""
     book = tmp_path / "book"
     shutil.copytree(BOOK / "_ext", book / "_ext")
-    for name in ["build.py", "_config.yml"]:
+    for name in ["build.py", "colab.py", "_config.yml"]:
         shutil.copy(BOOK / name, book)
     (book / "_toc.yml").write_text("format: jb-book\nroot: index\nchapters: [file: data_cards/a]")
     (tmp_path / "data_cards").mkdir()
     (tmp_path / "data_cards" / "a.md").write_text("# Card\n\n[Back](../book/index.ipynb)")
 
-    def run(*cells, text="[A card](../data_cards/a.md)"):
+    def run(*cells, text="[A card](../data_cards/a.md)", options=()):
         title = nbformat.v4.new_markdown_cell(f"# Title\n\n{text}")
         write_notebook(book / "index.ipynb", [title, *cells])
         command = [sys.executable, book / "build.py", "--quick", "--out", tmp_path / "out"]
-        return subprocess.run(command, capture_output=True, text=True)
+        return subprocess.run([*command, *options], capture_output=True, text=True)
 
     return run
 
@@ -110,6 +120,25 @@ def test_a_chapter_runs_in_an_empty_folder_and_its_page_is_clean(build, tmp_path
     assert shown.strip() == "['index.ipynb'] PHANTOM"
     assert not re.search("NOISE|jupyter.widget|jupyter-widgets", index.read_text(encoding="utf-8"))
     assert not any(tmp_path.rglob("litter"))
+    assert not parsed(index).select("a[href*='colab.research']")
+
+
+def test_with_an_address_a_chapter_opens_in_colab_and_installs_from_there(build, tmp_path):
+    setup = (
+        nbformat.read(BOOK / "index.ipynb", as_version=4).cells[1].source.split("\n\nfrom cbm")[0]
+    )
+    result = build(setup, options=["--repository", "https://github.com/OWNER/NAME.git"])
+    assert result.returncode == 0, result.stderr
+    (button,) = parsed(tmp_path / "out/html/index.html").select("a.colab-button")
+    assert button["href"].endswith("google.com/github/OWNER/NAME/blob/colab/index.ipynb")
+    title, code = nbformat.read(tmp_path / "out/colab/index.ipynb", as_version=4).cells
+    assert code.source.endswith("%pip install --quiet git+https://github.com/OWNER/NAME")
+    assert "(https://owner.github.io/NAME/data_cards/a.html)" in title.source
+
+
+def test_an_address_that_colab_cannot_open_is_refused_at_once(build, tmp_path):
+    result = build("pass", options=["--repository", "OWNER/NAME"])
+    assert "https://github.com/OWNER/NAME" in result.stderr and not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(

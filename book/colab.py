@@ -1,0 +1,47 @@
+"""What the book gains from knowing its repository's address: buttons that open Colab."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import nbformat
+
+BRANCH = "colab"  # where the publishing workflow puts the notebooks
+WHEEL = "./cbmlib-*.whl  # on Colab, upload the wheel first: see the README"
+_LINK = re.compile(r"\]\((?:\.\./)?([\w/]+)\.(?:ipynb|md)(#[\w-]+)?\)")
+
+
+@dataclass(frozen=True)
+class Repository:
+    owner: str
+    name: str
+
+    def button(self, chapter: Path) -> str:
+        path = f"{self.owner}/{self.name}/blob/{BRANCH}/{chapter.name}"
+        address = f"https://colab.research.google.com/github/{path}"
+        return f'<p><a class="colab-button" href="{address}">Open in Colab</a></p>'
+
+    def adapt(self, notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+        """Make the set-up cell install from the repository."""
+        source = f"git+https://github.com/{self.owner}/{self.name}"
+        for cell in notebook.cells:
+            cell.source = cell.source.replace(WHEEL, source)
+        return notebook
+
+    def for_colab(self, chapter: Path) -> nbformat.NotebookNode:
+        """A chapter that stands alone: it asks for a GPU, and links to the published pages."""
+        notebook = self.adapt(nbformat.read(chapter, as_version=4))
+        notebook.metadata["accelerator"] = "GPU"
+        host = f"{self.owner.lower()}.github.io"
+        site = f"https://{host}" + f"/{self.name}" * (self.name.lower() != host)
+        for cell in notebook.cells:
+            if cell.cell_type == "markdown":
+                cell.source = _LINK.sub(rf"]({site}/\1.html\2)", cell.source)
+        return notebook
+
+
+def repository(address: str) -> Repository:
+    found = re.fullmatch(r"https://github\.com/([\w-]+)/([\w.-]+?)(?:\.git)?/?", address)
+    if not found:
+        raise SystemExit(f"Give the address as https://github.com/OWNER/NAME, not {address!r}.")
+    return Repository(*found.groups())

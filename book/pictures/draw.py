@@ -1,0 +1,81 @@
+"""Draw the README's two pictures, beside this file."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
+
+import cbmlib
+from cbmlib import plots
+from cbmlib.lesson import results
+from cbmlib.metrics import in_words
+
+PRESENT, ABSENT = "#d55e00", "#3d95d1"
+
+
+def correction() -> Figure:
+    """A synthetic test scan whose diagnosis one true correction puts right."""
+    train, val, test = cbmlib.load_dataset("phantom").split(seed=1)
+    model = cbmlib.fit(train.hide_concepts(0.1, 1), val.hide_concepts(0.1, 1), seed=1)
+    reading, names = model.read(test), test.schema.names
+    single = np.where(np.eye(len(names), dtype=bool), test.concepts[:, None], np.nan)
+    before, after = reading.class_probabilities()[:, 1], reading.class_probabilities(single)[..., 1]
+    mended = np.minimum(0.5 - before[:, None], after - 0.5) * (2 * test.labels[:, None] - 1)
+    row, concept = np.unravel_index(
+        np.where(test.labels[:, None], mended, -1).argmax(), after.shape
+    )
+
+    figure, (scan, *sides) = plt.subplots(1, 3, figsize=(9, 2.7), width_ratios=[3, 2, 2])
+    scan.imshow(test.image(row))
+    scan.set(title="A synthetic scan, truly malignant", xticks=[], yticks=[])
+    seen = reading.concept_probabilities()[row]
+    corrected = np.where(np.arange(len(names)) == concept, test.concepts[row], seen)
+    titles = ["As the model sees it", "After one correction"]
+    for ax, p, title, risk in zip(
+        sides, [seen, corrected], titles, [before[row], after[row, concept]], strict=True
+    ):
+        ax.barh(names, 100 * p, color=np.where(p > 0.5, PRESENT, ABSENT))
+        ax.set(xlim=(0, 100), ylim=(len(names) - 0.4, -0.6), xlabel="probability (%)")
+        ax.set_title(f"{title}:\n{risk:.0%} malignant")
+    sides[1].set_yticklabels([])
+    return figure
+
+
+def comparison() -> Figure:
+    """Each seed's test scores with a tenth of the concept labels."""
+    breast = results("breast_frozen").query("backbone != 'resnet18'")
+    breast = breast[(breast["hecrl"] != False) & (breast["hidp"] != False)]  # noqa: E712 (or NaN)
+    runs = pd.concat([breast, results("wbcatt_tuned"), results("recipe")]).query("labeled == 0.1")
+    methods = ["cem+ssl", "sscbm", "hypercbm", "procosa", "recipe"]
+    panels = [
+        ("breast", "BrEaST", "concept_auroc"),
+        ("breast", "BrEaST", "class_auroc"),
+        ("wbcatt", "WBCatt", "concept_accuracy"),
+    ]
+    figure, axes = plt.subplots(1, 3, figsize=(9, 2.7), sharey=True)
+    for ax, (dataset, title, metric) in zip(axes, panels, strict=True):
+        own = runs[runs["dataset"] == dataset]
+        for row, method in enumerate(methods):
+            scores = 100 * own.loc[own["method"] == method, metric]
+            ax.plot(scores, [row] * len(scores), "o", color=plots.COLORS[method], alpha=0.5)
+            ax.plot(scores.mean(), row, "k|", markersize=14, label="mean" * (row == 0))
+        for prefix, line, label in [
+            ("floor", "--", "floor"),
+            ("class_floor", ":", "given the class"),
+        ]:
+            level = 100 * np.mean(own.get(f"{prefix}_{metric}", np.nan))
+            if dataset == "breast" or prefix == "class_floor":  # WBCatt's floor lies far below
+                ax.axvline(level, linestyle=line, color=plots.COLORS["floor"], label=label)
+        ax.set(title=title, xlabel=f"{in_words(metric)} (%)", ylim=(len(methods) - 0.5, -0.5))
+    axes[0].set_yticks(range(len(methods)), [plots.NAMES[method] for method in methods])
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
+    return figure
+
+
+if __name__ == "__main__":
+    plt.rcParams |= {"figure.constrained_layout.use": True, "axes.titlesize": 10}
+    plt.rcParams |= {"axes.spines.top": False, "axes.spines.right": False}
+    for draw in (correction, comparison):
+        draw().savefig(Path(__file__).parent / f"{draw.__name__}.png", dpi=130)
