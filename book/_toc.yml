@@ -11,12 +11,16 @@ parts:
       - file: 06_intervention
       - file: 07_trust
       - file: 08_your_own_data
+      - file: 09_claims
+      - file: 10_recipe
   - caption: Reference
     chapters:
+      - file: reference/glossary
       - file: reference/tables
       - file: reference/cli
       - file: reference/api
       - file: reference/equations
+      - file: reference/new_method
       - file: reference/speed
       - file: reference/sweeps
       - file: reference/bibliography

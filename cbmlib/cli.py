@@ -169,7 +169,7 @@ def suggest(
     model, record = load(run, device=device), read_record(run, table, images, more_labels or [])
     seed = model.training_settings.seed
     sheet = suggestion.suggest(model, record.trained_on(seed), n, out)
-    typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label, the most useful first.")
+    typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label.")
     if record.source.name not in DATASETS:
         sheets = [*record.source.options.get("more_labels", []), str(out)]
         flags = " ".join(f"--more-labels {shlex.quote(each)}" for each in sheets)

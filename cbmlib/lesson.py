@@ -20,6 +20,7 @@ _SOURCES = {
     "phantom": "the **phantom**: synthetic ultrasound, drawn by a program",
     "breast": "**BrEaST**: real breast ultrasound (Pawłowska et al., 2024; CC BY 4.0)",
 }
+_DEVICES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}
 _STYLE: Any = {
     "figure.dpi": 100,
     "figure.constrained_layout.use": True,
@@ -67,9 +68,16 @@ def start(dataset: str | None = None) -> Lesson:
         tuned |= {"epochs": 12} if real else {"image_size": 128, "epochs": 8}
     plt.rcParams.update(_STYLE)
     form = " This is the reduced form, with small images and short runs." * quick
-    where = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}[device.type]
+    where = _DEVICES[device.type]
     display(Markdown(f"The models on this page train on {_SOURCES[name]}, on {where}.{form}"))
     return Lesson(data, frozen, tuned, quick)
+
+
+def start_without_data() -> None:
+    """For a chapter that trains nothing."""
+    plt.rcParams.update(_STYLE)
+    where = _DEVICES[choose_device().type]
+    display(Markdown(f"This page draws from stored results, and runs on {where}."))
 
 
 def results(name: str) -> pd.DataFrame:

@@ -20,6 +20,8 @@ def suggest(
 ) -> pd.DataFrame:
     """Choose images whose concepts the model is unsure of, and which are unlike each other.
 
+    On WBCatt this did no better than a random choice (chapter 10).
+
     Args:
         model: A concept model.
         data: The training images. Any with a missing concept label may be chosen.
@@ -28,7 +30,7 @@ def suggest(
             `read_table` as `more_labels`.
 
     Returns:
-        The sheet, the most useful image first: `image`, `label`, and a column for each concept.
+        The sheet, the first choice first: `image`, `label`, and a column for each concept.
         It holds the labels that exist and none of the model's guesses, which would sway an expert.
     """
     if not isinstance(data, Dataset):

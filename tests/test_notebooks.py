@@ -47,7 +47,7 @@ def test_a_chapter_begins_with_the_set_up_cell(path):
     title, setup = (cell.source for cell in nbformat.read(path, as_version=4).cells[:2])
     assert title.startswith("# ")
     assert 'if not find_spec("cbmlib"):\n    %pip install --quiet ' + WHEEL in setup
-    assert "lesson = start(" in setup and len(setup.splitlines()) <= 10
+    assert "from cbmlib.lesson import start" in setup and len(setup.splitlines()) <= 10
 
 
 def test_internal_links_lead_somewhere(pages):

@@ -23,8 +23,8 @@ class RecipeSettings(ConceptSettings):
             image. "mean" reads only its mean over the whole image.
         guess_from: What the guesses for the missing labels may see: "both", "class" or "image".
             With "nothing", only the labelled images teach the concepts.
-        lean: How far to lean towards rare values. 0 gives calibrated probabilities, and 1 those
-            of a world where all values are equally common, as `balance` does.
+        lean: How far to lean towards rare values. 0 leaves the fitted probabilities, and 1 gives
+            those of a world where all values are equally common, as `balance` does.
     """
 
     pooling: str = choice("windows", "mean")
