@@ -60,7 +60,8 @@ def as_page(chapter: Path, home: Repository | None) -> nbformat.NotebookNode:
     if home:
         title, _, rest = notebook.cells[0].source.partition("\n")
         notebook.cells[0].source = f"{title}\n\n{home.button(chapter)}\n{rest}"
-    return home.adapt(notebook) if home else notebook
+        home.adapt(notebook)
+    return notebook
 
 
 def render(executed: Path, html: Path, home: Repository | None) -> None:
@@ -77,14 +78,15 @@ def render(executed: Path, html: Path, home: Repository | None) -> None:
             sys.exit("The pages were not built. Mend the warnings above.")
         shutil.rmtree(html, ignore_errors=True)
         shutil.move(source / "_build" / "html", html)
-    # The download button gives a chapter as it was written, with no outputs.
-    shutil.rmtree(html.with_name("colab"), ignore_errors=True)
-    for chapter in BOOK.glob("*.ipynb"):
+    colab = html.with_name("colab")
+    shutil.rmtree(colab, ignore_errors=True)
+    if home:
+        colab.mkdir()
+        for chapter in BOOK.glob("*.ipynb"):
+            nbformat.write(home.for_colab(chapter), colab / chapter.name)
+    # The download button gives a chapter with no outputs.
+    for chapter in (colab if home else BOOK).glob("*.ipynb"):
         shutil.copy(chapter, html / "_sources")
-        if home:
-            html.with_name("colab").mkdir(exist_ok=True)
-            for folder in (html / "_sources", html.with_name("colab")):
-                nbformat.write(home.for_colab(chapter), folder / chapter.name)
 
 
 def main() -> None:

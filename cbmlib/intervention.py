@@ -98,11 +98,7 @@ def question_order(
     policy = _checked(policy)
     if policy in ("random", "uncertain"):
         draws = np.random.default_rng([seed, 1]).random(answers.shape)
-        scores = (
-            draws
-            if policy == "random"
-            else reading.schema.entropies(reading.concept_probabilities())
-        )
+        scores = draws if policy == "random" else _entropies(reading)
         return np.argsort(-np.where(answers == MISSING, -np.inf, scores), axis=1, kind="stable")
     block = max(1, _BITS_AT_ONCE // reading.schema.to_bits(_options(reading.schema)).size)
     blocks = np.split(np.arange(len(reading)), range(block, len(reading), block))
@@ -203,11 +199,7 @@ def _coop_scores(reading: Reading, given: np.ndarray, policy: CooP) -> np.ndarra
     costs = np.zeros(len(schema))
     for name, cost in (policy.costs or {}).items():
         costs[schema.index(name)] = cost
-    return (
-        policy.alpha * reading.schema.entropies(reading.concept_probabilities())
-        + policy.beta * np.abs(expected_change)
-        - costs
-    )
+    return policy.alpha * _entropies(reading) + policy.beta * np.abs(expected_change) - costs
 
 
 def _oracle_scores(reading: Reading, given: np.ndarray, answers: np.ndarray) -> np.ndarray:
@@ -215,6 +207,10 @@ def _oracle_scores(reading: Reading, given: np.ndarray, answers: np.ndarray) -> 
     tried = np.where(np.eye(len(reading.schema), dtype=bool), answers[:, None], given[:, None])
     after = reading.class_probabilities(reading.schema.to_bits(tried))  # (N, K, L)
     return after[np.arange(len(reading)), :, reading.known()[0]]
+
+
+def _entropies(reading: Reading) -> np.ndarray:
+    return reading.schema.entropies(reading.concept_probabilities())
 
 
 def _options(schema: Schema) -> np.ndarray:

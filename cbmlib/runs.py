@@ -148,8 +148,9 @@ def _find_sheets(recorded: list[str], table: Path | None) -> list[Path]:
     found = []
     for sheet in map(Path, recorded):
         places = [sheet, table.parent / sheet.name] if table else [sheet]
-        found += (existing := [place for place in places if place.is_file()])[:1]
-        if not existing:
+        if existing := [place for place in places if place.is_file()]:
+            found.append(existing[0])
+        else:
             message = f"{sheet} is gone, so its labels count only if they are now in the table."
             warnings.warn(message, stacklevel=2)
     return found
