@@ -110,10 +110,10 @@ def recommended(backbone: str | nn.Module | None, given: dict[str, Any]) -> str:
     return "cem" if tuned and not given.get("frozen") else "recipe"
 
 
-def resolve(
+def method_and_backbone(
     method: str | None, backbone: str | nn.Module | None, preset: str | None, given: dict[str, Any]
-) -> tuple[str, str | nn.Module, TrainingSettings, Settings]:
-    """The method, the backbone, the loop's settings and the method's, all checked."""
+) -> tuple[str, str | nn.Module]:
+    """Those that were named, or else the preset's, or else the ones that we recommend."""
     if preset is not None:
         check_choice("preset", preset, PRESETS)
     paper = PRESETS.get(preset or "")
@@ -123,7 +123,15 @@ def resolve(
     if backbone is None:  # untrained weights need no download, but a transformer's layout would
         usual = METHODS[method].backbone if given.get("pretrained", True) else Method.backbone
         backbone = paper.backbone if paper else usual
-    kind = METHODS[method].Settings
+    return method, backbone
+
+
+def resolve(
+    method: str | None, backbone: str | nn.Module | None, preset: str | None, given: dict[str, Any]
+) -> tuple[str, str | nn.Module, TrainingSettings, Settings]:
+    """The method, the backbone, the loop's settings and the method's, all checked."""
+    method, backbone = method_and_backbone(method, backbone, preset, given)
+    paper, kind = PRESETS.get(preset or ""), METHODS[method].Settings
     shared, own = ([setting.name for setting in fields(k)] for k in (TrainingSettings, kind))
     for name in given:
         check_choice(f"setting of {method}:", name, shared + own)

@@ -10,7 +10,7 @@ from typing import Any
 
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError, check_choice, check_share
-from cbmlib.fitting import recommended, resolve
+from cbmlib.fitting import method_and_backbone, resolve
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
 
@@ -103,9 +103,9 @@ def _run(given: dict[str, Any]) -> Run:
         raise InputError(f"labeled must be a number (0.1 means 10%), not {labeled!r}.")
     check_share("labeled", labeled)
 
-    method = given.pop("method", None if preset else recommended(None, given))
-    untrained = {"pretrained": False} if given.get("pretrained") is False else {}
-    method, named, *_ = resolve(method, given.pop("backbone", None), preset, untrained)
+    method, named = method_and_backbone(
+        given.pop("method", None), given.pop("backbone", None), preset, given
+    )
     backbone = str(named)
     _check_backbone(backbone)
     if foreign := [name for name in given if name not in _defaults(method)]:
