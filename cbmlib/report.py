@@ -39,7 +39,7 @@ def write_report(model: Model, data: Dataset, path: str | Path) -> None:
         "version": cbmlib.__version__,
         "data": data,
         "counts": np.bincount(data.labels, minlength=len(data.classes)),
-        "metrics": trust.intervals(model, data).rename(
+        "metrics": trust.bootstrap(data, classes, reading).rename(
             index=lambda name: in_words(name.capitalize())
         ),
         "notes": (reading.scores() if reading else class_scores(data.labels, classes)).notes,

@@ -75,6 +75,18 @@ def intervals(
     data = data.recoded(model.schema, model.classes)
     reading = model.read(data) if model.has_concepts else None
     classes = reading.class_probabilities() if reading else model.class_probabilities(data)
+    return bootstrap(data, classes, reading, draws, level, seed)
+
+
+def bootstrap(
+    data: Dataset,
+    classes: np.ndarray,
+    reading: Reading | None,
+    draws: int = 500,
+    level: float = 0.95,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """`intervals`, for a caller that has the model's class probabilities and reading already."""
     concepts = reading.concept_probabilities() if reading else None
 
     def score(rows: np.ndarray) -> dict[str, float]:

@@ -40,6 +40,13 @@ def test_the_worst_error_comes_first(model, report):
     assert first.text == DATA.ids[of_the_truth.argmin()]
 
 
+def test_a_fine_tuned_backbone_reads_the_split_once(tmp_path):
+    model, seen = toy_fit(DATA, frozen=False, epochs=1), []
+    model.backbone.register_forward_hook(lambda _, pixels, maps: seen.append(len(maps)))
+    cases = len(written(model, DATA, tmp_path)("h3", string=lambda name: name in DATA.ids))
+    assert sum(seen) == len(DATA) + cases
+
+
 def test_users_text_stays_text_and_nothing_is_fetched(report):
     assert [row.th.text for row in report.select("#concepts tbody tr")] == ODD.names
     assert "</h3><i>" in report.text and "not a medical device" in report.text
