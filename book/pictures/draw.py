@@ -47,7 +47,8 @@ def comparison() -> Figure:
     """Each seed's test scores with a tenth of the concept labels."""
     breast = results("breast_frozen").query("backbone != 'resnet18'")
     breast = breast[(breast["hecrl"] != False) & (breast["hidp"] != False)]  # noqa: E712 (or NaN)
-    runs = pd.concat([breast, results("wbcatt_tuned"), results("recipe")]).query("labeled == 0.1")
+    wbcatt = results("wbcatt_tuned").query("e_step != 'derived'")
+    runs = pd.concat([breast, wbcatt, results("recipe")]).query("labeled == 0.1")
     methods = ["cem+ssl", "sscbm", "hypercbm", "procosa", "recipe"]
     panels = [
         ("breast", "BrEaST", "concept_auroc"),
