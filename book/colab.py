@@ -29,9 +29,8 @@ class Repository:
         return notebook
 
     def for_colab(self, chapter: Path) -> nbformat.NotebookNode:
-        """A chapter that stands alone: it asks for a GPU, and links to the published pages."""
+        """A chapter that stands alone: it links to the published pages."""
         notebook = self.adapt(nbformat.read(chapter, as_version=4))
-        notebook.metadata["accelerator"] = "GPU"
         host = f"{self.owner.lower()}.github.io"
         site = f"https://{host}" + f"/{self.name}" * (self.name.lower() != host)
         for cell in notebook.cells:

@@ -8,11 +8,11 @@ from cbmlib.errors import InputError, TrainingError
 if TYPE_CHECKING:
     from cbmlib.data.dataset import Dataset
     from cbmlib.data.schema import Concept, Schema
-    from cbmlib.data.table import read_table
     from cbmlib.datasets import load_dataset
-    from cbmlib.fitting import fit
     from cbmlib.model import Model, load
     from cbmlib.suggestion import suggest
+    from cbmlib.tables.reader import read_table
+    from cbmlib.training.fit import fit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,9 +34,9 @@ _HOMES = {
     "Concept": "data.schema",
     "Schema": "data.schema",
     "Dataset": "data.dataset",
-    "read_table": "data.table",
+    "read_table": "tables.reader",
     "load_dataset": "datasets",
-    "fit": "fitting",
+    "fit": "training.fit",
     "Model": "model",
     "load": "model",
     "suggest": "suggestion",

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from cbmlib.data.preprocessing import Preprocessing
-from cbmlib.pages import case_html
+from cbmlib.features.preprocessing import Preprocessing
 from cbmlib.reading import Reading
 
 
@@ -44,6 +43,8 @@ class Explanation:
         return f"{self.prediction} ({self.classes.max():.1%})\n{table}"
 
     def _repr_html_(self) -> str:
+        from cbmlib.pages.case import case_html  # the core needs no HTML until now
+
         cards = self.concepts.assign(scored=self._scored)
         return case_html(
             self.image, self.classes, cards, self._grids, self._preprocessing, self._untouched

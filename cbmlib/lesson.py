@@ -14,7 +14,7 @@ from matplotlib import pyplot as plt
 from cbmlib.data.dataset import Dataset
 from cbmlib.datasets import load_dataset
 from cbmlib.errors import InputError, check_choice
-from cbmlib.hardware import choose_device
+from cbmlib.features.devices import choose_device
 
 _SOURCES = {
     "phantom": "the **phantom**: synthetic ultrasound, drawn by a program",

@@ -13,22 +13,24 @@ import torch
 from torch import Tensor, nn
 
 import cbmlib
-from cbmlib import cache, storage
-from cbmlib.backbones import Backbone, rebuild_backbone
 from cbmlib.data.dataset import Dataset, name_images
 from cbmlib.data.images import ImageSource, find_images, read_image
-from cbmlib.data.preprocessing import Preprocessing
-from cbmlib.data.schema import Concept, Schema
+from cbmlib.data.schema import Concept, Schema, column_title
 from cbmlib.errors import InputError, check_choice
 from cbmlib.explanation import Explanation, explain_case
-from cbmlib.hardware import choose_device
+from cbmlib.features import cache
+from cbmlib.features.backbones import Backbone
+from cbmlib.features.devices import choose_device
+from cbmlib.features.preprocessing import Preprocessing
+from cbmlib.features.pretrained import rebuild_backbone
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
+from cbmlib.methods.saliency import concept_maps
 from cbmlib.metrics import Scores, class_scores
 from cbmlib.reading import Reading
-from cbmlib.saliency import concept_maps
 from cbmlib.settings import Settings, TrainingSettings
+from cbmlib.storage import saved_model
 
 Images = Dataset | ImageSource | Sequence[ImageSource]
 
@@ -59,7 +61,7 @@ class Model:
 
     def __repr__(self) -> str:
         state = "frozen" if self.training_settings.frozen else "fine-tuned"
-        return f"<{self.method_name} on a {state} {self.backbone.recipe['name']}>"
+        return f"<{self.method_name} on a {state} {self.backbone.blueprint['name']}>"
 
     @property
     def has_concepts(self) -> bool:
@@ -135,7 +137,7 @@ class Model:
         columns: dict[str, Any] = {"image": list(names)}
         columns["prediction"] = [self.classes[best] for best in classes.argmax(axis=1)]
         columns |= {f"p({name})": p for name, p in zip(self.classes, classes.T, strict=True)}
-        columns |= {name + " (concept)" * (name in columns): p for name, p in concepts.items()}
+        columns |= {column_title(name, columns): p for name, p in concepts.items()}
         return pd.DataFrame(columns)
 
     @torch.no_grad()
@@ -183,11 +185,11 @@ class Model:
             "preprocessing": asdict(self.backbone.preprocessing),
             "method_settings": asdict(self.method.settings),
             "training_settings": asdict(self.training_settings),
-            "backbone": self.backbone.recipe,
+            "backbone": self.backbone.blueprint,
             "history": self._history,
         }
         folder = Path(path).expanduser()
-        storage.write_model(folder, description, self._weights().state_dict(), overwrite)
+        saved_model.write_model(folder, description, self._weights().state_dict(), overwrite)
 
     def _weights(self) -> nn.Module:
         return nn.ModuleDict({"backbone": self.backbone, "method": self.method})
@@ -215,7 +217,7 @@ def load(
         backbone: If the model was trained on your own module, another of the same kind.
         device: By default the best that there is.
     """
-    saved, weights = storage.read_model(Path(path).expanduser())
+    saved, weights = saved_model.read_model(Path(path).expanduser())
     try:
         check_choice("method", saved["method"], METHODS)
         preprocessing = Preprocessing(**saved["preprocessing"])

@@ -4,36 +4,22 @@ A panel joins a few controls, each over a finite list of values, to a function t
 Displayed as it is, it stores every frame in the page; `widget()` draws each frame on demand.
 """
 
-import base64
-import io
 import itertools
 import json
 import math
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 
 import ipywidgets
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
-from PIL import Image
 
 from cbmlib.errors import InputError
+from cbmlib.pages.html import TEMPLATES, picture
 
 MAX_FRAMES = 2000
 """The most combinations of values that a panel will store in a page."""
-
-_FIGURE_DPI = 130
-_SCREEN_DPI = 100
-TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("cbmlib"),
-    autoescape=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    undefined=jinja2.StrictUndefined,
-)
 
 _View = Callable[..., str | Figure | Sequence[str | Figure]]
 
@@ -183,41 +169,6 @@ class _LivePanel(ipywidgets.VBox):
             # Jupyter sends a callback's error to its log, which would leave a stale frame on show.
             self.frame.value = f'<p role="alert">{escape(f"{type(error).__name__}: {error}")}</p>'
             raise
-
-
-def picture(source: Figure | np.ndarray, alt: str) -> str:
-    """An `<img>` tag on one line that holds its own compressed image.
-
-    Args:
-        source: A matplotlib figure, which is closed, or uint8 pixels of shape (H, W), (H, W, 3)
-            or (H, W, 4).
-        alt: What the picture shows, for a reader who cannot see it.
-    """
-    if isinstance(source, Figure):
-        image, scale = _photograph(source), _SCREEN_DPI / _FIGURE_DPI
-    else:
-        pixels = np.asarray(source)
-        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in [(), (3,), (4,)]:
-            raise InputError(
-                "A picture needs a figure, or uint8 pixels of shape (H, W), (H, W, 3) or "
-                f"(H, W, 4), not {pixels.dtype} of shape {pixels.shape}."
-            )
-        image, scale = Image.fromarray(pixels), 1
-    buffer = io.BytesIO()
-    image.save(buffer, "WEBP", quality=82, method=2)
-    return (
-        f'<img alt="{escape(" ".join(alt.split()))}" width="{round(image.width * scale)}" '
-        f'height="{round(image.height * scale)}" '
-        f'src="data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
-    )
-
-
-def _photograph(figure: Figure) -> Image.Image:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="tiff", dpi=_FIGURE_DPI, bbox_inches="tight", facecolor="white")
-    if pyplot := sys.modules.get("matplotlib.pyplot"):
-        pyplot.close(figure)
-    return Image.open(buffer).convert("RGB")
 
 
 def _html(part: object) -> str:

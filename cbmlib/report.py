@@ -8,12 +8,11 @@ import numpy as np
 import cbmlib
 from cbmlib import intervention, plots, trust
 from cbmlib.data.dataset import Dataset
-from cbmlib.files import replacing
 from cbmlib.metrics import class_scores, concept_table, in_words
 from cbmlib.model import Model
-from cbmlib.pages import render, shrink
-from cbmlib.panel import picture
+from cbmlib.pages.html import picture, render, shrink
 from cbmlib.reading import Reading
+from cbmlib.storage.files import replacing
 
 __all__ = ["write_report"]
 

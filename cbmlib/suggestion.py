@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.schema import MISSING
-from cbmlib.data.spreadsheet import write_spreadsheet
+from cbmlib.data.schema import MISSING, column_title
 from cbmlib.errors import InputError, check_count
 from cbmlib.model import Model
+from cbmlib.tables.spreadsheet import write_spreadsheet
 
 
 def suggest(
@@ -77,6 +77,6 @@ def _sheet(data: Dataset) -> pd.DataFrame:
     columns: dict[str, object] = {"image": list(data.ids)}
     columns["label"] = [data.classes[label] for label in data.labels]
     for concept, codes in zip(data.schema, data.concepts.T, strict=True):
-        title = concept.name + " (concept)" * (concept.name.casefold() in ("image", "label"))
+        title = column_title(concept.name, ["image", "label"])
         columns[title] = pd.Categorical.from_codes(codes, pd.Index(concept.values or ["no", "yes"]))
     return pd.DataFrame(columns)

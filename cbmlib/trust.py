@@ -8,10 +8,10 @@ import pandas as pd
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
+from cbmlib.methods.saliency import KINDS, concept_maps
 from cbmlib.metrics import class_scores, concept_scores
 from cbmlib.model import Model
 from cbmlib.reading import Reading
-from cbmlib.saliency import KINDS, concept_maps
 
 __all__ = [
     "calibration_error",

@@ -16,11 +16,11 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.explanation import explain_case
 from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, deleted
+from cbmlib.methods.saliency import concept_maps
 from cbmlib.model import Model
-from cbmlib.pages import render, shrink
+from cbmlib.pages.html import render, shrink
 from cbmlib.panel import MAX_FRAMES, Menu, Panel, Slider
 from cbmlib.plots import COLORS, POLICY_NAMES
-from cbmlib.saliency import concept_maps
 
 __all__ = ["CaseExplorer", "SplitExplorer"]
 

@@ -6,8 +6,8 @@ import torch
 from tiny import same_weights, toy_data, toy_fit
 from toy_methods import noise
 
-from cbmlib.augmentation import augment
-from cbmlib.data.preprocessing import Preprocessing
+from cbmlib.features.preprocessing import Preprocessing
+from cbmlib.training.augmentation import augment
 
 
 def augmented(image, style):

@@ -17,7 +17,7 @@ from toy_methods import close
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.backbones import create_backbone
+from cbmlib.features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
 
 TRAIN, TEST = toy_data(8).hide_concepts(0.5), toy_data(3, seed=1)

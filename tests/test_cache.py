@@ -10,9 +10,10 @@ from PIL import Image
 from tiny import same_weights, toy_backbone, toy_data, toy_fit
 from torch import nn
 
-from cbmlib import InputError, cache
-from cbmlib.backbones import create_backbone
-from cbmlib.data.preprocessing import Preprocessing
+from cbmlib import InputError
+from cbmlib.features import cache
+from cbmlib.features.preprocessing import Preprocessing
+from cbmlib.features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
 
 IMAGES = toy_data(5).images
@@ -79,7 +80,7 @@ def changed_backbones():
     statistics.network[1].running_mean += 1
     code.network[2] = nn.Tanh()
     plain = replace(normalisation.preprocessing, mean=[0.0] * 3)
-    normalisation = type(normalisation)(toy_backbone(), normalisation.recipe, plain)
+    normalisation = type(normalisation)(toy_backbone(), normalisation.blueprint, plain)
     return [
         weight,
         statistics,

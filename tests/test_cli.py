@@ -12,7 +12,9 @@ from PIL import Image
 from tiny import same_weights, toy_data
 
 import cbmlib
-from cbmlib import cli, fitting, runs
+from cbmlib import cli
+from cbmlib.study import runs
+from cbmlib.training import fit as fitting
 
 SMALL = ["--backbone", "test_resnet", "--epochs", "3", "--seed", "1", "--device", "cpu"]
 SMALL += ["--setting", "pretrained=false", "--setting", "image_size=48"]

@@ -6,7 +6,7 @@ from scipy.special import logit
 from tiny import CONCEPT_METHODS, toy_data, toy_fit
 
 from cbmlib import Dataset, InputError
-from cbmlib.saliency import KINDS, concept_maps
+from cbmlib.methods.saliency import KINDS, concept_maps
 
 IMAGE = toy_data(1, seed=5).images[0]
 

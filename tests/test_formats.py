@@ -13,9 +13,9 @@ import pytest
 from tiny import toy_backbone, toy_data, toy_fit
 
 import cbmlib
-from cbmlib import runs
 from cbmlib.methods import METHODS
-from cbmlib.storage import FORMAT_VERSION
+from cbmlib.storage.saved_model import FORMAT_VERSION
+from cbmlib.study import runs
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]

@@ -13,7 +13,7 @@ from toy_methods import (
     votes_by_loop,
 )
 
-from cbmlib import cache
+from cbmlib.features import cache
 from cbmlib.methods import neighbors
 from cbmlib.methods.neighbors import pseudo_label, vote
 

@@ -39,6 +39,7 @@ def test_a_chapter_is_committed_without_outputs(path):
     notebook = nbformat.read(path, as_version=4)
     nbformat.validate(notebook)
     assert "widgets" not in notebook.metadata
+    assert notebook.metadata["accelerator"] == "GPU"  # or Colab opens it on a CPU
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from tiny import toy_data, toy_fit
 
-from cbmlib.fitting import resolve
 from cbmlib.methods import METHODS
-from cbmlib.presets import PRESETS
+from cbmlib.training.fit import resolve
+from cbmlib.training.presets import PRESETS
 
 PLAIN = {"categorical": "bits", "anchor": 0, "backbone_rate": 1, "frozen": False, "balance": False}
 HYPERCBM = PLAIN | {  # section 4.1

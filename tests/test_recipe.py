@@ -12,13 +12,13 @@ from tiny import same_weights, toy_data, toy_fit
 from toy_methods import close, interrupt, noise
 
 import cbmlib
-from cbmlib import checkpoint
-from cbmlib.backbones import create_backbone
-from cbmlib.fitting import resolve
+from cbmlib.features.pretrained import create_backbone
 from cbmlib.methods.concepts import Layout
 from cbmlib.methods.regression import fit_concepts, guess_labels, most_probable
 from cbmlib.methods.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
+from cbmlib.training import checkpoints
+from cbmlib.training.fit import resolve
 
 TRAIN = toy_data(60).hide_concepts(0.3)
 fit_recipe = partial(toy_fit, method="recipe")
@@ -144,14 +144,14 @@ def test_a_module_is_trained_unless_it_is_frozen():
 
 
 def test_an_earlier_defaults_checkpoint_goes_on_as_a_cem(tmp_path, monkeypatch):
-    save, run = checkpoint.save_checkpoint, partial(toy_fit, TRAIN, frozen=True, epochs=3)
+    save, run = checkpoints.save_checkpoint, partial(toy_fit, TRAIN, frozen=True, epochs=3)
     path = tmp_path / "run.safetensors"
 
     def save_as_before(path, run, *rest):
         save(path, {key: run[key] for key in run.keys() - {"depths", "zoom", "schedule"}}, *rest)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("cbmlib.fitting.save_checkpoint", save_as_before)
+        patch.setattr("cbmlib.training.fit.save_checkpoint", save_as_before)
         run(method="cem", checkpoint=path, after_epoch=interrupt)
     with pytest.raises(cbmlib.InputError, match="zoom"):
         run(method=None, checkpoint=path, zoom=2.0)

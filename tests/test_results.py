@@ -3,8 +3,8 @@
 import pytest
 from browser_fixtures import BOOK
 
-from cbmlib.grids import read_grid
-from cbmlib.results import ResultTable
+from cbmlib.experiments.grids import read_grid
+from cbmlib.experiments.results import ResultTable
 
 GRIDS = sorted((BOOK / "results").glob("*.toml"))
 

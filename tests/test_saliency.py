@@ -8,7 +8,7 @@ from tiny import CONCEPT_METHODS, toy_data, toy_fit
 from torch.nn.functional import cosine_similarity
 
 from cbmlib import InputError
-from cbmlib.saliency import KINDS, concept_maps, cosine_alignment, grad_cam
+from cbmlib.methods.saliency import KINDS, concept_maps, cosine_alignment, grad_cam
 
 
 @cache

@@ -5,9 +5,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from cbmlib.data.grid import read_grid
-from cbmlib.data.spreadsheet import write_spreadsheet
 from cbmlib.errors import InputError
+from cbmlib.tables.cells import read_grid
+from cbmlib.tables.spreadsheet import write_spreadsheet
 
 TEXTS = ["=SUM(A1)", "+a", "-a", "@a", "'=a", "#N/A", "bénin; 良性", "001", 'a,"b"\nc']
 FRAME = pd.DataFrame({"=name": TEXTS, "p": -0.25, "n": 3, "mixed": [-1.5, "=1", *[None] * 7]})

@@ -14,7 +14,8 @@ from tiny import same_weights, toy_backbone, toy_data, toy_fit
 from torch import nn
 
 import cbmlib
-from cbmlib import InputError, files, storage
+from cbmlib import InputError
+from cbmlib.storage import files, saved_model
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +46,7 @@ def test_a_model_is_json_and_safetensors(folder):
     description = json.loads((folder / "model.json").read_text())
     assert set(contents(folder)) == {"model.json", description["weights"]}
     assert "method.head.weight" in load_file(folder / description["weights"])
-    assert description["format_version"] == storage.FORMAT_VERSION
+    assert description["format_version"] == saved_model.FORMAT_VERSION
     assert description["concepts"][1] == {"name": "tone", "values": ["dark", "mid", "light"]}
     assert description["preprocessing"]["size"] == 16
 
@@ -72,7 +73,7 @@ def test_a_kill_at_any_line_of_a_save_leaves_one_model_whole(models, folder, tmp
     moments = []
 
     def copy_at_each_line(frame, event, _):
-        if frame.f_code.co_filename not in (storage.__file__, files.__file__):
+        if frame.f_code.co_filename not in (saved_model.__file__, files.__file__):
             return None
         if not moments or contents(folder) != contents(moments[-1]):
             moments.append(shutil.copytree(folder, tmp_path / str(len(moments))))
@@ -126,7 +127,7 @@ def test_a_full_disk_at_any_step_leaves_the_folder_as_it_was(models, folder, own
 
 
 def test_a_newer_format_is_refused(folder):
-    describe(folder, format_version=storage.FORMAT_VERSION + 1)
+    describe(folder, format_version=saved_model.FORMAT_VERSION + 1)
     with pytest.raises(InputError, match="format version.*Upgrade cbmlib"):
         load(folder)
 

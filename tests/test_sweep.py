@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cbmlib
-from cbmlib import InputError, experiments
+from cbmlib import InputError
 from cbmlib.datasets import phantom
-from cbmlib.experiments import sweep
-from cbmlib.grids import read_grid
+from cbmlib.experiments import sweep, sweeps
+from cbmlib.experiments.grids import read_grid
 from cbmlib.methods import METHODS
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -149,7 +149,7 @@ def test_an_interrupted_sweep_goes_on(run, tmp_path, monkeypatch):
         return cbmlib.fit(*splits, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(experiments, "fit", interrupted)
+        patch.setattr(sweeps, "fit", interrupted)
         run("seed = [2, 3]")
     (stored,) = cells(tmp_path / "out.csv")
     result = run("seed = [1, 2, 3]")

@@ -10,10 +10,10 @@ import psutil
 import pytest
 import torch
 
-from cbmlib import InputError, TrainingError, experiments
-from cbmlib.cluster import on_cluster
-from cbmlib.experiments import sweep
-from cbmlib.grids import read_grid
+from cbmlib import InputError, TrainingError
+from cbmlib.experiments import sweep, sweeps
+from cbmlib.experiments.cluster import on_cluster
+from cbmlib.experiments.grids import read_grid
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -103,13 +103,13 @@ def test_rows_equal_those_of_a_local_sweep(client, grid, local, tmp_path, kill):
 
 def test_workers_on_one_machine_take_different_gpus(grid, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(experiments, "choose_device", lambda name: torch.device("cuda"))
-    monkeypatch.setattr(experiments, "_measure", lambda run, device: str(device))
+    monkeypatch.setattr(sweeps, "choose_device", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(sweeps, "_measure", lambda run, device: str(device))
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(
         n_workers=2, processes=False, scheduler_kwargs={"dashboard": False}, **options
     ) as cluster:
-        outcomes = on_cluster(read_grid(grid)[:2], cluster.scheduler_address, experiments._attempt)
+        outcomes = on_cluster(read_grid(grid)[:2], cluster.scheduler_address, sweeps._attempt)
         assert sorted(device for _, device in outcomes) == ["cuda:0", "cuda:1"]
 
 

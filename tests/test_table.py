@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cbmlib.data import grid, roles
-from cbmlib.data.table import inspect_table, read_table
 from cbmlib.errors import InputError
+from cbmlib.tables.reader import inspect_table, read_table
 
 ROWS = [
     ["image", "label", "patient", "halo", "shape"],
@@ -357,7 +357,7 @@ def test_a_missing_table_or_folder_is_named(scans):
 
 
 def test_reading_a_table_does_not_load_torch():
-    code = "import sys, cbmlib.data.table; print('torch' in sys.modules)"
+    code = "import sys, cbmlib.tables.reader; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from toy_methods import close
 
-from cbmlib.hardware import choose_precision
+from cbmlib.features.devices import choose_precision
 
 TRAIN, VAL = toy_data().hide_concepts(0.4), toy_data(12, seed=1)
 

@@ -1,1 +1,1 @@
-"""Concepts, datasets, and the readers of tables and images. Nothing here imports torch."""
+"""Images with their classes and concept labels, and how they are split."""

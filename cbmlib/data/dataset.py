@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.data.images import ImageSource, read_image
-from cbmlib.data.schema import MISSING, Schema
+from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.data.splits import SPLITS, assign_splits, draw_by_class
 from cbmlib.errors import InputError, check_choice, check_share
 
@@ -174,7 +174,7 @@ class Dataset:
         """The labels in words, one row an image, empty where a concept is not labelled."""
         columns = {"label": np.array(self.classes, dtype=object)[self.labels]}
         for concept, codes in zip(self.schema, self.concepts.T, strict=True):
-            title = concept.name + " (concept)" * (concept.name == "label")
+            title = column_title(concept.name, ["image", "label"])
             columns[title] = np.array([*concept.choices, None], dtype=object)[codes]
         return pd.DataFrame(columns, index=pd.Index(self.ids, name="image"))
 

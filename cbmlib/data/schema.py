@@ -19,6 +19,14 @@ BINARY_WORDS = {
     **dict.fromkeys(["no", "false", "absent", "0", "0.0"], 0),
     **dict.fromkeys(["yes", "true", "present", "1", "1.0"], 1),
 }
+CONCEPT_SUFFIX = " (concept)"
+
+
+def column_title(concept: str, other_columns: Iterable[str]) -> str:
+    """A concept's name as the title of a column, with a suffix if another column has that name."""
+    if concept.casefold() in {title.casefold() for title in other_columns}:
+        return concept + CONCEPT_SUFFIX
+    return concept
 
 
 @dataclass(frozen=True)

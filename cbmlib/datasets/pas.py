@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from cbmlib.data.concept_columns import count_words
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.grid import Grid, read_grid
 from cbmlib.data.schema import MISSING, Concept, Schema
-from cbmlib.data.table import read_table
-from cbmlib.data.words import few, fold, fold_name
 from cbmlib.errors import InputError
+from cbmlib.tables.cells import Grid, read_grid
+from cbmlib.tables.concept_columns import count_words
+from cbmlib.tables.reader import read_table
+from cbmlib.tables.words import few, fold, fold_name
 
 # Table 4 of the HyperCBM paper.
 _SCHEMA = Schema(

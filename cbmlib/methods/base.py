@@ -10,7 +10,8 @@ from torch.nn import functional as F
 
 from cbmlib.data.schema import Schema
 from cbmlib.methods.concepts import ConceptState, Layout, masked_mean
-from cbmlib.settings import Settings, choice, number
+from cbmlib.settings import Settings
+from cbmlib.settings.methods import ConceptSettings
 
 
 @dataclass(frozen=True)
@@ -102,27 +103,6 @@ class Method(nn.Module):
     def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """The terms that early stopping watches: (B,) each, 0 where there is no label."""
         return {"class": F.cross_entropy(self(batch.features), batch.labels, reduction="none")}
-
-
-@dataclass(frozen=True)
-class ConceptSettings(Settings):
-    """The settings of every concept method.
-
-    Attributes:
-        concept_weight: The weight of the concept loss.
-        categorical: "softmax" makes the values of a categorical concept compete. "bits" gives
-            each its own sigmoid, as the papers do.
-        balance: Weigh each observed label by how rare its value is among the observed ones.
-        anchor: How far apart "present" and "absent" start, whatever the image. Far apart, the
-            class head learns to read the probabilities, and so heeds corrections. The head
-            then starts at zero, and each concept that the loop trains at its prevalence. 0 gives
-            the ordinary random start of the papers.
-    """
-
-    concept_weight: float = number(2.0)
-    categorical: str = choice("softmax", "bits")
-    balance: bool = False
-    anchor: float = number(4.0)
 
 
 class ConceptMethod(Method):

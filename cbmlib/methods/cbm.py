@@ -1,14 +1,12 @@
 """The concept bottleneck model (Koh et al., 2020): one number for each concept."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes, Stage
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes, Stage
 from cbmlib.methods.concepts import masked_mean
-from cbmlib.settings import choice
+from cbmlib.settings.methods import CBMSettings
 
 
 class ScalarBottleneck(nn.Module):
@@ -24,18 +22,6 @@ class ScalarBottleneck(nn.Module):
         # "Present" and "absent" are two constants: 1 and 0, moved apart by the anchor.
         zeros = torch.zeros_like(logits)[..., None]  # (B, T, 1)
         return logits, zeros + 1 + self.anchor, zeros - self.anchor
-
-
-@dataclass(frozen=True)
-class CBMSettings(ConceptSettings):
-    """CBM's own settings.
-
-    Attributes:
-        mode: "joint" trains concepts and class together. The others train the concepts first,
-            then the class head: "sequential" on predicted concepts, "independent" on true ones.
-    """
-
-    mode: str = choice("joint", "sequential", "independent")
 
 
 class CBM(ConceptMethod):

@@ -1,14 +1,12 @@
 """The concept embedding model (Espinosa Zarlenga et al., 2022): two vectors for each concept."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState, Layout
-from cbmlib.settings import number
+from cbmlib.settings.methods import CEMSettings
 
 
 class EmbeddingBottleneck(nn.Module):
@@ -44,19 +42,6 @@ def randint(state: ConceptState, targets: Tensor, rate: float, concepts: Layout)
     """
     chosen = torch.rand(len(targets), len(concepts.slots), device=targets.device) < rate  # (B, K)
     return state.corrected(targets.where(concepts.spread(chosen), torch.nan))
-
-
-@dataclass(frozen=True)
-class CEMSettings(ConceptSettings):
-    """The settings of CEM and of the methods built on it.
-
-    Attributes:
-        embedding_size: The length M of each embedding.
-        randint: The chance that an observed label replaces its prediction in a training step.
-    """
-
-    embedding_size: int = number(16, 1)
-    randint: float = number(0.25, 0, 1)
 
 
 class CEM(ConceptMethod):

@@ -1,36 +1,13 @@
 """HyperCBM: SSCBM, with HECRL on its embeddings and HIDP for its pseudo-labels (Eq. 11)."""
 
-from dataclasses import dataclass
-
 from torch import Tensor, nn
 
 from cbmlib.methods.base import ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.hecrl import HECRL
 from cbmlib.methods.hidp import hidp_pseudo_labels
-from cbmlib.methods.sscbm import SSCBM, SSCBMSettings
-from cbmlib.settings import number
-
-
-@dataclass(frozen=True)
-class HyperCBMSettings(SSCBMSettings):
-    """HyperCBM's own settings. With both parts off it is SSCBM.
-
-    Attributes:
-        hecrl: Refine the concept embeddings over a hypergraph.
-        k_min: The fewest neighbours in a concept's hyperedge.
-        initial_ratio: The share of concepts whose similarities set the threshold (Eq. 1).
-        hidp: Find pseudo-labels on smoothed feature maps, anew before each epoch.
-        epsilon: The radius of HIDP's balls. The paper's is 6; what suits depends on the backbone.
-        epsilon_quantile: With no `epsilon`, the radius is this quantile of an image's distances.
-    """
-
-    hecrl: bool = True
-    k_min: int = number(2, 1)
-    initial_ratio: float = number(0.2, 0, 1)
-    hidp: bool = True
-    epsilon: float | None = number(None)
-    epsilon_quantile: float = number(0.1, 0, 1)
+from cbmlib.methods.sscbm import SSCBM
+from cbmlib.settings.methods import HyperCBMSettings
 
 
 class HyperCBM(SSCBM):

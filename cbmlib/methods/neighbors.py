@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cbmlib.cache import gather
+from cbmlib.features.cache import gather
 
 _BLOCK = 256  # images compared at a time, so that no matrix holds all pairs
 

@@ -1,53 +1,16 @@
 """ProCoSA: missing concepts as latent variables, inferred with a spatial prior (Eq. 7, 9-17)."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cbmlib.methods.alignment import cosine_heatmaps, softmax_pool
-from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes, TrainingSet
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
 from cbmlib.methods.cem import EmbeddingBottleneck
 from cbmlib.methods.concepts import ConceptState, binary_cross_entropy, masked_mean
 from cbmlib.methods.estep import derived_e_step, gate, literal_e_step
-from cbmlib.settings import choice, number
-
-
-@dataclass(frozen=True)
-class ProCoSASettings(ConceptSettings):
-    """ProCoSA's own settings.
-
-    Attributes:
-        bottleneck: "embedding" is CEM's; "scalar" is CBM's.
-        embedding_size: The length M of the embeddings and of the heatmaps' vectors.
-        e_step: "literal" is Eq. 7 as printed. "derived" adds the evidence of the class.
-        iterations: Of the derived E-step.
-        prior_strength: lambda_align, the weight of the heatmaps in the E-step.
-        temperature: tau_a, of the softmax that pools a heatmap.
-        gate_threshold: tau, how sure a heatmap must be to enter the E-step.
-        gate_share: kappa, as a share of the concepts' bits; at least one passes.
-        offset: Learn an offset for each alignment logit, which otherwise starts far above 0.
-        smoothing: Moves the observed labels this far towards an even split.
-        alignment_weight: lambda_a, the weight of Eq. 13.
-        spatial_weight: lambda_s, the weight of Eq. 14.
-        ramp: The share of the epochs over which the prior and Eq. 13 grow from 0.
-    """
-
-    bottleneck: str = choice("embedding", "scalar")
-    embedding_size: int = number(32, 1)
-    e_step: str = choice("derived", "literal")
-    iterations: int = number(5)
-    prior_strength: float = number(0.1)
-    temperature: float = number(0.2, 1e-3)
-    gate_threshold: float = number(0.7, 0, 1)
-    gate_share: float = number(0.1, 0, 1)
-    offset: bool = True
-    smoothing: float = number(0.01, 0, 1)
-    alignment_weight: float = number(1.0)
-    spatial_weight: float = number(0.2)
-    ramp: float = number(0.1, 0, 1)
+from cbmlib.settings.methods import ProCoSASettings
 
 
 class ProCoSA(ConceptMethod):

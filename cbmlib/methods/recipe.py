@@ -1,35 +1,17 @@
 """Our recipe for few labels: a CBM on a rich summary, taught by guesses that know the class."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes, TrainingSet
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
 from cbmlib.methods.concepts import masked_mean
 from cbmlib.methods.regression import fit_concepts, guess_labels
 from cbmlib.methods.summary import PARTS, WHOLE_MEAN, summarize
-from cbmlib.settings import choice, number
-
-
-@dataclass(frozen=True)
-class RecipeSettings(ConceptSettings):
-    """The recipe's own settings. Each can switch one of its parts off.
-
-    Attributes:
-        pooling: "windows" reads each channel's mean and spread, mostly near the middle of the
-            image. "mean" reads only its mean over the whole image.
-        guess_from: What the guesses for the missing labels may see: "both", "class" or "image".
-            With "nothing", only the labelled images teach the concepts.
-        lean: How far to lean towards rare values. 0 leaves the fitted probabilities, and 1 gives
-            those of a world where all values are equally common, as `balance` does.
-    """
-
-    pooling: str = choice("windows", "mean")
-    guess_from: str = choice("both", "class", "image", "nothing")
-    lean: float = number(0.3, 0, 1)
+from cbmlib.settings.methods import RecipeSettings
 
 
 class Recipe(ConceptMethod):

@@ -1,29 +1,14 @@
 """SSCBM (Hu et al., 2024): a CEM whose heatmaps must agree with its neighbours' votes."""
 
-from dataclasses import dataclass
-
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from cbmlib.methods.alignment import alignment_loss, cosine_heatmaps
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
-from cbmlib.methods.cem import CEMSettings, EmbeddingBottleneck, randint
+from cbmlib.methods.cem import EmbeddingBottleneck, randint
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.neighbors import cosine_pseudo_labels
-from cbmlib.settings import number
-
-
-@dataclass(frozen=True)
-class SSCBMSettings(CEMSettings):
-    """SSCBM's own settings.
-
-    Attributes:
-        neighbors: How many labelled images vote on a pseudo-label.
-        alignment_weight: The weight of the loss between heatmaps and pseudo-labels.
-    """
-
-    neighbors: int = number(2, 1)
-    alignment_weight: float = number(0.1)
+from cbmlib.settings.methods import SSCBMSettings
 
 
 class SSCBM(ConceptMethod):

@@ -1,34 +1,14 @@
 """The baselines CBM+SSL and CEM+SSL: SSCBM's pseudo-labels, put straight on the concepts."""
 
-from dataclasses import dataclass
-
 from torch import Tensor
 from torch.nn import functional as F
 
-from cbmlib.methods.base import Batch, ConceptMethod, ConceptSettings, Sizes, TrainingSet
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
-from cbmlib.methods.cem import CEMSettings, EmbeddingBottleneck, randint
+from cbmlib.methods.cem import EmbeddingBottleneck, randint
 from cbmlib.methods.concepts import ConceptState, masked_mean
 from cbmlib.methods.neighbors import cosine_pseudo_labels
-from cbmlib.settings import number
-
-
-@dataclass(frozen=True)
-class CBMWithSSLSettings(ConceptSettings):
-    """The baselines' own settings.
-
-    Attributes:
-        neighbors: How many labelled images vote on a pseudo-label.
-        pseudo_weight: The weight of the loss against the pseudo-labels.
-    """
-
-    neighbors: int = number(2, 1)
-    pseudo_weight: float = number(0.1)
-
-
-@dataclass(frozen=True)
-class CEMWithSSLSettings(CBMWithSSLSettings, CEMSettings):
-    """The baselines' settings and CEM's."""
+from cbmlib.settings.methods import CBMWithSSLSettings, CEMWithSSLSettings
 
 
 class _WithSSL(ConceptMethod):

@@ -40,7 +40,7 @@ def read_arguments():
 
 
 def store(path, part, table):
-    from cbmlib.files import replacing
+    from cbmlib.storage.files import replacing
 
     if path.exists():
         earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
@@ -54,7 +54,7 @@ def main():
     arguments = read_arguments()
     from measuring import Bench, Unavailable
 
-    from cbmlib.hardware import choose_device
+    from cbmlib.features.devices import choose_device
 
     bench, skipped = Bench(choose_device(arguments.device), arguments.quick), []
     for part in arguments.only or PARTS:

@@ -1,0 +1,50 @@
+"""`cbmlib train`: from a table to a run."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cbmlib.cli import options
+
+
+def train(
+    source: Annotated[str, typer.Argument(metavar="TABLE_OR_DATASET")],
+    out: Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")],
+    method: Annotated[str | None, typer.Option(help="By default the recommended one.")] = None,
+    labeled: Annotated[float, typer.Option(help="The share of concept labels to keep.")] = 1.0,
+    seed: Annotated[int, typer.Option(help="For the split, the hiding and the training.")] = 0,
+    backbone: Annotated[str | None, typer.Option(help="By default the method's own.")] = None,
+    frozen: Annotated[bool, typer.Option("--frozen", help="Do not tune the backbone.")] = False,
+    epochs: Annotated[int | None, typer.Option(help="The most epochs to run.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A paper's settings, by name.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--setting", metavar="NAME=VALUE", help="Any other setting; repeatable."),
+    ] = None,
+    device: options.Device = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.")] = False,
+    images: options.Images = None,
+    image: options.Column = None,
+    label: options.Column = None,
+    patient: options.Column = None,
+    split: options.Column = None,
+    concepts: options.Concepts = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    more_labels: options.More = None,
+) -> None:
+    """Train on a table or a named dataset. If interrupted, the same command goes on."""
+    from cbmlib.study.runs import find_source, train_run
+
+    reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
+    columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
+    columns["concepts"] = concepts
+    flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
+    numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
+    given = {
+        name: options.typed(value) for name, value in options.pairs(settings, "--setting").items()
+    }
+    given |= {name: value for name, value in (flags | numbers).items() if value is not None}
+    scores = train_run(find_source(source, reading | columns), out, labeled, overwrite, given)
+    typer.echo(f"On the test split:\n{scores!r}\nThe model and metrics.json are in {out}.")

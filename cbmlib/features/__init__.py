@@ -1,0 +1,1 @@
+"""From images to feature maps: preprocessing, backbones, the cache and devices."""

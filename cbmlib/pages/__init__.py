@@ -1,0 +1,1 @@
+"""HTML for explanations, sliders and reports. Users' text is always escaped."""

@@ -1,0 +1,70 @@
+"""Templates, and pictures that live inside a page."""
+
+import base64
+import io
+import sys
+from html import escape
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+from PIL import Image
+
+from cbmlib.errors import InputError
+
+_FIGURE_DPI = 130
+_SCREEN_DPI = 100
+TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cbmlib.pages"),
+    autoescape=True,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+)
+
+
+def render(template: str, values: dict[str, Any]) -> str:
+    return TEMPLATES.get_template(template).render(values)
+
+
+def shrink(image: np.ndarray, side: int = 256) -> np.ndarray:
+    """The image, no larger than `side` either way."""
+    small = Image.fromarray(image)
+    small.thumbnail((side, side))
+    return np.asarray(small)
+
+
+def picture(source: Figure | np.ndarray, alt: str) -> str:
+    """An `<img>` tag on one line that holds its own compressed image.
+
+    Args:
+        source: A matplotlib figure, which is closed, or uint8 pixels of shape (H, W), (H, W, 3)
+            or (H, W, 4).
+        alt: What the picture shows, for a reader who cannot see it.
+    """
+    if isinstance(source, Figure):
+        image, scale = _photograph(source), _SCREEN_DPI / _FIGURE_DPI
+    else:
+        pixels = np.asarray(source)
+        if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in [(), (3,), (4,)]:
+            raise InputError(
+                "A picture needs a figure, or uint8 pixels of shape (H, W), (H, W, 3) or "
+                f"(H, W, 4), not {pixels.dtype} of shape {pixels.shape}."
+            )
+        image, scale = Image.fromarray(pixels), 1
+    buffer = io.BytesIO()
+    image.save(buffer, "WEBP", quality=82, method=2)
+    return (
+        f'<img alt="{escape(" ".join(alt.split()))}" width="{round(image.width * scale)}" '
+        f'height="{round(image.height * scale)}" '
+        f'src="data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+    )
+
+
+def _photograph(figure: Figure) -> Image.Image:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="tiff", dpi=_FIGURE_DPI, bbox_inches="tight", facecolor="white")
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close(figure)
+    return Image.open(buffer).convert("RGB")

@@ -1,0 +1,46 @@
+"""Settings that check themselves when they are made."""
+
+import math
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any
+
+from cbmlib.errors import InputError, check_choice
+
+_KINDS: dict[type, tuple[Any, str]] = {
+    bool: (bool, "true or false"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+}
+
+
+def number(default: float | None, low: float = 0, high: float = math.inf) -> Any:
+    """A setting with bounds. It is whole if its default is, and optional if that is None."""
+    return field(default=default, metadata={"bounds": (low, high)})
+
+
+def choice(*names: str) -> Any:
+    """A setting that is one of several names, by default the first."""
+    return field(default=names[0], metadata={"choices": names})
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Base of all settings: each field is checked against its default's type and its bounds."""
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            name, value = setting.name, getattr(self, setting.name)
+            if "choices" in setting.metadata:
+                check_choice(name, value, setting.metadata["choices"])
+                continue
+            if value is None and setting.default is None:
+                continue
+            kind: Any = float if setting.default is None else type(setting.default)
+            accepted, in_words = _KINDS[kind]
+            low, high = setting.metadata.get("bounds", (0, 1))
+            if not isinstance(value, accepted) or not low <= value <= high:
+                span = f" of at least {low}" if high == math.inf else f" from {low} to {high}"
+                wanted = in_words + span * (kind is not bool)
+                raise InputError(f"The setting {name} must be {wanted}, not {value!r}.")
+            object.__setattr__(self, name, kind(value))  # a NumPy number would not go into JSON

@@ -1,0 +1,1 @@
+"""A study of one dataset, and the folder that holds its run."""

@@ -1,0 +1,1 @@
+"""`fit`, and what it needs: checked arguments, presets, the loop, checkpoints and augmentation."""
