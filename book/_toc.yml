@@ -19,6 +19,7 @@ parts:
       - file: reference/tables
       - file: reference/cli
       - file: reference/api
+      - file: reference/package
       - file: reference/equations
       - file: reference/new_method
       - file: reference/speed

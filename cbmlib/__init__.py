@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from cbmlib.errors import InputError, TrainingError
 
 if TYPE_CHECKING:
+    from cbmlib import report as report
     from cbmlib.data.dataset import Dataset
     from cbmlib.data.schema import Concept, Schema
     from cbmlib.datasets import load_dataset
@@ -41,9 +42,24 @@ _HOMES = {
     "load": "model",
     "suggest": "suggestion",
 }
+_MODULES = (
+    "experiments",
+    "explanation",
+    "intervention",
+    "methods",
+    "metrics",
+    "plots",
+    "reading",
+    "report",
+    "settings",
+    "trust",
+    "widgets",
+)
 
 
 def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"cbmlib.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'cbmlib' has no attribute {name!r}")
     return getattr(import_module(f"cbmlib.{_HOMES[name]}"), name)

@@ -24,7 +24,7 @@ class Explanation:
     image: np.ndarray
     classes: pd.Series
     concepts: pd.DataFrame
-    _grids: np.ndarray  # (K, H, W), over the square that the backbone saw
+    _heatmaps: np.ndarray  # (K, H, W), over the square that the backbone saw
     _preprocessing: Preprocessing
     _untouched: pd.Series  # the classes before any correction
     _scored: list[str]  # for each concept, the value whose probability is given
@@ -36,7 +36,7 @@ class Explanation:
     @property
     def maps(self) -> np.ndarray:
         """Where each concept is seen: (K, height, width) over the image, from 0 to 1."""
-        return self._preprocessing.lay_over(self._grids, *self.image.shape[:2])
+        return self._preprocessing.lay_over(self._heatmaps, *self.image.shape[:2])
 
     def __repr__(self) -> str:
         table = self.concepts.to_string(float_format="{:.2f}".format)
@@ -47,7 +47,7 @@ class Explanation:
 
         cards = self.concepts.assign(scored=self._scored)
         return case_html(
-            self.image, self.classes, cards, self._grids, self._preprocessing, self._untouched
+            self.image, self.classes, cards, self._heatmaps, self._preprocessing, self._untouched
         )
 
 
@@ -60,12 +60,13 @@ def explain_case(
     preprocessing: Preprocessing,
 ) -> Explanation:
     """Explain the reading of one image under corrections (T,), given its maps (T, H, W)."""
-    schema, seen = case.schema, case.concept_probabilities(corrections)[0]
-    shown = [span.start + seen[span].argmax() for span in schema.spans]  # one bit a concept
+    schema, probabilities = case.schema, case.concept_probabilities(corrections)[0]
+    codes = schema.decide(probabilities)
+    shown = [span.start + probabilities[span].argmax() for span in schema.spans]  # a bit each
     concepts = pd.DataFrame(
         {
-            "value": [c.choices[k] for c, k in zip(schema, schema.decide(seen), strict=True)],
-            "probability": seen[shown],
+            "value": [c.choices[k] for c, k in zip(schema, codes, strict=True)],
+            "probability": probabilities[shown],
             "contribution": case.contributions(corrections)[0],
             "corrected": [not np.isnan(corrections[span]).all() for span in schema.spans],
         },
@@ -73,8 +74,8 @@ def explain_case(
     )
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
     # As in HyperCBM's Fig. 3, Grad-CAM fades with the concept's score.
-    grids = bit_maps[shown] * (seen[shown, None, None] if kind == "gradcam" else 1)
+    heatmaps = bit_maps[shown] * (probabilities[shown, None, None] if kind == "gradcam" else 1)
     untouched = pd.Series(case.class_probabilities()[0], case.classes)
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
-    return Explanation(image, classes, concepts, grids, preprocessing, untouched, scored)
+    return Explanation(image, classes, concepts, heatmaps, preprocessing, untouched, scored)

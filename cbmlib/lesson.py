@@ -67,7 +67,7 @@ def start(dataset: str | None = None) -> Lesson:
     elif device.type == "cpu":
         tuned |= {"epochs": 12} if real else {"image_size": 128, "epochs": 8}
     plt.rcParams.update(_STYLE)
-    form = " This is the reduced form, with small images and short runs." * quick
+    form = " This is the reduced form, with small images and short runs." if quick else ""
     where = _DEVICES[device.type]
     display(Markdown(f"The models on this page train on {_SOURCES[name]}, on {where}.{form}"))
     return Lesson(data, frozen, tuned, quick)

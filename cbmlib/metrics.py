@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
 from cbmlib.data.schema import MISSING, Concept, Schema
 
@@ -50,25 +50,24 @@ def in_words(metric: str) -> str:
 
 def score_codes(truth: np.ndarray, distribution: np.ndarray) -> dict[str, float]:
     """Score distributions (N, V) against true codes (N,). Undefined scores are NaN."""
-    values = distribution.shape[1]
-    confusion = np.bincount(truth * values + distribution.argmax(axis=1), minlength=values**2)
-    confusion = confusion.reshape(values, values)
-    right, actual, said = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
-    seen, used = actual > 0, actual + said > 0
-    scores = {
-        "accuracy": right.sum() / len(truth),
-        "macro_f1": np.mean(2 * right[used] / (actual + said)[used]),
-        "balanced_accuracy": np.nan,
-        "auroc": np.nan,
+    predicted, present = distribution.argmax(axis=1), np.unique(truth)
+    # Over every value that is true or predicted somewhere.
+    _, recall, f1, counts = precision_recall_fscore_support(truth, predicted, zero_division=0)
+    return {
+        "accuracy": np.mean(truth == predicted),
+        "macro_f1": f1.mean(),
+        "balanced_accuracy": recall[counts > 0].mean() if len(present) > 1 else np.nan,
+        "auroc": auroc(truth, distribution),
     }
-    if seen.sum() > 1:
-        # AUROC from ranks (Mann-Whitney), which is quick enough to repeat in a bootstrap.
-        ranks = rankdata(distribution, axis=0)[np.arange(len(truth)), truth]
-        wins = np.bincount(truth, ranks, values) - actual * (actual + 1) / 2
-        auroc = wins[seen] / (actual * (len(truth) - actual))[seen]
-        scores["balanced_accuracy"] = np.mean(right[seen] / actual[seen])
-        scores["auroc"] = auroc[1] if values == 2 else auroc.mean()
-    return scores
+
+
+def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
+    """Each true value against the rest, averaged. NaN if only one value is true."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return np.nan
+    values = [1] if distribution.shape[1] == 2 else present
+    return float(np.mean([roc_auc_score(truth == v, distribution[:, v]) for v in values]))
 
 
 def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,14 @@ from torch import Tensor, nn
 
 import cbmlib
 from cbmlib.data.dataset import Dataset, name_images
-from cbmlib.data.images import ImageSource, find_images, read_image
-from cbmlib.data.schema import Concept, Schema, column_title
+from cbmlib.data.folders import find_images
+from cbmlib.data.images import ImageSource, fingerprint
+from cbmlib.data.pixels import GreyRange
+from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError, check_choice
 from cbmlib.explanation import Explanation, explain_case
-from cbmlib.features import cache
 from cbmlib.features.backbones import Backbone
+from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_device
 from cbmlib.features.preprocessing import Preprocessing
 from cbmlib.features.pretrained import rebuild_backbone
@@ -28,9 +31,10 @@ from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.saliency import concept_maps
 from cbmlib.metrics import Scores, class_scores
-from cbmlib.reading import Reading
+from cbmlib.reading import Reading, check_finite
 from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.storage import saved_model
+from cbmlib.storage.description import schema_of
 
 Images = Dataset | ImageSource | Sequence[ImageSource]
 
@@ -58,6 +62,7 @@ class Model:
         self.method = METHODS[method_name](sizes, method_settings)
         self._history: list[dict[str, Any]] = []
         self._training_ids: Sequence[str] = ()
+        self._trained_on: set[str] = set()  # fingerprints
 
     def __repr__(self) -> str:
         state = "frozen" if self.training_settings.frozen else "fine-tuned"
@@ -70,7 +75,10 @@ class Model:
 
     @property
     def history(self) -> pd.DataFrame:
-        """The terms of the training and validation loss, one row an epoch."""
+        """The terms of the training and validation loss, one row an epoch.
+
+        The column `kept` marks the epoch whose weights the model has.
+        """
         return pd.DataFrame(self._history)
 
     @property
@@ -93,14 +101,11 @@ class Model:
 
     def feature_maps(self, images: Images, condensed: bool = False) -> Iterator[Tensor]:
         """The backbone's output, in chunks of (n, C, H, W), or only what the method keeps of it."""
-        sources, backbone = _listed(images)[0], self.backbone
-        keep = self.method.condense if condensed else cache.whole
         self.method.eval()
-        small = len(sources) * keep(torch.zeros(1, *backbone.shape)).nbytes <= cache.WORTH_KEEPING
-        if self.training_settings.frozen and isinstance(images, Dataset) and small:
-            chunks = cache.in_chunks(cache.features_of(sources, backbone, condense=keep))
-            return (torch.from_numpy(chunk).to(backbone.device) for chunk in chunks)
-        return map(keep, backbone.scan(backbone.preprocessing.squares(sources)))
+        precision = getattr(torch, self.training_settings.prediction_precision)
+        condense = self.method.condense if condensed else None
+        chunks = cached_features(_listed(images)[0], self.backbone, precision, condense)
+        return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
     @torch.no_grad()
     def read(self, images: Images) -> Reading:
@@ -130,8 +135,8 @@ class Model:
             bits = self._bits(corrections)
             reading = self._read(images, labeled=False)
             classes = reading.class_probabilities(bits)
-            seen = reading.concept_probabilities(bits).T
-            concepts = dict(zip(self.schema.bit_names, seen, strict=True))
+            probabilities = reading.concept_probabilities(bits).T
+            concepts = dict(zip(self.schema.bit_names, probabilities, strict=True))
         else:
             classes = self.class_probabilities(images)
         columns: dict[str, Any] = {"image": list(names)}
@@ -145,7 +150,7 @@ class Model:
         """(N, L), in the order of `classes`."""
         chunks = self.feature_maps(images, condensed=True)
         logits = torch.cat([self.method(features) for features in chunks])
-        return logits.cpu().double().softmax(dim=1).numpy()
+        return check_finite(logits).cpu().double().softmax(dim=1).numpy()
 
     def explain(
         self,
@@ -163,17 +168,38 @@ class Model:
         method, features = self.concept_method(), next(self.feature_maps(sources))
         with torch.no_grad():
             case = Reading(method, method.encode(features), self.schema, self.classes, names)
-        grids, preprocessing = concept_maps(method, features, maps)[0], self.backbone.preprocessing
-        return explain_case(case, bits, read_image(sources[0]), grids, maps, preprocessing)
+        preprocessing, heatmaps = (
+            self.backbone.preprocessing,
+            concept_maps(method, features, maps)[0],
+        )
+        return explain_case(
+            case, bits, preprocessing.read(sources[0]), heatmaps, maps, preprocessing
+        )
 
     def evaluate(self, data: Dataset) -> Scores:
         """Metric name to a number in 0..1, over the whole of `data`, with the no-image floors."""
         if not isinstance(data, Dataset):
             raise InputError("evaluate needs a dataset with labels. For bare images, use predict.")
         if self.has_concepts:
-            return self.read(data).scores()
-        labels = data.recoded(self.schema, self.classes).labels
-        return class_scores(labels, self.class_probabilities(data))
+            scores = self.read(data).scores()
+        else:
+            labels = data.recoded(self.schema, self.classes).labels
+            scores = class_scores(labels, self.class_probabilities(data))
+        scores.notes += self.warn_if_trained_on(data)
+        return scores
+
+    def warn_if_trained_on(self, data: Dataset) -> list[str]:
+        """Warn of images that training saw, under any name, and return that warning in a list."""
+        pairs = zip(data.ids, data.images, strict=True)
+        shared = [name for name, image in pairs if fingerprint(image) in self._trained_on]
+        if not shared:
+            return []
+        message = (
+            f"The model was trained on {len(shared)} of these {len(data)} images, such as "
+            f"{Path(str(shared[0])).name}, which flatters the scores."
+        )
+        warnings.warn(message, stacklevel=3)
+        return [message]
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
@@ -187,6 +213,7 @@ class Model:
             "training_settings": asdict(self.training_settings),
             "backbone": self.backbone.blueprint,
             "history": self._history,
+            "trained_on": " ".join(sorted(self._trained_on)),
         }
         folder = Path(path).expanduser()
         saved_model.write_model(folder, description, self._weights().state_dict(), overwrite)
@@ -221,13 +248,15 @@ def load(
     try:
         check_choice("method", saved["method"], METHODS)
         preprocessing = Preprocessing(**saved["preprocessing"])
+        if preprocessing.grey_range:
+            preprocessing = replace(preprocessing, grey_range=GreyRange(*preprocessing.grey_range))
         own = METHODS[saved["method"]].Settings(**saved["method_settings"])
         training = TrainingSettings(**saved["training_settings"])
-        schema = Schema(Concept(**concept) for concept in saved["concepts"])
+        schema = schema_of(saved)
         with torch.random.fork_rng([]):
             network = rebuild_backbone(saved["backbone"], preprocessing, backbone)
             model = Model(network, saved["method"], own, training, schema, saved["classes"])
-        model._history = saved["history"]
+        model._history, model._trained_on = saved["history"], set(saved["trained_on"].split())
         model._weights().eval().load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(

@@ -11,11 +11,22 @@ from scipy.special import logsumexp, softmax
 
 from cbmlib.data.schema import MISSING, Schema
 from cbmlib.errors import InputError
+from cbmlib.features.threads import one_thread
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.metrics import Scores, class_scores, concept_scores
+from cbmlib.metrics import Scores, auroc, class_scores, concept_scores
 
 _BITS_AT_ONCE = 2**15  # bounds the memory of a pass through the class head
+
+
+def check_finite(logits: torch.Tensor) -> torch.Tensor:
+    """The largest of several NaN is the first, which would pass for a diagnosis."""
+    if not logits.isfinite().all():
+        raise InputError(
+            "The model computes NaN or infinity here, so it has no diagnosis. Its weights may be "
+            "damaged: copy its folder again, or train it again."
+        )
+    return logits
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -33,6 +44,9 @@ class Reading:
     ids: Sequence[str]
     labels: np.ndarray | None = None  # (N,) true classes, if a dataset was read
     truth: np.ndarray | None = None  # (N, K) true concept codes, likewise
+
+    def __post_init__(self) -> None:
+        check_finite(self.state.logits)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,6 +84,7 @@ class Reading:
         return np.where(np.isnan(corrections), predicted, corrections)
 
     @torch.no_grad()
+    @one_thread()
     def class_logits(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """(N, L) for corrections (T,) or (N, T); (N, A, L) for A alternatives (N, A, T)."""
         bits = len(self.schema.bit_names)
@@ -87,7 +102,7 @@ class Reading:
             state = ConceptState(*(part[rows] for part in self.state))
             state = state.corrected(torch.from_numpy(values)[tries].to(device))
             logits.append(self.method.classify(state).cpu())
-        return torch.cat(logits).double().numpy().reshape(*shape, -1)
+        return check_finite(torch.cat(logits)).double().numpy().reshape(*shape, -1)
 
     def class_probabilities(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """The softmax of `class_logits`."""
@@ -98,8 +113,9 @@ class Reading:
         logits = self.class_logits(corrections)
         if corrections is not None and not np.isnan(corrections).all():
             logits = logits.round(4)  # or images corrected alike are ranked by floating-point noise
-        scores = class_scores(self.known()[0], softmax(logits, axis=1))
-        return {name: scores.get(name, np.nan) for name in ("class_accuracy", "class_auroc")}
+        labels = self.known()[0]
+        accuracy = float(np.mean(logits.argmax(axis=1) == labels))
+        return {"class_accuracy": accuracy, "class_auroc": auroc(labels, softmax(logits, axis=1))}
 
     def contributions(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """(N, K): what each concept adds to the log-odds of the predicted class.
@@ -107,10 +123,10 @@ class Reading:
         It is the drop in those log-odds when that concept alone is set to its prevalence in the
         training labels, which is what one would assume without looking.
         """
-        seen = self.concept_probabilities(corrections)[:, None]  # (N, 1, T)
+        current = self.concept_probabilities(corrections)[:, None]  # (N, 1, T)
         blanked = np.repeat(np.eye(len(self.schema), dtype=bool), self.schema.widths, axis=1)
-        without = np.where(blanked, self.method.prevalence.cpu().numpy(), seen)  # (N, K, T)
-        logits = self.class_logits(np.concatenate([seen, without], axis=1))
+        without = np.where(blanked, self.method.prevalence.cpu().numpy(), current)  # (N, K, T)
+        logits = self.class_logits(np.concatenate([current, without], axis=1))
         predicted = logits[:, :1].argmax(axis=2, keepdims=True)
         chosen = np.arange(len(self.classes)) == predicted  # (N, 1, L)
         odds = (logits * chosen).sum(axis=2) - logsumexp(np.where(chosen, -np.inf, logits), axis=2)

@@ -42,6 +42,7 @@ def write_report(model: Model, data: Dataset, path: str | Path) -> None:
             index=lambda name: in_words(name.capitalize())
         ),
         "notes": (reading.scores() if reading else class_scores(data.labels, classes)).notes,
+        "warnings": model.warn_if_trained_on(data),
         "ece": trust.calibration_error(classes, data.labels),
         "diagram": picture(diagram, "Accuracy against confidence"),
         "risks": trust.selective_risk(classes, data.labels),
@@ -84,7 +85,7 @@ def _cases(model: Model, data: Dataset, classes: np.ndarray) -> dict[str, list[d
         if model.has_concepts:
             view = model.explain(data.images[row])._repr_html_()
         else:
-            view = picture(shrink(data.image(row)), "The scan")
+            view = picture(shrink(model.backbone.preprocessing.read(data.images[row])), "The scan")
         return {
             "name": data.ids[row],
             "truth": data.classes[data.labels[row]],

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
 from cbmlib.methods.saliency import KINDS, concept_maps
-from cbmlib.metrics import class_scores, concept_scores
+from cbmlib.metrics import class_scores
 from cbmlib.model import Model
 from cbmlib.reading import Reading
 
@@ -24,6 +25,7 @@ __all__ = [
 ]
 
 _FEWEST_PATIENTS = 10
+_DRAWS, _LEVEL = 500, 0.95
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> pd.DataFrame:
@@ -62,7 +64,7 @@ def selective_risk(
 
 
 def intervals(
-    model: Model, data: Dataset, draws: int = 500, level: float = 0.95, seed: int = 0
+    model: Model, data: Dataset, draws: int = _DRAWS, level: float = _LEVEL, seed: int = 0
 ) -> pd.DataFrame:
     """Each metric's `score`, its bootstrap interval from `low` to `high`, and its floors.
 
@@ -73,6 +75,7 @@ def intervals(
     check_share("The level", level)
     check_count("draws", draws)
     data = data.recoded(model.schema, model.classes)
+    model.warn_if_trained_on(data)
     reading = model.read(data) if model.has_concepts else None
     classes = reading.class_probabilities() if reading else model.class_probabilities(data)
     return bootstrap(data, classes, reading, draws, level, seed)
@@ -82,25 +85,21 @@ def bootstrap(
     data: Dataset,
     classes: np.ndarray,
     reading: Reading | None,
-    draws: int = 500,
-    level: float = 0.95,
+    draws: int = _DRAWS,
+    level: float = _LEVEL,
     seed: int = 0,
 ) -> pd.DataFrame:
     """`intervals`, for a caller that has the model's class probabilities and reading already."""
-    concepts = reading.concept_probabilities() if reading else None
-
-    def score(rows: np.ndarray) -> dict[str, float]:
-        scores = class_scores(data.labels[rows], classes[rows])
-        if concepts is None:
-            return scores
-        return scores | concept_scores(data.schema, data.concepts[rows], concepts[rows])
-
     owners = (
         np.arange(len(data)) if data.patients is None else pd.Index(data.patients).factorize()[0]
     )
     random, patients = np.random.default_rng(seed), owners.max() + 1
     times_drawn = random.multinomial(patients, np.full(patients, 1 / patients), draws)
-    drawn = pd.DataFrame(score(np.arange(len(data)).repeat(times[owners])) for times in times_drawn)
+    weights = times_drawn[:, owners].astype(float)
+    drawn = resampled_class_scores(data.labels, classes, weights)
+    if reading and len(data.schema):
+        concepts = data.schema, data.concepts, reading.concept_probabilities()
+        drawn = drawn.join(resampled_concept_scores(*concepts, weights))
     table = (reading.scores() if reading else class_scores(data.labels, classes)).to_frame()
     table.insert(1, "low", drawn.quantile((1 - level) / 2))
     table.insert(2, "high", drawn.quantile((1 + level) / 2))
@@ -168,11 +167,11 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
         for features in model.feature_maps(data)
         for maps in zip(*(concept_maps(reading.method, features, k) for k in KINDS), strict=True)
     )
-    for grids, region_of, truth in zip(each_image, data.regions, bits, strict=True):
+    for heatmaps, region_of, truth in zip(each_image, data.regions, bits, strict=True):
         regions = region_of()
         shown = [span.start + np.nan_to_num(truth[span]).argmax() for span in schema.spans]
         lay_over, size = model.backbone.preprocessing.lay_over, regions.shape[1:]
-        maps = {kind: lay_over(grid[shown], *size) for kind, grid in zip(KINDS, grids, strict=True)}
+        maps = {k: lay_over(each[shown], *size) for k, each in zip(KINDS, heatmaps, strict=True)}
         maps["centre"] = np.broadcast_to(_centre_map(*size), regions.shape)
         for kind, laid in maps.items():
             rows += [

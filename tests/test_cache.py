@@ -1,60 +1,107 @@
-"""The cache saves work, and is never stale."""
+"""The cache saves work, is never stale, mends itself, and keeps to its limit."""
 
 import errno
 import os
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from tiny import same_weights, toy_backbone, toy_data, toy_fit
 from torch import nn
 
-from cbmlib import InputError
-from cbmlib.features import cache
-from cbmlib.features.preprocessing import Preprocessing
+import cbmlib
+from cbmlib import InputError, trust
+from cbmlib.features import arrays
+from cbmlib.features.backbones import Backbone
+from cbmlib.features.cache import cached_features
 from cbmlib.features.pretrained import create_backbone
+from cbmlib.methods.summary import summarize
+from cbmlib.report import write_report
 from cbmlib.settings import TrainingSettings
+from cbmlib.widgets import CaseExplorer
 
 IMAGES = toy_data(5).images
+ENTRY_BYTES = 8 * 4 * 4 * 4 + 4
+RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
 
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("CBMLIB_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "_recent", {})
     return tmp_path / "cache"
 
 
-@pytest.fixture(params=["memory", "disk"])
-def either_store(request, monkeypatch):
-    if request.param == "disk":
-        monkeypatch.setattr(cache, "LARGE", 0)
+@pytest.fixture
+def passes(monkeypatch):
+    """Each image that passes a backbone outside a training step, but for the probe's noise."""
+    seen, forward = [], Backbone.forward
+
+    def noting(self, pixels):
+        if not self.training:
+            seen.extend(image.numpy().tobytes() for image in pixels if image.diff().std() < 90)
+        return forward(self, pixels)
+
+    monkeypatch.setattr(Backbone, "forward", noting)
+    return seen
 
 
-def backbone(module=None, **settings):
-    return create_backbone(
-        module or toy_backbone(), TrainingSettings(**({"image_size": 16} | settings))
-    )
+def backbone(**settings):
+    return create_backbone(toy_backbone(), TrainingSettings(**({"image_size": 16} | settings)))
+
+
+def features(images, network=None, **options):
+    return np.concatenate(list(cached_features(images, network or backbone(), **options)))
 
 
 def fresh_features(images, network):
     """What the cache returns, checked against a pass that it has no part in."""
-    cached = cache.features_of(images, network)
+    cached = features(images, network)
     direct = np.concatenate(list(network.scan(network.preprocessing.squares(images))))
-    np.testing.assert_array_equal(cached, direct)
-    squares = np.stack([network.preprocessing.square(image) for image in images])
-    np.testing.assert_array_equal(cache.squares_of(images, network.preprocessing), squares)
-    return np.array(cached)
+    np.testing.assert_allclose(cached, direct, atol=1e-5)
+    return cached
 
 
-def test_a_second_request_reads_no_image(either_store, monkeypatch):
-    first = cache.features_of(IMAGES, backbone())
-    monkeypatch.setattr(Preprocessing, "square", lambda *_: pytest.fail("an image was resized"))
-    np.testing.assert_array_equal(cache.features_of([i.copy() for i in IMAGES], backbone()), first)
+def test_only_new_images_pass_the_backbone_in_whatever_order(passes):
+    first = features(IMAGES[:3])
+    second = features([image.copy() for image in [*IMAGES[::-1], IMAGES[4]]])
+    assert len(passes) == 5
+    np.testing.assert_array_equal(second[4:1:-1], first)
 
 
-def test_a_file_that_changed_with_the_same_name_size_and_date(either_store, tmp_path):
+@pytest.mark.parametrize("method", ["recipe", "sscbm"])
+def test_other_splits_and_a_reloaded_model_run_no_backbone(method, passes, tmp_path):
+    data = toy_data(40)
+    for seed in (1, 2):
+        train, val, test = data.split(seed)
+        model = toy_fit(train, val, method=method, frozen=True, **RESNET)
+        model.evaluate(test)
+    model.save(tmp_path / "model")
+    model = cbmlib.load(tmp_path / "model", device="cpu")
+    write_report(model, test, tmp_path / "report.html")
+    cbmlib.suggest(model, train.hide_concepts(0.5))
+    assert len(passes) == 40
+
+
+def test_a_fine_tuned_backbone_sees_each_test_image_once(passes, tmp_path):
+    model, test = toy_fit(toy_data(), epochs=1), toy_data(12, seed=1)
+    test = replace(test, regions=[lambda: np.ones((4, 20, 28), dtype=bool)] * 12)
+    write_report(model, test, tmp_path / "report.html")
+    CaseExplorer(model, test)
+    trust.localization(model, test)
+    assert len(passes) == 12
+
+
+def test_a_summary_is_kept_apart_from_the_map_and_from_other_summaries(passes):
+    maps = torch.from_numpy(features(IMAGES))
+    for condense in (summarize, lambda maps: 2 * summarize(maps), lambda maps: maps + 1):
+        np.testing.assert_allclose(features(IMAGES, condense=condense), condense(maps), atol=1e-4)
+    assert len(passes) == 5
+
+
+def test_a_file_that_changed_with_the_same_name_size_and_date(tmp_path):
     path, results = tmp_path / "scan.bmp", []
     for image in IMAGES[:2]:
         Image.fromarray(image).save(path)
@@ -64,7 +111,7 @@ def test_a_file_that_changed_with_the_same_name_size_and_date(either_store, tmp_
 
 
 @pytest.mark.parametrize("kind", [np.array, Image.fromarray])
-def test_an_image_that_changed_in_place(either_store, kind):
+def test_an_image_that_changed_in_place(kind):
     images = [kind(image) for image in IMAGES]
     before = fresh_features(images, backbone())
     if isinstance(images[3], np.ndarray):
@@ -74,64 +121,82 @@ def test_an_image_that_changed_in_place(either_store, kind):
     assert not np.array_equal(fresh_features(images, backbone()), before)
 
 
-def changed_backbones():
-    weight, statistics, code, normalisation = (backbone() for _ in range(4))
+def test_other_weights_code_preprocessing_or_precision():
+    before = fresh_features(IMAGES, backbone())
+    weight, statistics, code, plain = (backbone() for _ in range(4))
     weight.network[0].weight.data[0, 0, 0, 0] += 1
     statistics.network[1].running_mean += 1
     code.network[2] = nn.Tanh()
-    plain = replace(normalisation.preprocessing, mean=[0.0] * 3)
-    normalisation = type(normalisation)(toy_backbone(), normalisation.blueprint, plain)
-    return [
+    plain = Backbone(toy_backbone(), plain.blueprint, replace(plain.preprocessing, mean=[0.0] * 3))
+    for network in [
         weight,
         statistics,
         code,
-        normalisation,
+        plain,
         backbone(image_size=20),
         backbone(resize="crop"),
-    ]
-
-
-def test_other_weights_code_preprocessing_or_order(either_store):
-    before = fresh_features(IMAGES, backbone())
-    for network in changed_backbones():
+    ]:
         assert not np.array_equal(fresh_features(IMAGES, network), before)
-    assert not np.array_equal(fresh_features(IMAGES[::-1], backbone()), before)
+    assert 1e-4 < np.abs(features(IMAGES, precision=torch.bfloat16) - before).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda own, other: b"",
+        lambda own, other: own[:100],
+        lambda own, other: own[:8] + bytes(300) + own[308:],
+        lambda own, other: other,
+    ],
+    ids=["empty", "cut short", "zeroed", "another image's"],
+)
+def test_a_damaged_entry_is_computed_again_and_mended(spoil, folder, passes):
+    before = features(IMAGES)
+    entry, other, *_ = folder.iterdir()
+    entry.write_bytes(spoil(entry.read_bytes(), other.read_bytes()))
+    for _ in range(2):
+        np.testing.assert_allclose(features(IMAGES), before, atol=1e-5)
+    assert len(passes) == 6
+
+
+def test_past_the_limit_what_was_used_longest_ago_goes_and_no_other_file(
+    folder, monkeypatch, passes
+):
+    monkeypatch.setenv("CBMLIB_CACHE_GB", str(2.5 * ENTRY_BYTES / 1e9))
+    features(IMAGES[:2])
+    (folder / "notes.txt").write_text("mine" * 1000)
+    for entry in folder.iterdir():
+        os.utime(entry, (0, 0))
+    for row in (0, 2, 0):
+        features([IMAGES[row]])
+    assert len(passes) == 3
+    assert len(list(folder.glob("*.features"))) == 2 and (folder / "notes.txt").exists()
+
+
+def test_a_limit_of_zero_stores_nothing_and_a_wrong_one_is_named(folder, monkeypatch):
+    monkeypatch.setenv("CBMLIB_CACHE_GB", "0")
+    fresh_features(IMAGES, backbone())
+    assert not folder.exists()
+    monkeypatch.setenv("CBMLIB_CACHE_GB", "10 GB")
+    with pytest.raises(InputError, match="CBMLIB_CACHE_GB must be a number"):
+        features(IMAGES)
 
 
 @pytest.mark.parametrize("frozen", [True, False])
 @pytest.mark.parametrize("method", ["sscbm", "hypercbm"])
-def test_large_entries_go_to_disk_and_training_is_the_same(method, frozen, folder, monkeypatch):
+def test_large_arrays_go_to_disk_and_training_is_the_same(method, frozen, folder, monkeypatch):
     train, val = toy_data(70).hide_concepts(0.3), toy_data(8, seed=1)
     in_memory = toy_fit(train, val, method=method, frozen=frozen)
-    assert not folder.exists()
-    monkeypatch.setattr(cache, "LARGE", 0)
-    on_disk = toy_fit(train, val, method=method, frozen=frozen)
-    assert len(list(folder.iterdir())) == 2  # one entry a split, and no temporary file
-    assert same_weights(on_disk, in_memory)
+    monkeypatch.setattr(arrays, "LARGE", 0)
+    assert same_weights(toy_fit(train, val, method=method, frozen=frozen), in_memory)
+    assert {path.suffix for path in folder.iterdir()} <= {".features"}  # no temporary file
 
 
-def test_memory_is_bounded_by_dropping_what_was_used_longest_ago(monkeypatch):
-    preprocessing = backbone().preprocessing
-    monkeypatch.setattr(cache, "_MEMORY", 2 * 16 * 16 * 3)
-    first, second, _, _ = (cache.squares_of([IMAGES[row]], preprocessing) for row in (0, 1, 0, 2))
-    assert cache.squares_of([IMAGES[0]], preprocessing) is first
-    assert cache.squares_of([IMAGES[1]], preprocessing) is not second
-
-
-def test_a_failure_halfway_leaves_no_entry(either_store, folder, tmp_path):
-    (tmp_path / "broken.png").write_bytes(b"not a picture")
-    with pytest.raises(InputError, match="broken.png"):
-        cache.features_of([*toy_data(70).images, tmp_path / "broken.png"], backbone())
-    assert not cache._recent
-    assert not list(folder.glob("*"))
-
-
-def test_a_full_cache_folder_gives_advice(folder, monkeypatch):
-    def full(_):
+def test_with_a_full_disk_the_work_goes_on_with_one_warning(monkeypatch):
+    def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(cache, "LARGE", 0)
-    monkeypatch.setattr(os, "fsync", full)
-    with pytest.raises(InputError, match="No space left.*CBMLIB_CACHE"):
-        cache.features_of(IMAGES, backbone())
-    assert not list(folder.iterdir())
+    monkeypatch.setattr(Path, "write_bytes", full)
+    with pytest.warns(UserWarning, match="No space left.*CBMLIB_CACHE") as caught:
+        fresh_features(IMAGES, backbone())
+    assert len(caught) == 1

@@ -105,6 +105,18 @@ def test_a_truncated_checkpoint_is_refused(unfinished, kept):
         toy_fit(**unfinished)
 
 
+@pytest.mark.parametrize("part", ["weights", "record"])
+def test_a_checkpoint_with_changed_bytes_is_refused(unfinished, part):
+    path = unfinished["checkpoint"]
+    content = path.read_bytes()
+    if part == "weights":
+        path.write_bytes(content[:-40] + bytes(8) + content[-32:])
+    else:
+        path.write_bytes(content.replace(b'epoch\\": 1', b'epoch\\": 2'))
+    with pytest.raises(InputError, match="not a whole checkpoint"):
+        toy_fit(**unfinished)
+
+
 def test_a_folder_is_no_checkpoint(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         toy_fit(TRAIN, checkpoint=tmp_path)

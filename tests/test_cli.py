@@ -8,50 +8,13 @@ import sys
 import openpyxl
 import pandas as pd
 import pytest
+from cli_fixtures import FORMULA, SMALL, training
 from PIL import Image
-from tiny import same_weights, toy_data
+from tiny import same_weights
 
 import cbmlib
-from cbmlib import cli
-from cbmlib.study import runs
+from cbmlib.study import record
 from cbmlib.training import fit as fitting
-
-SMALL = ["--backbone", "test_resnet", "--epochs", "3", "--seed", "1", "--device", "cpu"]
-SMALL += ["--setting", "pretrained=false", "--setting", "image_size=48"]
-FORMULA = "=SUM(A1)"
-
-
-@pytest.fixture
-def command(capsys):
-    """Runs the command line, and returns its exit code and all that it printed."""
-
-    def run(*words):
-        with pytest.raises(SystemExit) as stop:
-            cli.main([str(word) for word in words])
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture(scope="module")
-def clinic(tmp_path_factory):
-    """Synthetic scans, their table, and a finished run."""
-    folder = tmp_path_factory.mktemp("clinic")
-    data = toy_data(60, classes=(FORMULA, "other"))
-    (folder / "scans").mkdir()
-    table = data.hide_concepts(0.5).to_frame().reset_index()
-    table["image"] = [f"{name}.png" for name in data.ids]
-    table["patient"] = [f"p{row // 2}" for row in range(len(data))]
-    for name, pixels in zip(table["image"], data.images, strict=True):
-        Image.fromarray(pixels).save(folder / "scans" / name)
-    table.to_csv(folder / "cases.csv", index=False)
-    with pytest.raises(SystemExit, match="0"):
-        cli.main([*map(str, training(folder, folder / "run"))])
-    return folder
-
-
-def training(clinic, out):
-    return ["train", clinic / "cases.csv", "--images", clinic / "scans", "--out", out, *SMALL]
 
 
 def test_help_does_not_import_torch():
@@ -80,8 +43,8 @@ def test_metrics_are_those_of_the_test_split(clinic):
     test = cbmlib.read_table(clinic / "cases.csv", clinic / "scans").split(1)[2]
     stored = json.loads((clinic / "run" / "metrics.json").read_text())
     assert stored == pytest.approx(dict(cbmlib.load(clinic / "run").evaluate(test)), abs=1e-6)
-    assert runs.read_record(clinic / "run").held_out().ids == test.ids
-    assert not (clinic / "run" / runs.CHECKPOINT).exists()
+    assert record.read_record(clinic / "run").held_out().ids == test.ids
+    assert not (clinic / "run" / record.CHECKPOINT).exists()
 
 
 def test_train_takes_a_named_dataset(command, tmp_path):
@@ -151,9 +114,9 @@ def test_lossless_forms_of_a_picture_give_one_prediction(clinic, tmp_path):
 
 def test_report_follows_a_table_that_has_moved(clinic, command, tmp_path):
     moved = shutil.copytree(clinic, tmp_path / "moved")
-    record = json.loads((moved / "run" / "run.json").read_text())
-    record["source"]["name"] = str(tmp_path / "gone.csv")
-    (moved / "run" / "run.json").write_text(json.dumps(record))
+    saved = json.loads((moved / "run" / "run.json").read_text())
+    saved["source"]["name"] = str(tmp_path / "gone.csv")
+    (moved / "run" / "run.json").write_text(json.dumps(saved))
     words = ["report", moved / "run", "--out", tmp_path / "report.html"]
     assert "--table" in command(*words)[1]
     assert command(*words, "--table", moved / "cases.csv", "--images", moved / "scans")[0] == 0
@@ -217,5 +180,6 @@ def test_suggest_names_no_test_image_after_the_table_is_sorted(clinic, command, 
     options = ["--table", tmp_path / "cases.csv", "-n", 99, "--out", tmp_path / "next.csv"]
     assert command("suggest", clinic / "run", *options)[0] == 0
     assert (
-        not set(pd.read_csv(tmp_path / "next.csv")["image"]) & runs.read_record(clinic / "run").test
+        not set(pd.read_csv(tmp_path / "next.csv")["image"])
+        & record.read_record(clinic / "run").test.keys()
     )

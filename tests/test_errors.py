@@ -81,6 +81,11 @@ def test_one_concept_without_labels_is_named_in_a_warning(method):
         toy_fit(train, method=method, epochs=1)
 
 
+def test_a_class_without_a_training_image_is_named_in_a_warning():
+    with pytest.warns(UserWarning, match="has the class c,"):
+        toy_fit(DATA.subset(DATA.labels < 2), epochs=1)
+
+
 def test_one_class_only():
     with pytest.raises(InputError, match="two or more classes"):
         toy_fit(DATA.subset(DATA.labels == 1))

@@ -8,14 +8,17 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from tiny import toy_backbone, toy_data, toy_fit
+from toy_methods import interrupt
 
 import cbmlib
 from cbmlib.methods import METHODS
-from cbmlib.storage.saved_model import FORMAT_VERSION
-from cbmlib.study import runs
+from cbmlib.storage.description import FORMAT_VERSION
+from cbmlib.study import record, runs
+from cbmlib.study.source import Source
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
@@ -36,15 +39,14 @@ def test_the_present_format_has_a_model_of_each_kind_of_layer():
 )
 def test_a_stored_model_predicts_what_it_did(folder):
     model = cbmlib.load(folder, backbone=toy_backbone(), device="cpu")
-    predicted = model.predict(DATA.images[:3], CORRECTIONS if model.has_concepts else None)
-    stored = pd.read_csv(folder / "predictions.csv", dtype={"image": str})
-    pd.testing.assert_frame_equal(predicted, stored, check_dtype=False, atol=1e-4)
+    corrections = CORRECTIONS if model.has_concepts else None
+    assert_predicts(model, DATA.images[:3], corrections, folder / "predictions.csv")
     assert len(model.history) == 2
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
 def test_a_stored_checkpoint_goes_on(version, tmp_path):
-    checkpoint, epochs = shutil.copy(version / runs.CHECKPOINT, tmp_path), []
+    checkpoint, epochs = shutil.copy(version / record.CHECKPOINT, tmp_path), []
     settings = json.loads((version / "cbm" / "model.json").read_text())
     settings = settings["training_settings"] | settings["method_settings"]
     backbone = cbmlib.load(version / "cbm", backbone=toy_backbone(), device="cpu").backbone.network
@@ -63,15 +65,40 @@ def test_a_stored_checkpoint_goes_on(version, tmp_path):
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
 def test_a_stored_run_still_names_its_test_images(version):
     assert (
-        list(runs.read_record(version).held_out().ids)
-        == json.loads((version / runs.RECORD).read_text())["test"]
+        list(record.read_record(version).held_out().ids)
+        == json.loads((version / record.RECORD).read_text())["test"]
     )
 
 
-def store(folder):
-    def stop(_model):
-        raise KeyboardInterrupt
+def assert_predicts(model, images, corrections, file):
+    stored = pd.read_csv(file, dtype={"image": str})
+    predicted = model.predict(images, corrections)
+    pd.testing.assert_frame_equal(predicted, stored, check_dtype=False, atol=1e-4)
 
+
+def test_a_model_of_format_1_keeps_its_grey_levels_even_if_saved_again(tmp_path):
+    folder = VERSIONS[0] / "recipe"
+    dark = [image[..., 0].astype(np.uint16) * 3 + 1 for image in DATA.images[:3]]
+    cbmlib.load(folder, backbone=toy_backbone()).save(tmp_path)
+    for each in (folder, tmp_path):
+        model = cbmlib.load(each, backbone=toy_backbone(), device="cpu")
+        assert_predicts(model, dark, None, folder / "deep-predictions.csv")
+
+
+def test_a_run_of_format_1_ends_as_it_would_have_with_the_same_call(tmp_path):
+    """It names no method and no schedule, and is stopped once more on the way."""
+    folder = VERSIONS[0]
+    backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
+    checkpoint = shutil.copy(folder / "cem-checkpoint.safetensors", tmp_path)
+    call = {"method": None, "frozen": True, "backbone": backbone, "epochs": 4}
+    with pytest.warns(UserWarning, match='method="cem"'):
+        with pytest.raises(KeyboardInterrupt):
+            toy_fit(DATA, DATA, checkpoint=checkpoint, after_epoch=interrupt, **call)
+        model = toy_fit(DATA, DATA, checkpoint=checkpoint, **call)
+    assert_predicts(model, DATA.images[:3], CORRECTIONS, folder / "cem-checkpoint-predictions.csv")
+
+
+def store(folder):
     for method, kind in METHODS.items():
         small = {"embedding_size": 2} if hasattr(kind.Settings, "embedding_size") else {}
         model = toy_fit(DATA, DATA, method=method, **small)
@@ -81,11 +108,11 @@ def store(folder):
     # A stored backbone, since random initial weights may differ between machines.
     backbone = cbmlib.load(folder / "cbm", backbone=toy_backbone()).backbone.network
     with pytest.raises(KeyboardInterrupt):
-        path = folder / runs.CHECKPOINT
-        toy_fit(DATA, DATA, method="cbm", backbone=backbone, checkpoint=path, after_epoch=stop)
-    options = {"backbone": toy_backbone(), "image_size": 16, "epochs": 1}
-    runs.train_run(runs.Source("phantom", {}), folder / "run", 0.1, False, options)
-    (folder / "run" / runs.RECORD).rename(folder / runs.RECORD)
+        path = folder / record.CHECKPOINT
+        toy_fit(DATA, DATA, method="cbm", backbone=backbone, checkpoint=path, after_epoch=interrupt)
+    options = {"backbone": toy_backbone(), "image_size": 16, "epochs": 1, "method": "cem"}
+    runs.train_run(Source("phantom", {}), folder / "run", 0.1, False, options)
+    (folder / "run" / record.RECORD).rename(folder / record.RECORD)
     shutil.rmtree(folder / "run")
 
 

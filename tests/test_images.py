@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from cbmlib.data.images import find_images, read_image
+from cbmlib.data.folders import find_images
+from cbmlib.data.images import read_image
 from cbmlib.errors import InputError
 
 GREY = np.random.default_rng(0).integers(0, 256, (12, 20), dtype=np.uint8)

@@ -1,4 +1,4 @@
-"""Metrics and floors against scikit-learn and worked examples."""
+"""Metrics and floors against plain counting, scikit-learn and worked examples."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from sklearn.dummy import DummyClassifier
 from tiny import SCHEMA, toy_data
 
 from cbmlib import Concept, Schema
+from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.metrics import class_scores, concept_scores, concept_table, score_codes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -19,6 +20,25 @@ def coarse_distributions(random, count, values):
     """With many ties, which ranks must share."""
     weights = random.integers(1, 4, (count, values))
     return weights / weights.sum(axis=1, keepdims=True)
+
+
+def by_counting(truth, p):
+    said, present = p.argmax(axis=1), set(truth)
+    right = {v: sum((truth == v) & (said == v)) for v in present | set(said)}
+
+    def auroc(v):
+        pairs = [(a, b) for a in p[truth == v, v] for b in p[truth != v, v]]
+        return np.mean([(a > b) + (a == b) / 2 for a, b in pairs])
+
+    varied = len(present) > 1
+    return {
+        "accuracy": sum(right.values()) / len(truth),
+        "macro_f1": np.mean([2 * n / (sum(truth == v) + sum(said == v)) for v, n in right.items()]),
+        "balanced_accuracy": np.mean([right[v] / sum(truth == v) for v in present])
+        if varied
+        else np.nan,
+        "auroc": np.mean([auroc(v) for v in present]) if varied else np.nan,
+    }
 
 
 def by_sklearn(truth, p):
@@ -36,10 +56,30 @@ def by_sklearn(truth, p):
 
 
 @given(st.integers(1, 30), st.integers(2, 5), seeds)
-def test_one_variable_matches_scikit_learn(count, values, seed):
+def test_one_variable_matches_plain_counting(count, values, seed):
     random = np.random.default_rng(seed)
     truth, p = random.integers(values, size=count), coarse_distributions(random, count, values)
-    assert score_codes(truth, p) == pytest.approx(by_sklearn(truth, p), nan_ok=True)
+    assert score_codes(truth, p) == pytest.approx(by_counting(truth, p), nan_ok=True)
+
+
+@settings(max_examples=8)
+@given(st.integers(3, 25), seeds)
+def test_weighted_resamples_score_as_repeated_rows_do(count, seed):
+    data, random = (
+        toy_data(count, seed).hide_concepts(0.7, seed, "entry"),
+        np.random.default_rng(seed),
+    )
+    guesses = [coarse_distributions(random, count, len(concept.choices)) for concept in SCHEMA]
+    bits = np.hstack([p[:, -width:] for p, width in zip(guesses, SCHEMA.widths, strict=True)])
+    classes = coarse_distributions(random, count, 3)
+    weights = random.multinomial(count, np.full(count, 1 / count), 3)
+    found = resampled_class_scores(data.labels, classes, weights).drop(columns="class_macro_f1")
+    found = found.join(resampled_concept_scores(SCHEMA, data.concepts, bits, weights))
+    for times, scores in zip(weights, found.to_dict("records"), strict=True):
+        rows = np.arange(count).repeat(times)
+        expected = class_scores(data.labels[rows], classes[rows])
+        expected |= concept_scores(SCHEMA, data.concepts[rows], bits[rows])
+        assert scores == pytest.approx({k: expected.get(k, np.nan) for k in scores}, nan_ok=True)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -13,7 +13,7 @@ from toy_methods import (
     votes_by_loop,
 )
 
-from cbmlib.features import cache
+from cbmlib.features import arrays
 from cbmlib.methods import neighbors
 from cbmlib.methods.neighbors import pseudo_label, vote
 
@@ -58,7 +58,7 @@ def test_a_search_in_chunks_from_disk_equals_one_search(metric, monkeypatch):
 
     monkeypatch.setattr(neighbors, "distances", noted)
     monkeypatch.setattr(neighbors, "_BLOCK", 8)
-    monkeypatch.setattr(cache, "LARGE", 0)
+    monkeypatch.setattr(arrays, "LARGE", 0)
     close(pseudo_label(vectors.split(11), targets, 2, metric), whole)
     assert max(sizes) == 8
 

@@ -7,7 +7,7 @@ import pytest
 from tiny import toy_data, toy_fit
 
 from cbmlib.methods import METHODS
-from cbmlib.training.fit import resolve
+from cbmlib.training.arguments import resolve
 from cbmlib.training.presets import PRESETS
 
 PLAIN = {"categorical": "bits", "anchor": 0, "backbone_rate": 1, "frozen": False, "balance": False}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
-from tiny import same_weights, toy_data, toy_fit
+from tiny import toy_data, toy_fit
 from toy_methods import close, interrupt, noise
 
 import cbmlib
@@ -17,8 +17,7 @@ from cbmlib.methods.concepts import Layout
 from cbmlib.methods.regression import fit_concepts, guess_labels, most_probable
 from cbmlib.methods.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
-from cbmlib.training import checkpoints
-from cbmlib.training.fit import resolve
+from cbmlib.training.arguments import resolve
 
 TRAIN = toy_data(60).hide_concepts(0.3)
 fit_recipe = partial(toy_fit, method="recipe")
@@ -120,41 +119,48 @@ def test_depths_stack_a_transformers_layers_and_survive_saving(tmp_path):
     assert cbmlib.load(tmp_path).predict(TRAIN).equals(model.predict(TRAIN))
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(
     ("backbone", "given", "expected"),
     [
-        (None, {"epochs": 3, "balance": True}, ("recipe", "facebook/dinov2-small", True)),
-        ("resnet50", {"frozen": True, "augment": "none"}, ("recipe", "resnet50", True)),
-        (None, {"frozen": True, "pretrained": False}, ("recipe", "resnet18", True)),
-        (None, {"frozen": False, "lean": 0.0}, ("recipe", "facebook/dinov2-small", False)),
-        (None, {"randint": 0.5}, ("cem", "resnet18", False)),
-        (None, {"pretrained": False}, ("cem", "resnet18", False)),
-        (None, {"frozen": False}, ("cem", "resnet18", False)),
-        (None, {"augment": "rotate"}, ("cem", "resnet18", False)),
+        (None, {"epochs": 3, "balance": True}, ("facebook/dinov2-small", True)),
+        (None, {"precision": "auto", "augment": "mild"}, ("facebook/dinov2-small", True)),
+        (None, {"precision": "bfloat16"}, ("facebook/dinov2-small", True)),
+        ("resnet50", {"frozen": True, "augment": "rotate"}, ("resnet50", True)),
+        (None, {"frozen": True, "pretrained": False}, ("resnet18", True)),
+        (None, {"frozen": False, "lean": 0.0}, ("facebook/dinov2-small", False)),
     ],
 )
-def test_with_no_method_named_the_settings_decide(backbone, given, expected):
+def test_with_no_method_named_it_is_the_recipe(backbone, given, expected):
     method, backbone, training, _ = resolve(None, backbone, None, given)
-    assert (method, backbone, training.frozen) == expected
+    assert (method, backbone, training.frozen) == ("recipe", *expected)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"randint": 0.5},
+        {"pretrained": False},
+        {"frozen": False},
+        {"augment": "rotate"},
+        {"backbone_rate": 1},
+    ],
+)
+def test_a_released_call_that_needs_a_cem_gets_one_and_a_warning(given):
+    with pytest.warns(UserWarning, match='method="cem"'):
+        method, backbone, training, _ = resolve(None, None, None, given)
+    assert (method, backbone, training.frozen) == ("cem", "resnet18", False)
 
 
 def test_a_module_is_trained_unless_it_is_frozen():
-    assert repr(toy_fit(TRAIN, method=None)) == "<cem on a fine-tuned Sequential>"
+    with pytest.warns(UserWarning, match='method="cem"'):
+        assert repr(toy_fit(TRAIN, method=None)) == "<cem on a fine-tuned Sequential>"
     assert repr(toy_fit(TRAIN, method=None, frozen=True)) == "<recipe on a frozen Sequential>"
 
 
-def test_an_earlier_defaults_checkpoint_goes_on_as_a_cem(tmp_path, monkeypatch):
-    save, run = checkpoints.save_checkpoint, partial(toy_fit, TRAIN, frozen=True, epochs=3)
-    path = tmp_path / "run.safetensors"
-
-    def save_as_before(path, run, *rest):
-        save(path, {key: run[key] for key in run.keys() - {"depths", "zoom", "schedule"}}, *rest)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("cbmlib.training.fit.save_checkpoint", save_as_before)
-        run(method="cem", checkpoint=path, after_epoch=interrupt)
-    with pytest.raises(cbmlib.InputError, match="zoom"):
-        run(method=None, checkpoint=path, zoom=2.0)
+def test_a_leftover_checkpoint_does_not_change_the_method(tmp_path):
+    run = partial(toy_fit, TRAIN, frozen=True, checkpoint=tmp_path / "run.safetensors")
     with pytest.raises(KeyboardInterrupt):
-        run(method=None, checkpoint=path, after_epoch=interrupt)
-    assert same_weights(run(method=None, checkpoint=path), run(method="cem"))
+        run(method="cem", after_epoch=interrupt)
+    with pytest.raises(cbmlib.InputError, match='method="cem"'):
+        run(method=None)

@@ -40,11 +40,8 @@ def test_the_worst_error_comes_first(model, report):
     assert first.text == DATA.ids[of_the_truth.argmin()]
 
 
-def test_a_fine_tuned_backbone_reads_the_split_once(tmp_path):
-    model, seen = toy_fit(DATA, frozen=False, epochs=1), []
-    model.backbone.register_forward_hook(lambda _, pixels, maps: seen.append(len(maps)))
-    cases = len(written(model, DATA, tmp_path)("h3", string=lambda name: name in DATA.ids))
-    assert sum(seen) == len(DATA) + cases
+def test_images_that_were_trained_on_are_warned_of(report):
+    assert "trained on 40 of these 40 images" in report.select(".notice")[1].text
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(report):

@@ -61,3 +61,9 @@ def test_a_categorical_concept_needs_different_values(values):
 def test_names_may_not_repeat():
     with pytest.raises(InputError, match="its own name"):
         Schema(["halo", "halo"])
+
+
+def test_one_string_is_not_taken_for_a_list_of_letters():
+    for build in (lambda: Concept("shape", "round"), lambda: Schema("halo")):
+        with pytest.raises(InputError, match="as a list"):
+            build()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from tiny import same_weights, toy_backbone, toy_data, toy_fit
 from torch import nn
 
@@ -149,6 +149,71 @@ def test_missing_or_truncated_weights(folder, damage):
     damage(next(folder.glob("*.safetensors")))
     with pytest.raises(InputError, match="missing or damaged.*whole folder"):
         load(folder)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.6, 0.99])
+def test_weights_with_a_few_bytes_zeroed(folder, share):
+    path = next(folder.glob("*.safetensors"))
+    content = bytearray(path.read_bytes())
+    start = int(share * len(content))
+    content[start : start + 16] = bytes(16)
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        load(folder)
+
+
+def test_nan_in_weights_of_format_1_which_have_no_checksum(tmp_path):
+    folder = shutil.copytree(Path(__file__).parent / "fixtures/format_1/cbm", tmp_path / "old")
+    path = next(folder.glob("*.safetensors"))
+    weights = {name: value.clone() for name, value in load_file(path).items()}
+    weights["method.head.bias"][0] = torch.nan
+    save_file(weights, path)
+    with pytest.raises(InputError, match="damaged"):
+        load(folder)
+
+
+@pytest.mark.parametrize("method", ["blackbox", "cem"])
+def test_nan_never_becomes_a_class(method):
+    data = toy_data(16)
+    model = toy_fit(data, method=method, epochs=1)
+    model.backbone.network[1].running_var[0] = -1
+    for ask in (model.predict, model.evaluate, model.class_probabilities):
+        with pytest.raises(InputError, match="NaN"):
+            ask(data)
+
+
+@pytest.mark.parametrize(
+    ("part", "changes", "fault"),
+    [
+        ("preprocessing", {"std": [0, 0, 0]}, "std"),
+        ("preprocessing", {"mean": [float("nan"), 0.5, 0.5]}, "mean"),
+        ("preprocessing", {"mean": [124, 116, 104]}, "mean"),
+        ("preprocessing", {"size": 32}, "differs"),
+        ("preprocessing", {"resize": "strech"}, "differs"),
+        ("preprocessing", {"zoom": -1}, "differs"),
+        ("preprocessing", {"grey_range": [0, 0]}, "grey_range"),
+        ("training_settings", {"frozen": "yes"}, "frozen"),
+        (None, {"classes": ["a", "a", "c"]}, "different names"),
+        (None, {"classes": "abc"}, "different names"),
+        (None, {"history": 3}, "history"),
+        (None, {"weights_sha256": None}, "checksum"),
+    ],
+)
+def test_a_wrong_value_in_the_description(folder, part, changes, fault):
+    saved = json.loads((folder / "model.json").read_text())
+    describe(folder, **({part: saved[part] | changes} if part else changes))
+    with pytest.raises(InputError, match=f"model.json is damaged.*{fault}"):
+        load(folder)
+
+
+def test_a_save_replaces_a_damaged_model_and_clears_what_kills_left(models, folder):
+    (folder / "model.json").write_text("{")
+    left = ["weights-0badf00d.safetensors", ".draft-0badf00d-model.json"]
+    for name in [*left, f".draft-0badf00d-{left[0]}", "weights-mine.safetensors"]:
+        (folder / name).write_text("left")
+    models[1].save(folder, overwrite=True)
+    assert same_weights(load(folder), models[1])
+    assert len(contents(folder)) == 3 and "weights-mine.safetensors" in contents(folder)
 
 
 def test_a_description_that_does_not_fit_the_weights(folder):

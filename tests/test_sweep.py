@@ -1,6 +1,8 @@
 import csv
 import json
 import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,8 +14,9 @@ from hypothesis import strategies as st
 import cbmlib
 from cbmlib import InputError
 from cbmlib.datasets import phantom
-from cbmlib.experiments import sweep, sweeps
+from cbmlib.experiments import sweep, trials
 from cbmlib.experiments.grids import read_grid
+from cbmlib.experiments.results import ResultTable
 from cbmlib.methods import METHODS
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -149,7 +152,7 @@ def test_an_interrupted_sweep_goes_on(run, tmp_path, monkeypatch):
         return cbmlib.fit(*splits, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(sweeps, "fit", interrupted)
+        patch.setattr(trials, "fit", interrupted)
         run("seed = [2, 3]")
     (stored,) = cells(tmp_path / "out.csv")
     result = run("seed = [1, 2, 3]")
@@ -228,3 +231,26 @@ def test_bad_paths_are_named(tmp_path):
     ]:
         with pytest.raises(InputError, match=message):
             sweep(*arguments)
+
+
+def test_two_sweeps_on_one_table_lose_no_row(tmp_path):
+    template = cells(FIXTURES / "sweep_v1.csv")[0]
+
+    def add_rows(seeds):
+        table = ResultTable(tmp_path / "out.csv")
+        for seed in seeds:
+            settings = json.loads(template["settings"]) | {"seed": seed}
+            table.add(template | {"seed": seed, "settings": json.dumps(settings)}, {})
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(add_rows, [range(15), range(24, 9, -1)]))
+    assert sorted(int(row["seed"]) for row in cells(tmp_path / "out.csv")) == list(range(25))
+    assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
+
+
+def test_a_row_names_the_commit_of_the_checkout(run):
+    head = subprocess.run(
+        ["git", "rev-parse", "HEAD"], cwd=FIXTURES, capture_output=True, text=True
+    )
+    commit = run("method = 'cem'").table.commit.fillna("")[0]
+    assert commit.removesuffix("-modified") == head.stdout.strip()

@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import stats
+from scipy.special import logit
 from tiny import VARIANTS, same_weights, toy_backbone, toy_data, toy_fit, weights
 from torch import nn
 from torch.nn import functional as F
@@ -13,6 +15,9 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from toy_methods import close
 
 from cbmlib.features.devices import choose_precision
+from cbmlib.methods import METHODS
+from cbmlib.settings import TrainingSettings
+from cbmlib.training.progress import Progress
 
 TRAIN, VAL = toy_data().hide_concepts(0.4), toy_data(12, seed=1)
 
@@ -70,6 +75,76 @@ def test_early_stopping_waits_and_then_restores_the_best_weights(frozen):
     assert not changed(weights(model), seen[best])
     assert changed(weights(model), seen[-1])
     close(-np.log(model.class_probabilities(val)[np.arange(30), val.labels]).mean(), losses[best])
+
+
+def judged(losses, **settings):
+    """The epochs run and the epoch kept, given each validation image's loss in each epoch."""
+    progress, settings = Progress(), TrainingSettings(epochs=len(losses), **settings)
+    while not progress.finished(settings):
+        progress.epoch += 1
+        if progress.judge(losses[progress.epoch - 1], settings):
+            progress.kept_epoch = progress.epoch
+    return progress.epoch, progress.kept_epoch
+
+
+def test_the_same_rise_is_noise_in_25_images_and_clear_in_2500():
+    def rising(images):
+        noise = stats.zscore(np.random.default_rng(0).normal(size=(40, images)), axis=1)
+        return 0.6 + 0.005 * np.arange(40)[:, None] + 0.5 * noise
+
+    assert judged(rising(25), keep="best") == (11, 1)
+    assert judged(rising(25)) == judged(rising(2500), keep="last") == (40, 40)
+    losses = rising(2500)
+    t = [stats.ttest_rel(later, losses[9]).statistic for later in losses[10:]]
+    last_unclear = 11 + np.flatnonzero(np.array(t) <= 2)[-1]
+    assert 10 < last_unclear < 20 and judged(losses) == (last_unclear + 10, last_unclear)
+
+
+@pytest.mark.parametrize(
+    ("keep", "earliest", "latest"), [("best", 1, 2), ("late", 5, 15), ("last", 20, 20)]
+)
+def test_a_misleading_validation_set_and_each_way_to_keep(keep, earliest, latest):
+    val = replace(VAL, labels=(VAL.labels + 1) % 3)
+    model, seen = snapshots(TRAIN, val, method="blackbox", epochs=20, keep=keep, learning_rate=0.02)
+    (kept,) = model.history.query("kept")["epoch"]
+    assert earliest <= kept <= latest
+    assert not changed(weights(model), seen[kept - 1])
+
+
+def test_a_validation_loss_of_zero_is_still_a_loss(monkeypatch):
+    def perfect(self, batch):
+        return {"class": torch.zeros(len(batch.labels))}
+
+    monkeypatch.setattr(METHODS["blackbox"], "validation_losses", perfect)
+    history = toy_fit(TRAIN, VAL, method="blackbox", epochs=9, patience=2).history
+    assert history["val_loss"].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("method", ["cbm", "cem"])
+def test_the_head_starts_as_naive_bayes_on_the_labels(method):
+    data = toy_data(classes=("a", "b")).hide_concepts(0.5)
+    model = toy_fit(data, method=method, frozen=True, learning_rate=0.0, epochs=1)
+    red, labels = data.concepts[data.labeled, 0], data.labels[data.labeled]
+    prevalence = (red.sum() + 1) / (len(red) + 2)
+    rates = [(red[labels == y].sum() + 2 * prevalence) / (sum(labels == y) + 2) for y in (0, 1)]
+    state = model.method.encode(model.method.center.view(1, -1, 1, 1))
+    absent, present = (
+        model.method.classify(state.corrected(torch.tensor([[value] + [torch.nan] * 5]))).diff()
+        for value in (0.0, 1.0)
+    )
+    close((present - absent).item(), (logit(rates[1]) - logit(rates[0])) / len(data.schema) ** 0.5)
+
+
+@pytest.mark.parametrize(("frozen", "expected"), [(True, 1), (False, 2)])
+def test_steps_on_frozen_features_take_one_thread_and_give_the_others_back(frozen, expected):
+    counts, before = set(), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        with register_optimizer_step_pre_hook(lambda *_: counts.add(torch.get_num_threads())):
+            toy_fit(TRAIN, frozen=frozen)
+        assert (counts, torch.get_num_threads()) == ({expected}, 2)
+    finally:
+        torch.set_num_threads(before)
 
 
 def test_without_validation_all_epochs_run_and_the_last_is_kept():

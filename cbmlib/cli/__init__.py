@@ -1,7 +1,12 @@
 """The command line. Each command imports what it needs, so that `--help` starts at once."""
 
+import errno
+import os
 import sys
 import warnings
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
 
 import typer
 
@@ -16,6 +21,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+
+def _expanding_home(command: Callable[..., None]) -> Callable[..., None]:
+    """A shell leaves the ~ in `--out=~/run` and in a quoted path, and Windows leaves every one."""
+
+    def expanded(value: object) -> object:
+        if isinstance(value, list):
+            return [expanded(each) for each in value]
+        return Path(os.path.expanduser(value)) if isinstance(value, Path) else value  # noqa: PTH111
+
+    @wraps(command)
+    def run(**arguments: object) -> None:
+        command(**{name: expanded(value) for name, value in arguments.items()})
+
+    return run
+
+
 for command in (
     inspect.inspect,
     train.train,
@@ -24,7 +45,7 @@ for command in (
     suggest.suggest,
     sweep.sweep,
 ):
-    app.command()(command)
+    app.command()(_expanding_home(command))
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -34,5 +55,17 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="cbmlib")
         except (InputError, TrainingError, OSError) as error:
-            typer.echo(f"Error: {error}", err=True)
+            typer.echo(f"Error: {_in_words(error)}", err=True)
             sys.exit(1)
+
+
+def _in_words(error: Exception) -> str:
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    file = error.filename or "a file"
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return (
+            f"The disk is full, so {file} could not be written. Earlier files are whole. Free "
+            "some space, and repeat the command."
+        )
+    return f"Cannot use {file}: {error.strerror}. Check the path and its permissions."

@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -21,8 +20,11 @@ More = Annotated[
     list[Path] | None,
     typer.Option(metavar="SHEET", help="A sheet from `suggest`, filled in; repeatable."),
 ]
+Codebook = Annotated[Path | None, typer.Option(help="A TOML file that says what each column is.")]
 MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has moved.")]
 MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
+MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has moved.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out, whatever it holds.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best.")]
 
 
@@ -45,8 +47,3 @@ def typed(text: str) -> Any:
         except ValueError:
             continue
     return {"true": True, "false": False, "null": None}.get(text.lower(), text)
-
-
-def check_out(path: Path, suffixes: Sequence[str]) -> None:
-    if path.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, which {path} does not.")

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cbmlib.cli import options
+import cbmlib
+from cbmlib.cli import options, outputs
 
 
 def predict(
@@ -17,14 +18,26 @@ def predict(
         typer.Option("--set", metavar="CONCEPT=VALUE", help="Correct a concept; repeatable."),
     ] = None,
     device: options.Device = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Predict the concepts and the class of images."""
-    from cbmlib.model import load
+    from cbmlib.data.folders import find_images
+    from cbmlib.storage.description import read_description, schema_of
     from cbmlib.tables.spreadsheet import SUFFIXES, write_spreadsheet
+    from cbmlib.training.arguments import check_device_name
 
+    check_device_name(device)
+    saved, values = read_description(run), options.pairs(corrections, "--set")
+    schema = schema_of(saved)
+    schema.codes(values)
     if out:
-        options.check_out(out, SUFFIXES)
-    table = load(run, device=device).predict(images, options.pairs(corrections, "--set"))
+        columns = 0 if saved["method"] == "blackbox" else len(schema.bit_names)
+        outputs.check_out(
+            out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, columns)
+        )
+    files = find_images(images)
+
+    table = cbmlib.load(run, device=device).predict(files, values)
     if out:
         write_spreadsheet(table, out)
     typer.echo(f"Wrote {out}." if out else table.round(3).to_string(index=False))

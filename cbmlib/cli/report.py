@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from cbmlib.cli import options
+import cbmlib
+from cbmlib.cli import options, outputs
 
 
 def report(
@@ -13,13 +14,19 @@ def report(
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     table: options.MovedTable = None,
     images: options.MovedImages = None,
+    codebook: options.MovedCodebook = None,
     device: options.Device = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML file on how a run does on its test images."""
-    from cbmlib.model import load
-    from cbmlib.report import write_report
-    from cbmlib.study.runs import read_record
+    from cbmlib.storage.description import read_description
+    from cbmlib.study.record import read_record
+    from cbmlib.training.arguments import check_device_name
 
-    options.check_out(out, [".html", ".htm"])
-    write_report(load(run, device=device), read_record(run, table, images).held_out(), out)
+    check_device_name(device)
+    outputs.check_out(out, [".html", ".htm"], overwrite, outputs.is_report)
+    read_description(run)
+    test = read_record(run, table, images, codebook=codebook).held_out()
+
+    cbmlib.report.write_report(cbmlib.load(run, device=device), test, out)
     typer.echo(f"Wrote {out}.")

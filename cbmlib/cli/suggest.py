@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from cbmlib.cli import options
+import cbmlib
+from cbmlib.cli import options, outputs
+from cbmlib.errors import InputError, check_count
 
 
 def suggest(
@@ -16,20 +18,27 @@ def suggest(
     table: options.MovedTable = None,
     images: options.MovedImages = None,
     more_labels: options.More = None,
+    codebook: options.MovedCodebook = None,
     device: options.Device = None,
 ) -> None:
     """Choose the training images to label next, and write a sheet to fill in."""
-    from cbmlib import suggestion
     from cbmlib.datasets import DATASETS
-    from cbmlib.model import load
-    from cbmlib.study.runs import read_record
+    from cbmlib.storage.description import read_description
+    from cbmlib.study.record import read_record
     from cbmlib.tables.spreadsheet import SUFFIXES
     from cbmlib.tables.words import count
+    from cbmlib.training.arguments import check_device_name
 
-    options.check_out(out, SUFFIXES)
-    model, record = load(run, device=device), read_record(run, table, images, more_labels or [])
-    seed = model.training_settings.seed
-    sheet = suggestion.suggest(model, record.trained_on(seed), n, out)
+    check_device_name(device)
+    check_count("The number of images", n)
+    outputs.check_out(out, SUFFIXES, overwrite=True)
+    if out.exists():
+        raise InputError(f"{out} exists, and may hold an expert's work. Choose another name.")
+    seed = read_description(run)["training_settings"]["seed"]
+    record = read_record(run, table, images, more_labels or [], codebook)
+    train = record.trained_on(seed)
+
+    sheet = cbmlib.suggest(cbmlib.load(run, device=device), train, n, out)
     typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label.")
     if record.source.name not in DATASETS:
         sheets = [*record.source.options.get("more_labels", []), str(out)]

@@ -11,7 +11,7 @@ from cbmlib.cli import options
 def train(
     source: Annotated[str, typer.Argument(metavar="TABLE_OR_DATASET")],
     out: Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")],
-    method: Annotated[str | None, typer.Option(help="By default the recommended one.")] = None,
+    method: Annotated[str | None, typer.Option(help="By default the recipe.")] = None,
     labeled: Annotated[float, typer.Option(help="The share of concept labels to keep.")] = 1.0,
     seed: Annotated[int, typer.Option(help="For the split, the hiding and the training.")] = 0,
     backbone: Annotated[str | None, typer.Option(help="By default the method's own.")] = None,
@@ -33,13 +33,15 @@ def train(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     more_labels: options.More = None,
+    codebook: options.Codebook = None,
 ) -> None:
     """Train on a table or a named dataset. If interrupted, the same command goes on."""
-    from cbmlib.study.runs import find_source, train_run
+    from cbmlib.study.runs import train_run
+    from cbmlib.study.source import find_source
 
     reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
     columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    columns["concepts"] = concepts
+    columns |= {"concepts": concepts, "codebook": codebook}
     flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
     numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
     given = {

@@ -3,19 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from cbmlib.data.images import ImageSource, read_image
+from cbmlib.data.images import ImageSource, decode, shared_range
+from cbmlib.data.pixels import GreyRange, to_rgb
 from cbmlib.data.schema import MISSING, Schema, column_title
-from cbmlib.data.splits import SPLITS, assign_splits, draw_by_class
+from cbmlib.data.splits import SHARES, SPLITS, assign_splits, draw_by_class
 from cbmlib.errors import InputError, check_choice, check_share
 
 _ONE_FOR_EACH_IMAGE = ("images", "ids", "patients", "splits", "regions")
+
+
+@dataclass
+class _Whole:
+    """All images of a dataset before it was split, so that its parts share one grey range."""
+
+    images: Sequence[ImageSource]
+
+    @cached_property
+    def grey_range(self) -> GreyRange | None:
+        return shared_range(self.images)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,8 +59,12 @@ class Dataset:
     splits: Sequence[str] | None = None
     regions: Sequence[Callable[[], np.ndarray]] | None = None
     name: str = "dataset"
+    _whole: _Whole = field(init=False)
 
     def __post_init__(self) -> None:
+        for name in ("classes", *_ONE_FOR_EACH_IMAGE):
+            if isinstance(getattr(self, name), str):
+                raise InputError(f"Give {name} as a list, and not as one string.")
         count = len(self.images)
         if not len(self.ids):
             object.__setattr__(self, "ids", name_images(self.images))
@@ -73,6 +90,12 @@ class Dataset:
         object.__setattr__(self, "labels", np.array(self.labels, dtype=np.int64))
         object.__setattr__(self, "concepts", np.array(self.concepts, dtype=np.int16))
         object.__setattr__(self, "classes", tuple(self.classes))
+        object.__setattr__(self, "_whole", _Whole(self.images))
+
+    def _changed(self, **changes: Any) -> Dataset:
+        changed = replace(self, **changes)
+        object.__setattr__(changed, "_whole", self._whole)
+        return changed
 
     def _list(self, name: str) -> list[Any]:
         values = getattr(self, name)
@@ -92,9 +115,15 @@ class Dataset:
         """(N,) whether each image has any concept label."""
         return (self.concepts != MISSING).any(axis=1)
 
+    @property
+    def grey_range(self) -> GreyRange | None:
+        """How images of more than 8 bits are scaled, if there are any. It is the same for all."""
+        return self._whole.grey_range
+
     def image(self, row: int) -> np.ndarray:
         """One image as (height, width, 3) bytes."""
-        return read_image(self.images[row])
+        levels = decode(self.images[row])
+        return to_rgb(levels.to_bytes(self.grey_range if levels.deep else None))
 
     def subset(self, rows: Sequence[int] | np.ndarray | slice) -> Dataset:
         """The images at these positions, or where this mask is true."""
@@ -104,7 +133,7 @@ class Dataset:
             for name in _ONE_FOR_EACH_IMAGE
             if (values := self._list(name))
         }
-        return replace(self, labels=self.labels[chosen], concepts=self.concepts[chosen], **parts)
+        return self._changed(labels=self.labels[chosen], concepts=self.concepts[chosen], **parts)
 
     def split(self, seed: int = 0) -> tuple[Dataset, Dataset, Dataset]:
         """Training, validation and test sets.
@@ -114,7 +143,8 @@ class Dataset:
         """
         parts = np.array([SPLITS.index(s) for s in self._list("splits")] or [0] * len(self))
         rows = np.flatnonzero(parts == 0)
-        shares = np.array([0.7, 0.1 * (1 not in parts), 0.2 * (2 not in parts)])
+        shares = np.array(SHARES)
+        shares[np.unique(parts[parts > 0])] = 0  # an official part needs no more images
         if len(rows):
             patients = self._list("patients")
             groups = [patients[row] if patients else row for row in rows]
@@ -145,7 +175,14 @@ class Dataset:
             kept = np.zeros(self.concepts.shape, dtype=bool)
             kept[rows[draw_by_class(self.labels[rows], keep, seed)]] = True
         # The outline of a finding gives its label away, so the regions go too.
-        return replace(self, concepts=np.where(kept, self.concepts, MISSING), regions=None)
+        return self._changed(concepts=np.where(kept, self.concepts, MISSING), regions=None)
+
+    def split_and_hide(
+        self, keep: float, seed: int, by: str = "image"
+    ) -> tuple[Dataset, Dataset, Dataset]:
+        """The three sets of an experiment. Only the test set keeps all its concept labels."""
+        train, val, test = self.split(seed)
+        return train.hide_concepts(keep, seed, by), val.hide_concepts(keep, seed, by), test
 
     def recoded(self, schema: Schema, classes: Sequence[str]) -> Dataset:
         """The same labels in the terms of another dataset or of a model, matched by name.
@@ -168,7 +205,7 @@ class Dataset:
                     value = concept.choices[code]
                     concepts[codes == code, column] = schema.concepts[column].code(value)
         changes: dict[str, Any] = {"schema": schema, "classes": classes, "regions": None}
-        return replace(self, labels=labels, concepts=concepts, **changes)
+        return self._changed(labels=labels, concepts=concepts, **changes)
 
     def to_frame(self) -> pd.DataFrame:
         """The labels in words, one row an image, empty where a concept is not labelled."""

@@ -1,11 +1,31 @@
 """Bring pixels of any depth and any channels to 8-bit RGB."""
 
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from cbmlib.errors import InputError
 
 MAX_PIXELS = 80_000_000
-_DEPTHS = (8, 10, 12, 14, 16)
+DEPTHS = (8, 10, 12, 14, 16)  # scanners put any of these in a 16-bit file
+_STRAY_SHARE = 0.001  # of an image's pixels, at either end: a hot pixel or a marker sets no scale
+
+
+class GreyRange(NamedTuple):
+    """The values that run from black to white: `width` of them, from `black` up."""
+
+    black: float
+    width: float
+
+    @staticmethod
+    def holding(low: float, high: float) -> GreyRange:
+        """The range of the fewest usual bits that holds these values."""
+        black = min(math.floor(low), 0)
+        needed = math.ceil(math.log2(max(high - black, 0) + 1))
+        return GreyRange(black, 2 ** next((bits for bits in DEPTHS if bits >= needed), needed))
 
 
 def check_size(height: int, width: int) -> None:
@@ -23,33 +43,59 @@ def check_frames(count: int) -> None:
         raise InputError(f"it has {count} frames. Export the one frame that shows the finding.")
 
 
-def to_bytes(values: np.ndarray) -> np.ndarray:
-    """Scale to 0..255 by the values alone, so that the file format makes no difference."""
-    if values.dtype == np.uint8:
-        return values
+class Levels(NamedTuple):
+    """A decoded image. Bytes are ready to show, and other values still need a grey range."""
+
+    values: np.ndarray  # (height, width) or (height, width, channels)
+    inverted: bool = False  # the lowest value is white
+
+    @property
+    def deep(self) -> bool:
+        return self.values.dtype != np.uint8
+
+    def extent(self) -> tuple[float, float]:
+        """The lowest and the highest value, but for a few stray ones."""
+        values = self.values[np.isfinite(self.values)]
+        if not values.size:
+            return 0, 0
+        strays = min(math.ceil(_STRAY_SHARE * values.size), (values.size - 1) // 2)
+        ends = [strays, values.size - 1 - strays]
+        low, high = np.partition(values, ends)[ends].tolist()
+        lit = values[values > 0]
+        if lit.size and (values % 1 == 0).all() and _widened(lit.astype(np.int64)):
+            high = 2**16 - 1
+        return low, high
+
+    def to_bytes(self, grey_range: GreyRange | None) -> np.ndarray:
+        values = self.values
+        if self.deep:
+            black, width = grey_range or GreyRange.holding(*self.extent())
+            values = np.clip((values - float(black)) * 256 / width, 0, 255).astype(np.uint8)
+        return 255 - values if self.inverted else values
+
+
+def _widened(levels: np.ndarray) -> bool:
+    """Whether this is an 8-bit picture saved with 16 bits, which may be dark and still use all."""
+    return not (levels % 257).any() or not (levels % 256).any()
+
+
+def as_levels(values: np.ndarray, inverted: bool = False) -> Levels:
+    """Floats from 0 to 1 become bytes. Whole numbers stay as they are."""
     if values.dtype.kind in "bf":
         if not np.isfinite(values).all():
             raise InputError("it holds NaN or infinite values. Replace them.")
         if values.min() >= 0 and values.max() <= 1 + 1e-6:
-            return np.rint(values.astype(np.float32) * 255).astype(np.uint8)
+            return Levels(np.rint(values.astype(np.float32) * 255).astype(np.uint8), inverted)
         if (values % 1).any():
             raise InputError(
                 f"its values run from {values.min():.3g} to {values.max():.3g}. "
                 "Scale them to lie between 0 and 1."
             )
-    levels = values.astype(np.int64)
-    levels -= min(levels.min(), 0)
-    used = int(levels.max()).bit_length()
-    # Scanners put 10 to 14 bits in a 16-bit file. A dark 8-bit picture that was widened
-    # to 16 bits has as small a maximum, but only multiples of 256 or 257.
-    depth = next((bits for bits in _DEPTHS if used <= bits), used)
-    if depth < 16 and not ((levels % 257).any() and (levels % 256).any()):
-        depth = 16
-    return (levels >> (depth - 8)).astype(np.uint8)
+    return Levels(values, inverted)
 
 
-def to_rgb(values: np.ndarray) -> np.ndarray:
-    """Grey or RGB, with or without alpha, as a new (height, width, 3) array of bytes."""
+def from_array(values: np.ndarray) -> Levels:
+    """Grey or RGB, with or without alpha."""
     layers = values[..., None] if values.ndim == 2 else values
     if (
         layers.ndim != 3
@@ -62,9 +108,17 @@ def to_rgb(values: np.ndarray) -> np.ndarray:
             "(height, width) or (height, width, channels), with up to 4 channels."
         )
     check_size(*layers.shape[:2])
-    has_alpha = layers.shape[2] in (2, 4)
-    colour = to_bytes(layers[..., :-1] if has_alpha else layers)
-    if has_alpha and (alpha := to_bytes(layers[..., -1:])).min() < 255:
+    if layers.shape[2] in (1, 3):
+        return as_levels(layers)
+    colour, alpha = as_levels(layers[..., :-1]).values, as_levels(layers[..., -1:]).to_bytes(None)
+    if alpha.min() < 255:
         # Black, as outside an ultrasound fan. Dropping alpha would show what was erased.
-        colour = (colour.astype(np.uint16) * alpha + 127) // 255
-    return np.broadcast_to(colour, (*layers.shape[:2], 3)).astype(np.uint8, order="C")
+        colour = ((colour.astype(np.int32) * alpha + 127) // 255).astype(colour.dtype)
+    return Levels(colour)
+
+
+def to_rgb(pixels: np.ndarray) -> np.ndarray:
+    """Grey or RGB bytes as a new (height, width, 3) array."""
+    return np.broadcast_to(np.atleast_3d(pixels), (*pixels.shape[:2], 3)).astype(
+        np.uint8, order="C"
+    )

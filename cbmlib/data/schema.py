@@ -37,6 +37,11 @@ class Concept:
     values: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        if isinstance(self.values, str) and self.values:
+            raise InputError(
+                f"Give the values of concept {self.name!r} as a list, such as "
+                f"[{self.values!r}, 'other'], and not as one string."
+            )
         object.__setattr__(self, "values", tuple(self.values))
         if len(self.values) == 1 or len(set(self.values)) < len(self.values):
             raise InputError(
@@ -71,6 +76,8 @@ class Schema:
     """The concepts of a dataset, in order. A plain name stands for a binary concept."""
 
     def __init__(self, concepts: Iterable[Concept | str]) -> None:
+        if isinstance(concepts, str):
+            raise InputError(f"Give the concepts as a list, such as [{concepts!r}].")
         self.concepts = tuple(Concept(c) if isinstance(c, str) else c for c in concepts)
         self.names = [concept.name for concept in self.concepts]
         if len(set(self.names)) < len(self.names):

@@ -7,12 +7,16 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 SPLITS = ("train", "val", "test")
+SHARES = (0.7, 0.1, 0.2)
 
 
 def assign_splits(
     labels: np.ndarray, patients: Sequence[Hashable], shares: np.ndarray, seed: int
 ) -> np.ndarray:
-    """A position in SPLITS for each image. Classes keep their shares and patients stay whole."""
+    """A position in SPLITS for each image. Classes keep their shares and patients stay whole.
+
+    scikit-learn's splitters make folds of equal size, or else ignore either classes or patients.
+    """
     rows_of = defaultdict(list)
     for row, patient in enumerate(patients):
         rows_of[patient].append(row)

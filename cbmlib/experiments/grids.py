@@ -4,18 +4,26 @@ import itertools
 import json
 import math
 import tomllib
+import warnings
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError, check_choice, check_share
-from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.fit import method_and_backbone, resolve
+from cbmlib.settings.training import FIRST_DEFAULTS
+from cbmlib.training.arguments import (
+    check_device_name,
+    check_settings,
+    choose_method,
+    resolve,
+    settings_classes,
+)
 
 _MAX_RUNS = 10_000
 _NAMES = ("dataset", "method", "backbone", "hide_by", "preset", "device")
+_KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {"labeled": 1.0, "hide_by": "image"}  # and defaults
 
 
 @dataclass(frozen=True)
@@ -35,15 +43,16 @@ class Run:
     def identity(self) -> str:
         """Equal for two runs that ask for the same thing, by whatever preset or device.
 
-        A setting that is absent counts as its default. So a stored run stays finished when a
-        later release adds a setting, whose default must therefore keep the earlier behaviour.
+        A setting that is absent counts as what was done before it existed. So a stored run stays
+        finished when a later release adds a setting.
         """
-        settings = _defaults(self.method) | self.settings
+        settings = _defaults(self.method) | FIRST_DEFAULTS | self.settings
         parts = [self.dataset, self.method, self.backbone, self.labeled, self.hide_by, settings]
         return json.dumps(parts, sort_keys=True)
 
     def __str__(self) -> str:
-        usual = _defaults(self.method) | METHODS[self.method].defaults | {"seed": None}
+        *_, training, own = resolve(self.method, None, None, {})
+        usual = asdict(training) | asdict(own) | {"seed": None}
         changed = [f"{name}={v}" for name, v in self.settings.items() if v != usual[name]]
         share = f"labeled={self.labeled:g} by {self.hide_by}"
         return ", ".join([f"{self.method} on {self.dataset}", self.backbone, share, *changed])
@@ -71,65 +80,72 @@ def read_grid(path: Path) -> list[Run]:
         raise InputError(f"{path} holds {count:,} runs. Split it into grids of {_MAX_RUNS:,}.")
 
     runs: dict[str, Run] = {}
-    for number, axes in enumerate(grids, 1):
-        try:
-            for run in _expand(axes):
-                runs.setdefault(run.identity, run)
-        except InputError as error:
-            block = f", block {number}" * (blocks != [{}])
-            raise InputError(f"In {path}{block}: {error}") from None
+    for step in (_check, _run):  # every quick check comes before any that must import torch
+        for number, axes in enumerate(grids, 1):
+            try:
+                for cell in _expand(axes):
+                    if run := step(cell):
+                        runs.setdefault(run.identity, run)
+            except InputError as error:
+                block = "" if blocks == [{}] else f", block {number}"
+                raise InputError(f"In {path}{block}: {error}") from None
     return list(runs.values())
 
 
-def _expand(axes: dict[str, list[Any]]) -> list[Run]:
-    settings = dict.fromkeys(name for method in METHODS for name in _defaults(method))
+def _expand(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
+    settings = dict.fromkeys(name for method in settings_classes() for name in _defaults(method))
     for key, values in axes.items():
-        check_choice("key", key, [*_NAMES, "labeled", *settings])
+        check_choice("key", key, [*_KEYS, *settings])
         if not values:
             raise InputError(f"The list {key} is empty. Give it a value, or remove the line.")
         if key in _NAMES and not all(isinstance(value, str) for value in values):
             raise InputError(f"{key} must be a name in quotes, or a list of names.")
     if "dataset" not in axes:
         raise InputError('No dataset is named. Add a line such as dataset = "breast".')
-    return [_run(dict(zip(axes, cell, strict=True))) for cell in itertools.product(*axes.values())]
+    cells = itertools.product(*axes.values())
+    return [_KEYS | dict(zip(axes, cell, strict=True)) for cell in cells]
 
 
-def _run(given: dict[str, Any]) -> Run:
-    labeled, hide_by = given.pop("labeled", 1.0), given.pop("hide_by", "image")
-    dataset, preset, device = (given.pop(key, None) for key in ("dataset", "preset", "device"))
-    check_choice("dataset", dataset, DATASETS)
-    check_choice("hide_by", hide_by, ["image", "entry"])
-    if type(labeled) not in (int, float):
-        raise InputError(f"labeled must be a number (0.1 means 10%), not {labeled!r}.")
-    check_share("labeled", labeled)
-
-    method, named = method_and_backbone(
-        given.pop("method", None), given.pop("backbone", None), preset, given
-    )
-    backbone = str(named)
-    _check_backbone(backbone)
+def _check(cell: dict[str, Any]) -> None:
+    check_choice("dataset", cell["dataset"], DATASETS)
+    check_choice("hide_by", cell["hide_by"], ["image", "entry"])
+    check_device_name(cell["device"])
+    if type(cell["labeled"]) not in (int, float):
+        raise InputError(f"labeled must be a number (0.1 means 10%), not {cell['labeled']!r}.")
+    check_share("labeled", cell["labeled"])
+    given = _settings_in(cell)
+    with warnings.catch_warnings(action="ignore"):  # `resolve` will give them
+        method = choose_method(cell["method"], cell["backbone"], cell["preset"], given)
     if foreign := [name for name in given if name not in _defaults(method)]:
-        owners = [other for other in METHODS if foreign[0] in _defaults(other)]
+        owners = [other for other in settings_classes() if foreign[0] in _defaults(other)]
         raise InputError(
             f"{method} has no setting {foreign[0]}. Move it to a [[runs]] block that names only "
             f"methods that have it: {', '.join(owners)}."
         )
-    *_, training, own = resolve(method, backbone, preset, given)
-    settings = asdict(training) | asdict(own)
-    return Run(dataset, method, backbone, float(labeled), hide_by, settings, preset, device)
+    check_settings(method, given)
 
 
-def _check_backbone(name: str) -> None:
-    """A name on the hub can only be checked by loading it."""
-    import timm  # seconds to import
+def _run(cell: dict[str, Any]) -> Run:
+    from cbmlib.features.pretrained import check_backbone_name
 
-    if "/" not in name.removeprefix("timm/") and not timm.is_model(name.removeprefix("timm/")):
-        raise InputError(
-            f"Unknown backbone {name!r}. Give a timm name such as 'resnet18', or a transformers "
-            "name such as 'facebook/dinov2-small'."
-        )
+    plan = resolve(cell["method"], cell["backbone"], cell["preset"], _settings_in(cell))
+    check_backbone_name(plan.backbone)
+    return Run(
+        cell["dataset"],
+        plan.method,
+        plan.backbone,
+        float(cell["labeled"]),
+        cell["hide_by"],
+        asdict(plan.training) | asdict(plan.own),
+        cell["preset"],
+        cell["device"],
+    )
+
+
+def _settings_in(cell: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in cell.items() if name not in _KEYS}
 
 
 def _defaults(method: str) -> dict[str, Any]:
-    kinds = [TrainingSettings] + ([METHODS[method].Settings] if method in METHODS else [])
+    kinds: list[Any] = [TrainingSettings, settings_classes().get(method, TrainingSettings)]
     return {setting.name: setting.default for kind in kinds for setting in fields(kind)}

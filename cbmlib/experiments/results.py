@@ -12,7 +12,7 @@ import pandas as pd
 from cbmlib.errors import InputError
 from cbmlib.experiments.grids import Run
 from cbmlib.metrics import CONCEPT_METRICS
-from cbmlib.storage.files import replacing
+from cbmlib.storage.files import locked, replacing
 
 FORMAT_VERSION = 1  # raise it only when a column changes its meaning
 _KEYS = ["dataset", "method", "backbone", "frozen", "labeled", "seed"]
@@ -28,6 +28,7 @@ _COLUMNS = [
     *["cbmlib_version", "torch_version", "commit", "format_version"],
 ]
 _TEXT = dict.fromkeys(["preset", "cbmlib_version", "torch_version", "commit"], str)
+_LOCK_SECONDS = 60  # another sweep holds the table only while it adds a row
 
 Row = dict[str, Any]
 
@@ -86,7 +87,12 @@ class ResultTable:
 
     def add(self, row: Row, order: dict[str, int]) -> None:
         """Store a row. Those of this grid keep to its `order`, whenever they finished."""
-        self._read()  # someone may have added notes since
+        with locked(self.path, wait=_LOCK_SECONDS):
+            self._read()  # a person may have added notes since, or another sweep its rows
+            if self._identity(row, len(self.rows) + 1) not in self.identities:
+                self._insert(row, order)
+
+    def _insert(self, row: Row, order: dict[str, int]) -> None:
         self.columns += [name for name in row if name not in self.columns]
         self.identities.append(self._identity(row, len(self.rows) + 1))
         self.rows.append(row)

@@ -1,141 +1,120 @@
-"""Resized images and frozen feature maps, computed once.
+"""Each image's features, computed once for all splits, commands and chapters.
 
-An entry's key is a digest of everything that it was computed from, so it cannot be stale. Small
-entries stay in memory. Large ones go to the folder CBMLIB_CACHE, which is safe to delete.
+An entry's key is a digest of everything that it was computed from, so it cannot be stale.
 """
 
 import hashlib
-import math
-import os
-import tempfile
+import json
+import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
+from dataclasses import asdict
+from importlib.metadata import version
 
 import numpy as np
-import pooch
 import torch
-from torch import Tensor, nn
-from tqdm.auto import tqdm
+from torch import Tensor
 
-from cbmlib.data.images import ImageSource, read_image
+from cbmlib.data.folders import unreadable
+from cbmlib.data.images import ImageSource, fingerprint
 from cbmlib.errors import InputError
 from cbmlib.features.backbones import Backbone
-from cbmlib.features.preprocessing import CHUNK, Preprocessing
-from cbmlib.storage.files import replacing
+from cbmlib.features.preprocessing import CHUNK
+from cbmlib.features.store import Store
+from cbmlib.features.threads import one_thread
 
-LARGE = 2**28  # bytes; an entry past this goes to disk
-WORTH_KEEPING = 2**29  # bytes; a trained model caches the features of no larger dataset
-_MEMORY = 2**30  # bytes; past this, the entries least recently used are dropped
-_REVISION = 1  # raise it when reading or resizing gives other pixels than before
-_recent: dict[str, np.ndarray] = {}
+_REVISION = 2  # raise it when reading, resizing or `Backbone.forward` gives other numbers
+_SHARE_FOR_MAPS = 0.1  # of the cache, that one request may fill with maps that it did not ask for
 
-
-def squares_of(
-    images: Sequence[ImageSource], preprocessing: Preprocessing, progress: bool = False
-) -> np.ndarray:
-    """Every image, resized: (N, S, S, 3) bytes."""
-    key = digest([preprocessing, digest_images(images)])
-    shape = (len(images), preprocessing.size, preprocessing.size, 3)
-    return _remember(key, shape, np.uint8, preprocessing.squares(images), progress)
+Condense = Callable[[Tensor], Tensor]
 
 
-def whole(maps: Tensor) -> Tensor:
-    return maps
-
-
-def features_of(
+def cached_features(
     images: Sequence[ImageSource],
     backbone: Backbone,
-    progress: bool = False,
-    condense: Callable[[Tensor], Tensor] = whole,
-) -> np.ndarray:
-    """Every image's feature map (N, C, H, W), or what `condense` makes of it."""
-    # The probe tells apart two networks that have the same weights and different code.
-    probe = condense(backbone.probe()).cpu().numpy()
-    key = digest([digest_weights(backbone), probe, backbone.preprocessing, digest_images(images)])
-    maps = backbone.scan(backbone.preprocessing.squares(images))
-    chunks = (condense(chunk).cpu().numpy() for chunk in maps)
-    return _remember(key, (len(images), *probe.shape[1:]), np.float32, chunks, progress)
+    precision: torch.dtype = torch.float32,
+    condense: Condense | None = None,
+) -> Iterator[np.ndarray]:
+    """The images' feature maps (n, C, H, W), or what `condense` makes of them, chunk by chunk."""
+    store, maps = Store(), _Kind(_identify(backbone, precision), backbone.shape)
+    wanted = maps if condense is None else maps.condensed(condense, backbone.device)
+    # Whole maps are what explanations need later, so they are kept too where there is room.
+    keep_maps = wanted is maps or len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
 
+    def look_up(sources: dict[str, ImageSource]) -> dict[str, np.ndarray]:
+        found = wanted.get(store, sources)
+        whole = maps.get(store, [name for name in sources if name not in found])
+        if missing := [name for name in sources if name not in found and name not in whole]:
+            squares = backbone.preprocessing.squares([sources[name] for name in missing])
+            computed = next(backbone.scan(squares, precision)).cpu().numpy()
+            for name, features in zip(missing, computed, strict=True):
+                whole[name] = features
+                if keep_maps:
+                    store.put(maps.key(name), features)
+        if condense is None or wanted is maps:
+            return found | whole
+        for name, features in whole.items():
+            found[name] = _apply(condense, features, backbone.device)
+            store.put(wanted.key(name), found[name])
+        return found
 
-def in_chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Copies of a few rows at a time, so that an array on disk is never read whole."""
-    return (np.array(array[start : start + CHUNK]) for start in range(0, len(array), CHUNK))
-
-
-def gather(chunks: Iterable[np.ndarray], count: int) -> np.ndarray:
-    """Join chunks into `count` rows: in memory or, if large, in a temporary file."""
-    rows, filled = np.empty(0), 0
-    for chunk in chunks:
-        if not filled:
-            shape = (count, *chunk.shape[1:])
-            if count * chunk[0].nbytes > LARGE:
-                _folder().mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=_folder()) as file:
-                    rows = np.memmap(file, chunk.dtype, "w+", shape=shape)
-            else:
-                rows = np.empty(shape, chunk.dtype)
-        rows[filled : filled + len(chunk)] = chunk
-        filled += len(chunk)
-    return rows
-
-
-def digest(parts: Iterable[object]) -> str:
-    total = hashlib.sha256(bytes([_REVISION]))
-    for part in parts:
-        if isinstance(part, np.ndarray):
-            total.update(repr((part.shape, part.dtype.str)).encode() + part.tobytes())
-        else:
-            total.update(part if isinstance(part, bytes) else repr(part).encode())
-    return total.hexdigest()
-
-
-def digest_weights(module: nn.Module) -> str:
-    weights = module.state_dict().values()
-    return digest(w.cpu().flatten().view(torch.uint8).numpy() for w in weights)
-
-
-def digest_images(images: Sequence[ImageSource]) -> str:
-    """A file counts by its bytes, never by its name or date."""
-
-    def content(image: ImageSource) -> object:
-        if isinstance(image, str | Path) and Path(image).is_file():
-            return Path(image).read_bytes()
-        return image if isinstance(image, np.ndarray) else read_image(image)
-
-    return digest(map(content, images))
-
-
-def _folder() -> Path:
-    return Path(os.environ.get("CBMLIB_CACHE") or pooch.os_cache("cbmlib") / "computed")
-
-
-def _remember(
-    key: str, shape: tuple[int, ...], dtype: type, chunks: Iterable[np.ndarray], progress: bool
-) -> np.ndarray:
-    def counted() -> Iterator[np.ndarray]:
-        total = math.ceil(shape[0] / CHUNK)
-        yield from tqdm(chunks, "Reading images", total, leave=False) if progress else chunks
-
-    if math.prod(shape) * np.dtype(dtype).itemsize > LARGE:
-        path = _folder() / f"{key}.bin"
-        if not path.exists():
-            _write(path, counted())
-        return np.memmap(path, dtype, "r", shape=shape)
-
-    _recent[key] = _recent.pop(key) if key in _recent else gather(counted(), shape[0])
-    while sum(entry.nbytes for entry in _recent.values()) > _MEMORY:
-        del _recent[next(iter(_recent))]
-    return _recent[key]
-
-
-def _write(path: Path, chunks: Iterable[np.ndarray]) -> None:
     try:
-        with replacing(path) as draft, draft.open("wb") as file:
-            for chunk in chunks:
-                file.write(chunk.tobytes())
-    except OSError as error:
-        raise InputError(
-            f"Could not write to the cache in {path.parent} ({error.strerror}). Empty that "
-            "folder, or set CBMLIB_CACHE to one with more room."
-        ) from error
+        for start in range(0, len(images), CHUNK):
+            chunk = images[start : start + CHUNK]
+            try:
+                names = [fingerprint(image) for image in chunk]
+                features = look_up(dict(zip(names, chunk, strict=True)))
+            except InputError as error:
+                raise InputError(unreadable(images[start:]) or str(error)) from error
+            yield np.ascontiguousarray(np.stack([features[name] for name in names]))
+    finally:
+        store.prune()
+
+
+class _Kind:
+    """What is kept of an image: one backbone's map, or a method's summary of that map."""
+
+    def __init__(self, identity: str, shape: tuple[int, ...]) -> None:
+        self.identity, self.shape, self.size = identity, tuple(shape), 4 * int(np.prod(shape))
+
+    def key(self, image: str) -> str:
+        return f"{self.identity}-{image}"
+
+    def get(self, store: Store, images: Iterable[str]) -> dict[str, np.ndarray]:
+        entries = {image: store.get(self.key(image), self.shape) for image in images}
+        return {image: entry for image, entry in entries.items() if entry is not None}
+
+    def condensed(self, condense: Condense, device: torch.device) -> "_Kind":
+        """A summary is known by what it makes of one fixed map of noise."""
+        noise = np.random.default_rng(0).standard_normal(self.shape, dtype=np.float32)
+        summary = _apply(condense, noise, device)
+        if np.array_equal(summary, noise):
+            return self
+        return _Kind(_digest([self.identity, zlib.crc32(summary.tobytes())]), summary.shape)
+
+
+@torch.no_grad()
+@one_thread()  # or the last digits would depend on the number of threads
+def _apply(condense: Condense, features: np.ndarray, device: torch.device) -> np.ndarray:
+    return condense(torch.from_numpy(features.copy())[None].to(device))[0].cpu().numpy()
+
+
+def _identify(backbone: Backbone, precision: torch.dtype) -> str:
+    weights = [
+        zlib.crc32(weight.cpu().flatten().view(torch.uint8).numpy())
+        for weight in backbone.state_dict().values()
+    ]
+    library = backbone.blueprint["library"]
+    if library == "module":  # only its output tells it from other code with the same weights
+        with one_thread():
+            code: object = zlib.crc32(backbone.probe().cpu().numpy().tobytes())
+    else:
+        code = version(library)
+    blueprint = json.loads(json.dumps(backbone.blueprint))  # as it is after saving and loading
+    arithmetic = [backbone.device.type, str(precision)]
+    return _digest(
+        [_REVISION, blueprint, code, weights, asdict(backbone.preprocessing), arithmetic]
+    )
+
+
+def _digest(parts: list[object]) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]

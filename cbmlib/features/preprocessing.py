@@ -1,17 +1,25 @@
 """From an image of any size to the square that a backbone sees, and from that square back."""
 
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from PIL import Image
+from torchvision.transforms.v2 import functional as transforms
 
-from cbmlib.data.images import ImageSource, read_image
+from cbmlib.data.folders import unreadable
+from cbmlib.data.format_1 import read_as_format_1
+from cbmlib.data.images import ImageSource, decode
+from cbmlib.data.pixels import GreyRange, Levels, to_rgb
+from cbmlib.errors import InputError
 
-CHUNK = 64  # images that are decoded, or passed through a backbone, at a time
-_BILINEAR = Image.Resampling.BILINEAR
+CHUNK = 16  # images that are decoded, and pass a backbone, at a time; more overflow a CPU's cache
+_READERS = 4  # threads, since Pillow decodes outside Python's lock
+_TOO_DARK = 16  # an image that fills this many times less than the grey range is nearly black
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Preprocessing:
         mean: Subtracted from each channel, on a scale of 0 to 1.
         std: Divides each channel.
         zoom: Above 1, only the middle of that is shown.
+        grey_range: That of the training set, if it has images of more than 8 bits.
+        format_1: Scale such images as the first release did.
     """
 
     size: int
@@ -31,6 +41,34 @@ class Preprocessing:
     mean: Sequence[float]
     std: Sequence[float]
     zoom: float = 1.0
+    grey_range: GreyRange | None = None
+    format_1: bool = False
+
+    def read(self, source: ImageSource) -> np.ndarray:
+        """One image as (height, width, 3) bytes, in the greys that the model was trained on."""
+        if self.format_1:
+            return read_as_format_1(source)
+        levels = decode(source)
+        if levels.deep:
+            self._check_range(levels)
+        return to_rgb(levels.to_bytes(self.grey_range))
+
+    def _check_range(self, levels: Levels) -> None:
+        own = GreyRange.holding(*levels.extent()).width
+        if self.grey_range is None:
+            fits, outcome = (
+                own in (2**8, 2**16),
+                "the training images had 8, so its scale is a guess",
+            )
+        else:
+            fits = own <= self.grey_range.width <= _TOO_DARK * own
+            outcome = f"it is shown on the training images' {math.log2(self.grey_range.width):.0f}"
+        if not fits:
+            warnings.warn(
+                f"An image uses {math.log2(own):.0f} bits, and {outcome}. It may look too dark or "
+                "too bright. Export all images in the same way.",
+                stacklevel=1,
+            )
 
     def window(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The part of an image that the backbone sees: left, top, right, bottom."""
@@ -41,21 +79,22 @@ class Preprocessing:
 
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
-        pixels = read_image(source)
+        pixels = self.read(source)
         seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
-        return np.asarray(seen.resize((self.size, self.size), _BILINEAR))
+        return np.asarray(transforms.resize(seen, [self.size, self.size]))
 
     def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Many images, as chunks of (n, size, size, 3) bytes."""
-        with ThreadPoolExecutor(4) as pool:
+        with ThreadPoolExecutor(_READERS) as pool:
             for start in range(0, len(sources), CHUNK):
-                yield np.stack(list(pool.map(self.square, sources[start : start + CHUNK])))
+                try:
+                    chunk = np.stack(list(pool.map(self.square, sources[start : start + CHUNK])))
+                except InputError as error:
+                    raise InputError(unreadable(sources[start:]) or str(error)) from error
+                yield chunk
 
     def lay_over(self, maps: np.ndarray, height: int, width: int) -> np.ndarray:
         """Maps (K, h, w) over the square to (K, height, width) over the image; 0 where unseen."""
         left, top, right, bottom = self.window(height, width)
-        laid = np.zeros((len(maps), height, width), dtype=np.float32)
-        for target, grid in zip(laid, maps.astype(np.float32), strict=True):
-            large = Image.fromarray(grid).resize((right - left, bottom - top), _BILINEAR)
-            target[top:bottom, left:right] = np.asarray(large)
-        return laid
+        large = transforms.resize(torch.tensor(maps).float(), [bottom - top, right - left])
+        return transforms.pad(large, [left, top, width - right, height - bottom]).numpy()

@@ -107,3 +107,11 @@ def _not_loaded(name: str, error: Exception) -> InputError:
         f"Could not load the backbone {name!r} ({cause}). Check its name and your connection to "
         f"huggingface.co, or take another. {_EXAMPLES}"
     )
+
+
+def check_backbone_name(name: str) -> None:
+    """A name on the hub can only be checked by loading it."""
+    import timm
+
+    if "/" not in name.removeprefix("timm/") and not timm.is_model(name.removeprefix("timm/")):
+        raise InputError(f"Unknown backbone {name!r}. {_EXAMPLES}")

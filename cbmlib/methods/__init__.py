@@ -1,7 +1,7 @@
 """The methods, by name. Listing one here enrols it in `fit`, the command line and the tests.
 
 Shapes use one set of letters: N images in a split, B in a batch; a feature map of C channels and
-H x W places; K concepts, written as T bits; embeddings of size M; L classes.
+H x W spatial locations; K concepts, written as T bits; embeddings of size M; L classes.
 """
 
 from cbmlib.methods.base import Method
@@ -13,6 +13,8 @@ from cbmlib.methods.procosa import ProCoSA
 from cbmlib.methods.recipe import Recipe
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.methods.ssl import CBMWithSSL, CEMWithSSL
+
+__all__ = ["METHODS", "Method"]
 
 METHODS: dict[str, type[Method]] = {
     "blackbox": BlackBox,

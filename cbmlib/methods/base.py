@@ -13,6 +13,9 @@ from cbmlib.methods.concepts import ConceptState, Layout, masked_mean
 from cbmlib.settings import Settings
 from cbmlib.settings.methods import ConceptSettings
 
+_FEATURE_SPREAD = 0.25  # of standardised frozen features, at which the default step size suits them
+_PRIOR_LABELS = 2  # imagined in each class, so that one label cannot make a rate 0 or 1
+
 
 @dataclass(frozen=True)
 class Sizes:
@@ -39,7 +42,7 @@ class TrainingSet:
 
 @dataclass(frozen=True)
 class Stage:
-    """One run of the loop, with its own optimiser and early stopping."""
+    """One run of the loop, with its own optimiser and its own kept epoch."""
 
     name: str
     layers: nn.Module
@@ -88,7 +91,8 @@ class Method(nn.Module):
         if data.frozen:  # centred and scaled, any backbone's features suit one learning rate
             pooled = torch.cat([maps.mean(dim=(2, 3)) for maps in data.feature_maps()])
             self.center = pooled.mean(dim=0)
-            self.scale = 4 * (pooled - self.center).square().mean().sqrt().clamp(min=1e-6)
+            spread = (pooled - self.center).square().mean().sqrt().clamp(min=1e-6)
+            self.scale = spread / _FEATURE_SPREAD
 
     def before_epoch(self, data: TrainingSet) -> None:
         """Called before each epoch."""
@@ -101,7 +105,7 @@ class Method(nn.Module):
         raise NotImplementedError
 
     def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """The terms that early stopping watches: (B,) each, 0 where there is no label."""
+        """The terms that decide which epoch is kept, (B,) each. One with no label is left out."""
         return {"class": F.cross_entropy(self(batch.features), batch.labels, reduction="none")}
 
 
@@ -125,7 +129,7 @@ class ConceptMethod(Method):
         """Take a bottleneck, and put a linear class head on it."""
         self.bottleneck = bottleneck
         self.head = nn.Linear(self.sizes.bits * embedding_size, self.sizes.classes)
-        if self.settings.anchor:  # a weight of the wrong sign would teach its concept backwards
+        if self.settings.anchor:
             nn.init.zeros_(self.head.weight)
 
     def encode(self, features: Tensor) -> ConceptState:
@@ -148,6 +152,27 @@ class ConceptMethod(Method):
         self.count_prevalence(data.targets)
         if self.settings.anchor and not self.settings.balance:  # start rare concepts as rare
             self.base_logits = self.layout.logits(self.prevalence)
+        if self.settings.anchor:
+            self._start_head(data)
+
+    @torch.no_grad()
+    def _start_head(self, data: TrainingSet) -> None:
+        """Start as naive Bayes on the labels: a wrong sign would teach its concept backwards."""
+        classes = F.one_hot(data.labels, self.sizes.classes).float().T  # (L, N)
+        present, labeled = (
+            classes @ data.targets.nan_to_num(),
+            classes @ (~data.targets.isnan()).float(),
+        )
+        rates = (present + _PRIOR_LABELS * self.prevalence) / (labeled + _PRIOR_LABELS)  # (L, T)
+        evidence = self.layout.logits(rates)
+        # Findings go together, so counting each in full would be overconfident.
+        evidence = (evidence - evidence.mean(dim=0)) / len(self.sizes.schema) ** 0.5
+        average_image = self.encode(self.center.view(1, -1, 1, 1))
+        state = average_image.corrected(self.prevalence[None])
+        apart = (state.present - state.absent)[0]  # (T, M)
+        weight = evidence[..., None] * apart / apart.square().sum(dim=1, keepdim=True)  # (L, T, M)
+        self.head.weight.copy_(weight.flatten(1))
+        self.head.bias.sub_(self.head.weight @ state.mixed().flatten())
 
     def count_prevalence(self, targets: Tensor) -> None:
         """Among the observed labels alone, with one more sighting of every value."""
@@ -171,7 +196,7 @@ class ConceptMethod(Method):
         """Every label counts once, so that a handful of concept labels cannot drown the classes."""
         state = self.encode(batch.features)
         losses, known = self.layout.cross_entropy(state.logits, batch.targets)
-        return {
-            "class": F.cross_entropy(self.classify(state), batch.labels, reduction="none"),
-            "concept": (losses * known).sum(dim=1),
-        }
+        terms = {"class": F.cross_entropy(self.classify(state), batch.labels, reduction="none")}
+        if known.any():
+            terms["concept"] = (losses * known).sum(dim=1)
+        return terms

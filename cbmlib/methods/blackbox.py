@@ -8,6 +8,12 @@ from cbmlib.settings import Settings
 
 
 class BlackBox(Method):
+    """Class logits = head(pooled features). On a frozen backbone it is a logistic regression.
+
+    Example:
+        >>> cbmlib.fit(train, val, method="blackbox")
+    """
+
     def __init__(self, sizes: Sizes, settings: Settings) -> None:
         super().__init__(sizes, settings)
         self.head = nn.Linear(sizes.channels, sizes.classes)

@@ -25,6 +25,19 @@ class ScalarBottleneck(nn.Module):
 
 
 class CBM(ConceptMethod):
+    """Predict each concept's probability, and the class from those probabilities alone.
+
+    1. The pooled features h (B, C) give probabilities p = sigmoid(W h + b), (B, T).
+    2. A linear head on p gives the class logits (B, L).
+
+    Loss: class cross-entropy + concept_weight * concept cross-entropy on the labelled entries.
+
+    Koh et al. (2020), "Concept Bottleneck Models", https://arxiv.org/abs/2007.04612
+
+    Example:
+        >>> cbmlib.fit(train, val, method="cbm")
+    """
+
     Settings = CBMSettings
 
     def __init__(self, sizes: Sizes, settings: CBMSettings) -> None:
@@ -54,4 +67,4 @@ class CBM(ConceptMethod):
 
 
 def _of_stage(terms: dict[str, Tensor], stage: str) -> dict[str, Tensor]:
-    return terms if stage == "joint" else {stage: terms[stage]}
+    return terms if stage == "joint" else {name: terms[name] for name in terms if name == stage}

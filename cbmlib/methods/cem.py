@@ -8,6 +8,9 @@ from cbmlib.methods.base import Batch, ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState, Layout
 from cbmlib.settings.methods import CEMSettings
 
+# Embeddings have many times the weights of a CBM, and at its step size they overfit the class.
+EMBEDDING_DEFAULTS = {"learning_rate": 1e-3}
+
 
 class EmbeddingBottleneck(nn.Module):
     """For each concept, an embedding for "present", one for "absent", and a score from both."""
@@ -45,7 +48,22 @@ def randint(state: ConceptState, targets: Tensor, rate: float, concepts: Layout)
 
 
 class CEM(ConceptMethod):
+    """Predict two embeddings for each concept, and the class from their mixture.
+
+    1. The pooled features give an embedding for "present" and one for "absent", (B, T, M) each.
+    2. One scorer reads each pair, and gives the probability p that mixes it.
+    3. A linear head on the mixed embeddings gives the class logits (B, L).
+
+    Loss: as the CBM's, with RandInt putting some labels in the place of p.
+
+    Espinosa Zarlenga et al. (2022), "Concept Embedding Models", https://arxiv.org/abs/2209.09056
+
+    Example:
+        >>> cbmlib.fit(train, val, method="cem")
+    """
+
     Settings = CEMSettings
+    defaults = EMBEDDING_DEFAULTS
 
     def __init__(self, sizes: Sizes, settings: CEMSettings) -> None:
         super().__init__(sizes, settings)

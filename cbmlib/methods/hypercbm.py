@@ -2,7 +2,7 @@
 
 from torch import Tensor, nn
 
-from cbmlib.methods.base import ConceptMethod, Sizes, TrainingSet
+from cbmlib.methods.base import Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.hecrl import HECRL
 from cbmlib.methods.hidp import hidp_pseudo_labels
@@ -11,6 +11,22 @@ from cbmlib.settings.methods import HyperCBMSettings
 
 
 class HyperCBM(SSCBM):
+    """SSCBM with two hypergraphs: one over an image's concepts, one over its spatial locations.
+
+    1. HIDP (`hidp.py`): before each epoch, smooth every feature map over balls of similar
+       locations, and let the nearest labelled images vote on the missing labels.
+    2. As in a CEM, predict the concepts' probabilities and mixed embeddings (B, T, M).
+    3. HECRL (`hecrl.py`): join similar embeddings in hyperedges, and pass messages over them.
+    4. The class head and SSCBM's heatmaps read the refined embeddings.
+
+    Loss (Eq. 11): SSCBM's three terms, for the class, the concepts and the alignment.
+
+    The HyperCBM paper, https://arxiv.org/abs/2606.01698
+
+    Example:
+        >>> cbmlib.fit(train, val, method="hypercbm")
+    """
+
     Settings = HyperCBMSettings
 
     def __init__(self, sizes: Sizes, settings: HyperCBMSettings) -> None:
@@ -22,20 +38,14 @@ class HyperCBM(SSCBM):
     def embeddings(self, state: ConceptState) -> Tensor:
         return self.hecrl(state.mixed())
 
-    def prepare(self, data: TrainingSet) -> None:
-        if self.settings.hidp:
-            ConceptMethod.prepare(self, data)  # HIDP takes the place of SSCBM's search
-        else:
-            super().prepare(data)
+    def vote(self, data: TrainingSet) -> Tensor:
+        settings = self.settings
+        if not settings.hidp:
+            return super().vote(data)
+        radius = settings.epsilon, settings.epsilon_quantile
+        return hidp_pseudo_labels(data.feature_maps(), data.targets, settings.neighbors, *radius)
 
     def before_epoch(self, data: TrainingSet) -> None:
         """Labelling all images now equals keeping a frozen copy of the encoder for the epoch."""
-        settings = self.settings
-        if settings.hidp and (self.pseudo_labels is None or not data.frozen):
-            self.pseudo_labels = hidp_pseudo_labels(
-                data.feature_maps(),
-                data.targets,
-                settings.neighbors,
-                settings.epsilon,
-                settings.epsilon_quantile,
-            )
+        if self.settings.hidp and not data.frozen:
+            self.pseudo_labels = self.vote(data)

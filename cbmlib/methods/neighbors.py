@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cbmlib.features.cache import gather
+from cbmlib.features.arrays import gather
 
 _BLOCK = 256  # images compared at a time, so that no matrix holds all pairs
+_NEAREST = 1e-6  # added to each distance, or a twin would get an infinite weight
 
 
 def vote(distances: Tensor, labels: Tensor, k: int) -> Tensor:
@@ -18,7 +19,7 @@ def vote(distances: Tensor, labels: Tensor, k: int) -> Tensor:
     Distances (Q, R) from Q images to R labelled ones, whose labels are (R, T), give (Q, T).
     """
     nearest, voters = distances.topk(min(k, len(labels)), dim=1, largest=False)  # (Q, k)
-    weights = 1 / (nearest + 1e-6)
+    weights = 1 / (nearest + _NEAREST)
     weights = weights / weights.sum(dim=1, keepdim=True)
     return (weights[..., None] * labels[voters]).sum(dim=1)
 

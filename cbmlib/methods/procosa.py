@@ -7,14 +7,30 @@ from torch.nn import functional as F
 from cbmlib.methods.alignment import cosine_heatmaps, softmax_pool
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
-from cbmlib.methods.cem import EmbeddingBottleneck
+from cbmlib.methods.cem import EMBEDDING_DEFAULTS, EmbeddingBottleneck
 from cbmlib.methods.concepts import ConceptState, binary_cross_entropy, masked_mean
 from cbmlib.methods.estep import derived_e_step, gate, literal_e_step
 from cbmlib.settings.methods import ProCoSASettings
 
 
 class ProCoSA(ConceptMethod):
+    """Variational EM over the missing concepts, with heatmaps as a prior.
+
+    1. Predict the concepts' logits (B, T), and a cosine heatmap for each concept (Eq. 9).
+    2. Pool each heatmap to an alignment logit (Eq. 10), and gate the unsure ones (Eq. 11).
+    3. E-step (`estep.py`): combine both into a posterior phi for each missing concept (Eq. 7).
+    4. M-step: one gradient step with phi as a fixed target.
+
+    Loss (Eq. 17): class + concept + alignment cross-entropy + the heatmaps' spatial entropy.
+
+    "ProCoSA: Probabilistic Concept Learning with Spatial Alignment", an anonymous manuscript.
+
+    Example:
+        >>> cbmlib.fit(train, val, method="procosa")
+    """
+
     Settings = ProCoSASettings
+    defaults = EMBEDDING_DEFAULTS
     pseudo_labels: Tensor
 
     def __init__(self, sizes: Sizes, settings: ProCoSASettings) -> None:

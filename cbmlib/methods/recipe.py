@@ -13,9 +13,24 @@ from cbmlib.methods.regression import fit_concepts, guess_labels
 from cbmlib.methods.summary import PARTS, WHOLE_MEAN, summarize
 from cbmlib.settings.methods import RecipeSettings
 
+_LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
+
 
 class Recipe(ConceptMethod):
-    """The concepts are fitted before the loop, which trains the class head."""
+    """A CBM whose bottleneck is fitted in one step, before the loop trains its class head.
+
+    1. Summarise each frozen feature map by its channels' means and spreads (`summary.py`).
+    2. E-step: predict the missing labels from the summary and the class (`regression.py`).
+    3. M-step: fit a logistic regression from the summary to the labels and pseudo-labels.
+    4. Shift its logits towards the rare values, and put a linear class head on the probabilities.
+
+    Loss of the loop: class cross-entropy + a normal prior on the head.
+
+    It is our own; chapter 10 of the book builds it.
+
+    Example:
+        >>> cbmlib.fit(train, val)
+    """
 
     Settings = RecipeSettings
     backbone = "facebook/dinov2-small"
@@ -47,9 +62,10 @@ class Recipe(ConceptMethod):
         guesses = torch.full_like(targets, torch.nan)
         if self.settings.guess_from != "nothing" and targets.isnan().any():
             classes = F.one_hot(data.labels, self.sizes.classes).float()
-            seen = images if self.settings.guess_from != "class" else images[:, :0]
-            told = classes if self.settings.guess_from != "image" else 0 * classes
-            guesses = guess_labels(seen, told, targets, self.layout)
+            if self.settings.guess_from == "image":
+                classes = torch.zeros_like(classes)
+            inputs = images[:, :0] if self.settings.guess_from == "class" else images
+            guesses = guess_labels(inputs, classes, targets, self.layout)
         self.pseudo_labels = guesses.where(targets.isnan(), torch.nan)
 
         weight, bias = fit_concepts(images, guesses.where(targets.isnan(), targets), self.layout)
@@ -65,7 +81,7 @@ class Recipe(ConceptMethod):
         used = torch.ones_like(spread, dtype=torch.bool)
         if self.settings.pooling == "mean":
             used[torch.arange(PARTS) != WHOLE_MEAN] = False
-        steadied = spread + 0.1 * spread.mean() + 1e-6  # or a dead channel would be magnified
+        steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
         self.center = summaries.mean(dim=0)
         self.scale = (steadied * used.sum().sqrt()).where(used, torch.inf).flatten()
         return summaries.sub_(self.center).div_(self.scale)
@@ -74,11 +90,11 @@ class Recipe(ConceptMethod):
         state = self.encode(batch.features)
         filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
         # Only a backbone that is being fine-tuned can lower the concept term.
-        errors, taught = self.layout.cross_entropy(state.logits - self.base_logits, filled)
+        errors, has_target = self.layout.cross_entropy(state.logits - self.base_logits, filled)
         # A standard normal prior on what each concept does to a class, shared out over the images.
         effects = self.head.weight * (state.present - state.absent)[0, :, 0]
         return {
             "class": F.cross_entropy(self.classify(state), batch.labels),
             "prior": effects.square().sum() / (2 * len(self.pseudo_labels)),
-            "concept": self.settings.concept_weight * masked_mean(errors, taught),
+            "concept": self.settings.concept_weight * masked_mean(errors, has_target),
         }

@@ -9,6 +9,11 @@ from torch import Tensor
 from cbmlib.methods.concepts import Layout
 
 _STEPS = 100
+# The variances of the weights' priors, chosen on the validation images of BrEaST and WBCatt.
+_IMAGE_VARIANCE_PER_LABEL = 0.015  # in the E-step: few labels cannot say what an image shows
+_CLASS_VARIANCE = 2.0
+_IMAGE_VARIANCE_PER_ROOT = 1.5  # in the M-step, times the square root of the number of images
+_BIAS_SPREAD = 3.0  # wide enough for a finding that one image in a hundred has
 
 
 @torch.enable_grad()
@@ -45,11 +50,12 @@ def guess_labels(images: Tensor, classes: Tensor, targets: Tensor, layout: Layou
     has an effect on each concept, and one that all yes/no concepts share: "it shows more findings".
     """
     labeled = ~targets.isnan().all(dim=1)
-    trust = (0.015 * labeled.sum()).sqrt()
+    image_spread = (_IMAGE_VARIANCE_PER_LABEL * labeled.sum()).sqrt()
 
     def logits(x: Tensor, y: Tensor, weights: list[Tensor]) -> Tensor:
         of_image, of_class, shared, bias = weights
-        return trust * (x @ of_image) + 2**0.5 * y @ of_class + y @ shared + bias
+        from_class = _CLASS_VARIANCE**0.5 * y @ of_class + y @ shared
+        return image_spread * (x @ of_image) + from_class + bias
 
     size, count, bits = images.shape[1], classes.shape[1], targets.shape[1]
     shapes = [(size, bits), (count, bits), (count, 1), (bits,)]
@@ -60,11 +66,14 @@ def guess_labels(images: Tensor, classes: Tensor, targets: Tensor, layout: Layou
 
 def fit_concepts(images: Tensor, targets: Tensor, layout: Layout) -> tuple[Tensor, Tensor]:
     """The M-step: the weight (T, D) and bias (T,) that predict targets from the image alone."""
-    taught = ~targets.isnan().all(dim=1)
-    images, targets = (images, targets) if taught.all() else (images[taught], targets[taught])
-    trust = (1.5 * len(images) ** 0.5) ** 0.5
+    has_target = ~targets.isnan().all(dim=1)
+    if not has_target.all():
+        images, targets = images[has_target], targets[has_target]
+    spread = (_IMAGE_VARIANCE_PER_ROOT * len(images) ** 0.5) ** 0.5
+
+    def logits(weights: list[Tensor]) -> Tensor:
+        return spread * (images @ weights[0]) + _BIAS_SPREAD * weights[1]
+
     shapes = [(images.shape[1], targets.shape[1]), (targets.shape[1],)]
-    weight, bias = most_probable(
-        lambda weights: trust * (images @ weights[0]) + 3 * weights[1], shapes, targets, layout
-    )
-    return trust * weight.T, 3 * bias
+    weight, bias = most_probable(logits, shapes, targets, layout)
+    return spread * weight.T, _BIAS_SPREAD * bias

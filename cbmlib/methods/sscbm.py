@@ -5,14 +5,29 @@ from torch.nn import functional as F
 
 from cbmlib.methods.alignment import alignment_loss, cosine_heatmaps
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
-from cbmlib.methods.cem import EmbeddingBottleneck, randint
+from cbmlib.methods.cem import EMBEDDING_DEFAULTS, EmbeddingBottleneck, randint
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.neighbors import cosine_pseudo_labels
 from cbmlib.settings.methods import SSCBMSettings
 
 
 class SSCBM(ConceptMethod):
+    """A CEM that also learns from the images without concept labels.
+
+    1. Before training, each missing label gets a pseudo-label from the nearest labelled images.
+    2. Each concept's mixed embedding is compared with every spatial location: (B, T, H, W).
+    3. The mean of that heatmap, through a sigmoid, should match the pseudo-label.
+
+    Loss: the CEM's + alignment_weight * the binary cross-entropy of step 3.
+
+    Hu et al. (2024), "Semi-supervised Concept Bottleneck Models", https://arxiv.org/abs/2406.18992
+
+    Example:
+        >>> cbmlib.fit(train, val, method="sscbm")
+    """
+
     Settings = SSCBMSettings
+    defaults = EMBEDDING_DEFAULTS
     pseudo_labels: Tensor
 
     def __init__(self, sizes: Sizes, settings: SSCBMSettings) -> None:
@@ -23,8 +38,11 @@ class SSCBM(ConceptMethod):
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        k = self.settings.neighbors
-        self.pseudo_labels = cosine_pseudo_labels(data.feature_maps(), data.targets, k)
+        self.pseudo_labels = self.vote(data)
+
+    def vote(self, data: TrainingSet) -> Tensor:
+        """The pseudo-labels (N, T), from the backbone as it is now."""
+        return cosine_pseudo_labels(data.feature_maps(), data.targets, self.settings.neighbors)
 
     def embeddings(self, state: ConceptState) -> Tensor:
         """What the class head and the heatmaps read: (B, T, M)."""

@@ -5,7 +5,7 @@ from torch.nn import functional as F
 
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
-from cbmlib.methods.cem import EmbeddingBottleneck, randint
+from cbmlib.methods.cem import EMBEDDING_DEFAULTS, EmbeddingBottleneck, randint
 from cbmlib.methods.concepts import ConceptState, masked_mean
 from cbmlib.methods.neighbors import cosine_pseudo_labels
 from cbmlib.settings.methods import CBMWithSSLSettings, CEMWithSSLSettings
@@ -29,6 +29,12 @@ class _WithSSL(ConceptMethod):
 
 
 class CBMWithSSL(_WithSSL):
+    """A CBM, plus pseudo_weight * the concepts' cross-entropy against the pseudo-labels.
+
+    Example:
+        >>> cbmlib.fit(train, val, method="cbm+ssl")
+    """
+
     Settings = CBMWithSSLSettings
 
     def __init__(self, sizes: Sizes, settings: CBMWithSSLSettings) -> None:
@@ -40,7 +46,14 @@ class CBMWithSSL(_WithSSL):
 
 
 class CEMWithSSL(_WithSSL):
+    """A CEM, plus pseudo_weight * the concepts' cross-entropy against the pseudo-labels.
+
+    Example:
+        >>> cbmlib.fit(train, val, method="cem+ssl")
+    """
+
     Settings = CEMWithSSLSettings
+    defaults = EMBEDDING_DEFAULTS
 
     def __init__(self, sizes: Sizes, settings: CEMWithSSLSettings) -> None:
         super().__init__(sizes, settings)

@@ -21,14 +21,14 @@ def case_html(
     image: np.ndarray,
     classes: pd.Series,
     concepts: pd.DataFrame,
-    grids: np.ndarray,
+    heatmaps: np.ndarray,
     preprocessing: Preprocessing,
     untouched: pd.Series,
 ) -> str:
     """A scan, its diagnosis, and a card for each concept."""
     scan = shrink(image)
     small = shrink(scan, 150)
-    heats = preprocessing.lay_over(grids, *small.shape[:2])
+    heats = preprocessing.lay_over(heatmaps, *small.shape[:2])
     cards = [
         row | {"name": name, "map": _tinted(small, heat, f"Where {name} is seen")}
         for (name, row), heat in zip(concepts.to_dict("index").items(), heats, strict=True)

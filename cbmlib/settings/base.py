@@ -41,6 +41,6 @@ class Settings:
             low, high = setting.metadata.get("bounds", (0, 1))
             if not isinstance(value, accepted) or not low <= value <= high:
                 span = f" of at least {low}" if high == math.inf else f" from {low} to {high}"
-                wanted = in_words + span * (kind is not bool)
+                wanted = in_words if kind is bool else in_words + span
                 raise InputError(f"The setting {name} must be {wanted}, not {value!r}.")
             object.__setattr__(self, name, kind(value))  # a NumPy number would not go into JSON

@@ -16,8 +16,8 @@ class ConceptSettings(Settings):
         balance: Weigh each observed label by how rare its value is among the observed ones.
         anchor: How far apart "present" and "absent" start, whatever the image. Far apart, the
             class head learns to read the probabilities, and so heeds corrections. The head
-            then starts at zero, and each concept that the loop trains at its prevalence. 0 gives
-            the ordinary random start of the papers.
+            then starts from how often each concept is labelled present in each class, and each
+            concept at its prevalence. 0 gives the ordinary random start of the papers.
     """
 
     concept_weight: float = number(2.0)

@@ -20,15 +20,20 @@ class TrainingSettings(Settings):
         augment: "mild" mirrors, shifts, zooms and changes contrast. "rotate" also turns by any
             angle, for images with no up. "none" does nothing. Frozen runs never augment.
         epochs: The most passes over the training set.
-        patience: Stop after this many epochs without a lower validation loss.
+        keep: Which epoch's weights the model gets. "late" takes the latest epoch that is not
+            clearly worse on the validation set than an earlier one, and none from the first
+            quarter. "last" takes the last. "best" takes the one with the lowest validation loss.
+        patience: Stop after this many epochs in a row that were not kept. Giving it asks for
+            the usual early stopping: the defaults are then `keep="best"` and a constant schedule.
         batch_size: The most images in a step.
         optimizer: "adamw", "adam", or "sgd" with momentum 0.9.
         learning_rate: The step size for the method's layers.
-        schedule: "constant" keeps the step size. "cosine" lowers it to 0 over the `epochs`.
+        schedule: "cosine" lowers the step size to 0 over the `epochs`. "constant" keeps it.
         backbone_rate: The backbone's step size, as a multiple of `learning_rate`.
         weight_decay: The optimiser's weight decay.
-        precision: The backbone's arithmetic while it is fine-tuned. "auto" takes "bfloat16" where
-            the hardware has it, "float16" on older NVIDIA cards, and otherwise "float32".
+        precision: The backbone's arithmetic. To fine-tune, "auto" takes "bfloat16" where the
+            hardware has it, "float16" on older NVIDIA cards, and otherwise "float32". A frozen
+            backbone computes in "float32" unless another is named.
         seed: Decides the initial weights, the batches and the augmentation.
     """
 
@@ -48,4 +53,14 @@ class TrainingSettings(Settings):
     seed: int = number(0, 0, 2**32 - 1)
     zoom: float = number(1.0, 1, 10)
     depths: int = number(1, 1, 12)
-    schedule: str = choice("constant", "cosine")
+    schedule: str = choice("cosine", "constant")
+    keep: str = choice("late", "last", "best")
+
+    @property
+    def prediction_precision(self) -> str:
+        """A frozen backbone predicts as it was read in training, and any other in 32 bits."""
+        return self.precision if self.frozen and self.precision != "auto" else "float32"
+
+
+# What a model, a checkpoint or a sweep's row was trained with, if it does not name the setting.
+FIRST_DEFAULTS = {"schedule": "constant", "keep": "best"}

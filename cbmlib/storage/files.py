@@ -1,16 +1,22 @@
-"""Write a file so that a crash or a full disk leaves the earlier one whole."""
+"""Write files so that a crash, a full disk or a second command leaves the earlier ones whole."""
 
+import glob
 import json
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cbmlib.errors import InputError
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a path to write to. It takes the place of `path` only once it is complete."""
+    path = path.expanduser()
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
     try:
@@ -18,10 +24,40 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error  # and not the draft
     finally:
         draft.unlink(missing_ok=True)
+    for left_by_a_kill in path.parent.glob(f".draft-????????-{glob.escape(path.name)}"):
+        left_by_a_kill.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: object) -> None:
     with replacing(path) as draft:
         draft.write_text(json.dumps(content, indent=1) + "\n", encoding="utf-8")
+
+
+@contextmanager
+def locked(path: Path, wait: float = 0) -> Iterator[None]:
+    """Keep other processes from writing a folder or a file. A kill releases the lock."""
+    path = path.resolve()
+    file = path / ".lock" if path.is_dir() else path.with_name(f".{path.name}.lock")
+    lock = FileLock(file, is_singleton=True)  # so that its holder may enter again
+    try:
+        lock.acquire(timeout=wait)
+        while lock.lock_counter == 1 and not file.exists():
+            lock.release()  # the last holder removed the file just as this one opened it
+            lock.acquire(timeout=wait)
+    except Timeout:
+        raise InputError(
+            f"Another cbmlib command is writing to {path}. Let it end, or choose another place."
+        ) from None
+    try:
+        yield
+    finally:
+        if lock.lock_counter == 1:
+            with suppress(OSError):  # Windows cannot remove an open file, and filelock then does
+                file.unlink()
+        lock.release()

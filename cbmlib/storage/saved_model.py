@@ -4,85 +4,66 @@ Each save writes its weights under a new name and replaces `model.json` last, in
 crash at any moment leaves either the earlier model or the new one, whole.
 """
 
-import json
+import hashlib
 import uuid
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load, save
 from torch import Tensor
 
 from cbmlib.errors import InputError
-from cbmlib.storage.files import replacing, write_json
+from cbmlib.storage.description import DESCRIPTION, FORMAT_VERSION, read_description
+from cbmlib.storage.files import locked, replacing, write_json
 
-FORMAT_VERSION = 1
-DESCRIPTION = "model.json"
+_WEIGHTS = "weights-????????.safetensors"
 
 
-def write_tensors(
-    path: Path, tensors: dict[str, Tensor], metadata: dict[str, str] | None = None
-) -> None:
+def as_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
     # Copies, because safetensors refuses tensors that share memory or are channels-last.
-    copies = {name: value.cpu().contiguous().clone() for name, value in tensors.items()}
-    with replacing(path) as draft:
-        draft.write_bytes(save(copies, metadata))
+    return save(
+        {name: value.cpu().contiguous().clone() for name, value in tensors.items()}, metadata
+    )
 
 
 def write_model(
     folder: Path, description: dict[str, Any], weights: dict[str, Tensor], overwrite: bool
 ) -> None:
-    earlier = None
-    if (folder / DESCRIPTION).exists():
-        if not overwrite:
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        if (folder / DESCRIPTION).exists() and not overwrite:
             raise InputError(
                 f"{folder} already holds a model. Choose another folder, or pass overwrite=True."
             )
-        earlier = _weights_path(folder, _read_description(folder))
-    path = folder / f"weights-{uuid.uuid4().hex[:8]}.safetensors"
-    described = {"format_version": FORMAT_VERSION, "weights": path.name} | description
-    write_tensors(path, weights)
-    try:
-        write_json(folder / DESCRIPTION, described)
-    except OSError:
-        path.unlink()
-        raise
-    if earlier:
-        earlier.unlink(missing_ok=True)
+        path, content = folder / f"weights-{uuid.uuid4().hex[:8]}.safetensors", as_bytes(weights)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+        checksum = hashlib.sha256(content).hexdigest()
+        head = {"format_version": FORMAT_VERSION, "weights": path.name, "weights_sha256": checksum}
+        try:
+            write_json(folder / DESCRIPTION, head | description)
+        except OSError:
+            path.unlink()
+            raise
+        # The earlier model's weights, and any that a killed save left.
+        for other in [*folder.glob(_WEIGHTS), *folder.glob(f".draft-*-{_WEIGHTS}")]:
+            if other != path:
+                other.unlink()
 
 
 def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    description = _read_description(folder)
-    path = _weights_path(folder, description)
+    description = read_description(folder)
+    path = folder / Path(description["weights"]).name
+    damaged = InputError(f"{path} is missing or damaged. Copy the whole folder again.")
     try:
-        return description, load_file(path)
+        content = path.read_bytes()
+        weights = load(content)
     except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is missing or damaged. Copy the whole folder again.") from error
-
-
-def check_version(description: dict[str, Any], path: Path) -> None:
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {description['format_version']}, and this cbmlib reads "
-            f"up to version {FORMAT_VERSION}. Upgrade cbmlib."
-        )
-
-
-def _read_description(folder: Path) -> dict[str, Any]:
-    path = folder / DESCRIPTION
-    if not path.is_file():
-        raise InputError(
-            f"There is no saved model in {folder}: it has no {DESCRIPTION}. Give the folder that "
-            "`model.save` or `cbmlib train --out` wrote."
-        )
-    try:
-        description = json.loads(path.read_bytes())
-        check_version(description, path)
-        _weights_path(folder, description)
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or not cbmlib's. Use another folder.") from error
-    return description
-
-
-def _weights_path(folder: Path, description: dict[str, Any]) -> Path:
-    return folder / Path(description["weights"]).name
+        raise damaged from error
+    checksum = description["weights_sha256"]  # format 1 has none
+    if checksum not in (None, hashlib.sha256(content).hexdigest()):
+        raise damaged
+    if any(weight.isnan().any() for weight in weights.values()):
+        raise damaged
+    return description, weights

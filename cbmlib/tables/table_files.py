@@ -67,3 +67,7 @@ def _append(whole: Grid, more: Grid, file: Path) -> Grid:
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
     )
+
+
+def not_a_table(path: Path) -> str:
+    return f"{path} is a folder, and a table is needed: a file with a row for each image."

@@ -1,10 +1,19 @@
-"""Random changes to a whole batch at once, on its device. Each image gets its own."""
+"""Random changes to a whole batch at once, on its device. Each image gets its own.
+
+torchvision's transforms draw one change for a whole batch, and fill the corners with black.
+"""
 
 import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+
+_MILD_ANGLE = math.radians(5)
+_ZOOM, _CONTRAST = 0.1, 0.15  # the most, as a share
+_BRIGHTNESS = 10  # grey levels
+# In half sides. Shifts are small downwards, because findings such as a thick skin lie at the top.
+_ACROSS, _DOWN = 0.1, 0.03
 
 
 def augment(pixels: Tensor, style: str) -> Tensor:
@@ -13,13 +22,13 @@ def augment(pixels: Tensor, style: str) -> Tensor:
         return pixels
     draws = torch.rand(7, len(pixels), device=pixels.device) * 2 - 1
     turn, zoom, mirror, across, down, contrast, brightness = draws
-    angle = turn * (math.pi if style == "rotate" else math.radians(5))
-    scale, side = 1 + 0.1 * zoom, torch.where(mirror < 0, -1.0, 1.0)
+    angle = turn * (math.pi if style == "rotate" else _MILD_ANGLE)
+    scale, side = 1 + _ZOOM * zoom, torch.where(mirror < 0, -1.0, 1.0)
     cos, sin = scale * angle.cos(), scale * angle.sin()
-    # Shifts are small downwards, because findings such as a thick skin lie at the top edge.
-    affine = torch.stack([side * cos, -sin, 0.1 * across, side * sin, cos, 0.03 * down], dim=1)
+    affine = torch.stack([side * cos, -sin, _ACROSS * across, side * sin, cos, _DOWN * down], dim=1)
     grid = F.affine_grid(affine.view(-1, 2, 3), list(pixels.shape), align_corners=False)
     edge = 1 - 1 / pixels.shape[-1]  # clamping repeats the border, a padding that MPS lacks
     moved = F.grid_sample(pixels, grid.clamp_(-edge, edge), align_corners=False)
-    gain, offset = 1 + 0.15 * contrast.view(-1, 1, 1, 1), 10 * brightness.view(-1, 1, 1, 1)
+    gain = 1 + _CONTRAST * contrast.view(-1, 1, 1, 1)
+    offset = _BRIGHTNESS * brightness.view(-1, 1, 1, 1)
     return moved.mul_(gain).add_(offset).clamp_(0, 255)

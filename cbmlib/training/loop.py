@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,69 +13,13 @@ from torch import Tensor, nn
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import TrainingError
 from cbmlib.features.backbones import Backbone
-from cbmlib.features.cache import features_of, in_chunks, squares_of
-from cbmlib.features.devices import choose_precision, send
-from cbmlib.methods.base import Batch, Method, Stage, TrainingSet
+from cbmlib.features.threads import one_thread
+from cbmlib.methods.base import Method, Stage
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.augmentation import augment
+from cbmlib.training.feed import Feed
+from cbmlib.training.progress import Progress
 
-
-@dataclass
-class Progress:
-    """Where a run stands between two epochs: with the weights, all it takes to go on."""
-
-    stage: int = 0
-    epoch: int = 0  # finished in this stage
-    best_epoch: int = 0
-    best_loss: float = math.inf
-    history: list[dict[str, Any]] = field(default_factory=list)
-    best_weights: dict[str, Tensor] = field(default_factory=dict)
-    optimizer: dict[int, dict[str, Tensor]] = field(default_factory=dict)
-    scaler: dict[str, Any] = field(default_factory=dict)
-
-
-class _Feed:
-    """A split, ready for batching: resized images or, for a frozen backbone, its features."""
-
-    def __init__(
-        self,
-        data: Dataset,
-        backbone: Backbone,
-        method: Method,
-        settings: TrainingSettings,
-        bar: bool,
-    ) -> None:
-        self.backbone, self.frozen, self.style = backbone, settings.frozen, settings.augment
-        self.precision = choose_precision(settings.precision, backbone.device)
-        self.labels = torch.from_numpy(data.labels).to(backbone.device)
-        self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
-        if self.frozen:
-            self.inputs = features_of(data.images, backbone, bar, method.condense)
-        else:
-            self.inputs = squares_of(data.images, backbone.preprocessing, bar)
-
-    def feature_maps(self) -> Iterator[Tensor]:
-        """Of all images in order, without augmentation or gradient."""
-        chunks = in_chunks(self.inputs)
-        if self.frozen:
-            return (send(torch.from_numpy(chunk), self.backbone.device) for chunk in chunks)
-        return self.backbone.scan(chunks, self.precision)
-
-    def training_features(self, rows: Tensor) -> Tensor:
-        inputs = np.asarray(self.inputs[rows.numpy()])
-        if self.frozen:
-            return send(torch.from_numpy(inputs), self.backbone.device)
-        pixels = augment(self.backbone.load(inputs), self.style)
-        with self.backbone.autocast(self.precision):
-            features = self.backbone(pixels)
-        return features.float()  # the methods are cheap, and some need all 32 bits
-
-    def batch(self, features: Tensor, rows: Tensor, stage: Stage, progress: float = 1.0) -> Batch:
-        rows = send(rows, self.backbone.device)
-        return Batch(features, self.labels[rows], self.targets[rows], rows, stage.name, progress)
-
-    def training_set(self) -> TrainingSet:
-        return TrainingSet(self.targets, self.feature_maps, self.frozen, self.labels)
+_SMALL = 2**24  # numbers; on fewer, further threads cost more than they save
 
 
 class Trainer:
@@ -96,11 +40,16 @@ class Trainer:
         if not settings.frozen:
             self.weights["backbone"] = backbone
         self.feeds = self._feeds(settings.frozen)
-        method.prepare(self.feeds[0].training_set())
+        with (
+            one_thread()
+            if settings.frozen and self.feeds[0].inputs.size < _SMALL
+            else nullcontext()
+        ):
+            method.prepare(self.feeds[0].training_set())
 
-    def _feeds(self, frozen: bool) -> list[_Feed]:
-        settings = replace(self.settings, frozen=frozen)
-        return [_Feed(data, self.backbone, self.method, settings, self.bar) for data in self.splits]
+    def _feeds(self, frozen: bool) -> list[Feed]:
+        model = self.backbone, self.method
+        return [Feed(data, *model, self.settings, frozen, self.bar) for data in self.splits]
 
     def epochs(self, progress: Progress) -> Iterator[None]:
         """Train on from `progress`, keeping it up to date. Yields after each epoch."""
@@ -116,19 +65,20 @@ class Trainer:
             if progress.scaler:
                 scaler.load_state_dict(progress.scaler)
 
-            while progress.epoch < min(settings.epochs, progress.best_epoch + settings.patience):
+            while not progress.finished(settings):
                 # Seeded by its number, an epoch is the same whether or not the run was resumed.
                 seeds = np.random.SeedSequence([settings.seed, progress.stage, progress.epoch])
                 torch.manual_seed(int(seeds.generate_state(1)[0]))
                 self.method.before_epoch(self.feeds[0].training_set())
-                trained = self._train_epoch(stage, progress.epoch, optimizer, scaler)
-                self._record(progress, stage, trained, self._validate(stage))
+                with one_thread() if frozen else nullcontext():  # a method's own layers are small
+                    train_terms = self._train_epoch(stage, progress.epoch, optimizer, scaler)
+                    self._record(progress, stage, train_terms, self._validate(stage))
                 progress.optimizer = optimizer.state_dict()["state"]
                 progress.scaler = scaler.state_dict()
                 yield
 
-            self.weights.load_state_dict(progress.best_weights)
-            vars(progress).update(vars(Progress(progress.stage + 1, history=progress.history)))
+            self.weights.load_state_dict(progress.kept_weights)
+            progress.begin_next_stage()
         self.weights.eval().zero_grad()
 
     def _train_epoch(
@@ -155,38 +105,50 @@ class Trainer:
         return {name: total.item() / len(batches) for name, total in totals.items()}
 
     @torch.no_grad()
-    def _validate(self, stage: Stage) -> dict[str, float]:
-        """Each term's mean over the whole split. A term with no labels is left out."""
+    def _validate(self, stage: Stage) -> dict[str, np.ndarray]:
+        """Each term of each validation image's loss. A term that no image has is left out."""
         self.method.eval()
-        parts, start = defaultdict(list), 0
+        terms: dict[str, np.ndarray] = {}
         for feed in self.feeds[1:]:
+            start = 0
             for features in feed.feature_maps():
-                batch = feed.batch(features, start + torch.arange(len(features)), stage)
-                for name, losses in self.method.validation_losses(batch).items():
-                    parts[name].append(losses)
+                rows = start + torch.arange(len(features))
+                losses = self.method.validation_losses(feed.batch(features, rows, stage))
+                for name, values in losses.items():
+                    term = terms.setdefault(name, np.zeros(len(feed.labels)))
+                    term[rows.numpy()] = values.cpu().numpy()
                 start += len(features)
-        terms = {name: torch.cat(losses) for name, losses in parts.items()}
-        return {name: losses.mean().item() for name, losses in terms.items() if losses.any()}
+        return terms
 
     def _record(
-        self, progress: Progress, stage: Stage, trained: dict[str, float], held: dict[str, float]
+        self,
+        progress: Progress,
+        stage: Stage,
+        train_terms: dict[str, float],
+        val_losses: dict[str, np.ndarray],
     ) -> None:
         progress.epoch += 1
-        sound = all(weight.isfinite().all() for weight in self.method.parameters())
-        if not (sound and math.isfinite(sum(trained.values()) + sum(held.values()))):
+        val_terms = {name: float(losses.mean()) for name, losses in val_losses.items()}
+        finite = all(weight.isfinite().all() for weight in self.method.parameters())
+        if not (finite and math.isfinite(sum(train_terms.values()) + sum(val_terms.values()))):
             raise TrainingError(
                 f"The loss became NaN or infinite in epoch {progress.epoch}. Lower learning_rate "
                 f"(now {self.settings.learning_rate:g}), or set precision='float32'."
             )
         row: dict[str, Any] = {"stage": stage.name, "epoch": len(progress.history) + 1}
-        for split, terms in [("train", trained), ("val", held)]:
-            row |= {f"{split}_loss": sum(terms.values())} if terms else {}
+        for split, terms in [("train", train_terms), ("val", val_terms)]:
+            if terms:
+                row[f"{split}_loss"] = sum(terms.values())
             row |= {f"{split}_{name}": value for name, value in terms.items()}
+
+        each_image = np.sum(list(val_losses.values()), axis=0) if val_losses else np.zeros(0)
+        if progress.judge(each_image, self.settings):
+            progress.kept_epoch, progress.kept_weights = progress.epoch, self.weights.state_dict()
+            if val_losses and self.settings.keep != "last":  # a later epoch may not replace them
+                progress.kept_weights = {k: v.clone() for k, v in progress.kept_weights.items()}
         progress.history.append(row)
-        if not held or row["val_loss"] < progress.best_loss:  # unwatched, the latest is best
-            progress.best_epoch, progress.best_loss = progress.epoch, row.get("val_loss", math.inf)
-            weights = self.weights.state_dict()  # no copy is needed of what each epoch replaces
-            progress.best_weights = {k: v.clone() for k, v in weights.items()} if held else weights
+        for epoch, of_this_stage in enumerate(progress.history[-progress.epoch :], start=1):
+            of_this_stage["kept"] = epoch == progress.kept_epoch
 
     def _optimizer(
         self, stage: Stage, frozen: bool, state: dict[int, dict[str, Tensor]]

@@ -1,0 +1,97 @@
+"""Carry out one run of a grid, and give its row."""
+
+import json
+import subprocess
+import threading
+import time
+from functools import cache, lru_cache
+from pathlib import Path
+
+import torch
+
+import cbmlib
+from cbmlib.datasets import load_dataset
+from cbmlib.errors import InputError, TrainingError
+from cbmlib.experiments.cluster import Outcomes
+from cbmlib.experiments.grids import Run
+from cbmlib.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
+from cbmlib.features.devices import choose_device
+from cbmlib.training.fit import fit
+
+# Seeds belong to the whole process, so two runs must never share one at the same time.
+_one_at_a_time = threading.Lock()
+_dataset = lru_cache(maxsize=1)(load_dataset)
+
+
+def _measure(run: Run, device: torch.device) -> Row:
+    commit, seed = _commit(), run.settings["seed"]
+    train, val, test = _dataset(run.dataset).split_and_hide(run.labeled, seed, run.hide_by)
+    start = time.perf_counter()
+    model = fit(
+        train,
+        val,
+        method=run.method,
+        backbone=run.backbone,
+        device=device,
+        progress=False,
+        **run.settings,
+    )
+    on_val, on_test = model.evaluate(val), model.evaluate(test)
+    return {
+        **vars(run),
+        "frozen": run.settings["frozen"],
+        "seed": seed,
+        **on_test,
+        **{f"val_{name}": on_val[name] for name in MAIN_METRICS if name in on_val},
+        "settings": json.dumps(run.settings, sort_keys=True),
+        "epochs_run": len(model.history),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "threads": torch.get_num_threads(),
+        "seconds": round(time.perf_counter() - start, 1),
+        "cbmlib_version": cbmlib.__version__,
+        "torch_version": str(torch.__version__),
+        "commit": commit,
+        "format_version": FORMAT_VERSION,
+    }
+
+
+def attempt(run: Run, slot: int | None = None) -> Row | str:
+    """A row, or a message. Workers on one machine have different slots, and so different GPUs."""
+    try:
+        with _one_at_a_time:
+            device = choose_device(run.device)
+            if slot is not None and device == torch.device("cuda"):
+                device = torch.device("cuda", slot % torch.cuda.device_count())
+            return _measure(run, device)
+    except (InputError, TrainingError) as error:
+        return str(error)
+    except Exception as error:  # whatever it was, the other runs go on
+        return f"{type(error).__name__}: {error}"
+
+
+@cache
+def _commit() -> str:
+    """Of the checkout that cbmlib was imported from; empty if it was installed from a wheel."""
+    root = Path(cbmlib.__file__).parents[1]
+    if not (root / ".git").exists():
+        return ""
+
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(root), *words]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    try:
+        modified = git("status", "--porcelain", "--", "cbmlib")
+        return git("rev-parse", "HEAD") + ("-modified" if modified else "")
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def in_this_process(runs: list[Run]) -> Outcomes:
+    for name in {run.device for run in runs}:
+        choose_device(name)
+    try:
+        for run in runs:
+            yield run, attempt(run)
+    finally:
+        _dataset.cache_clear()

@@ -1,0 +1,21 @@
+"""Small computations on one thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Torch's threads meet after every operation, and spin until the last one arrives.
+
+    On a busy machine one of them is often not running, so each of a thousand small operations can
+    cost a whole time slice. On a quiet one, such operations gain little from further threads.
+    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

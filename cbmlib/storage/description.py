@@ -1,0 +1,98 @@
+"""`model.json`: what a saved model is, apart from its weights. Reading it needs no torch."""
+
+import json
+import math
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from cbmlib.data.schema import Concept, Schema
+from cbmlib.errors import InputError
+from cbmlib.settings import TrainingSettings
+from cbmlib.settings.training import FIRST_DEFAULTS
+
+FORMAT_VERSION = 2  # of models, checkpoints and run.json
+DESCRIPTION = "model.json"
+
+
+def check_version(description: dict[str, Any], path: Path) -> None:
+    if description["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {description['format_version']}, and this cbmlib reads "
+            f"up to version {FORMAT_VERSION}. Upgrade cbmlib."
+        )
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    """The checked content of a folder's `model.json`, in the present format."""
+    path = folder / DESCRIPTION
+    if not path.is_file():
+        raise InputError(
+            f"There is no saved model in {folder}: it has no {DESCRIPTION}. Give the folder that "
+            "`model.save` or `cbmlib train --out` wrote."
+        )
+    damaged = f"{path} is damaged, or not cbmlib's"
+    try:
+        saved = json.loads(path.read_bytes())
+        check_version(saved, path)
+        if saved["format_version"] == 1:
+            _migrate_from_1(saved)
+        faults = _faults(saved)
+    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"{damaged}. Copy the whole folder again.") from error
+    if faults:
+        raise InputError(f"{damaged}: {'; '.join(faults)}. Copy the whole folder again.")
+    return saved
+
+
+def schema_of(saved: dict[str, Any]) -> Schema:
+    return Schema(Concept(**concept) for concept in saved["concepts"])
+
+
+def _migrate_from_1(saved: dict[str, Any]) -> None:
+    saved |= {"weights_sha256": None, "trained_on": ""}
+    saved["preprocessing"] |= {"grey_range": None, "format_1": True}
+    saved["training_settings"] = FIRST_DEFAULTS | saved["training_settings"]
+    if saved["training_settings"]["frozen"]:
+        saved["training_settings"]["precision"] = "auto"  # it had no effect on a frozen backbone
+
+
+def _faults(saved: dict[str, Any]) -> list[str]:
+    """Values that would give wrong answers, and no error, if they were used."""
+    try:
+        training, schema = TrainingSettings(**saved["training_settings"]), schema_of(saved)
+    except InputError as error:
+        return [str(error).rstrip(".")]
+    preprocessing, classes = saved["preprocessing"], saved["classes"]
+    mean, std, grey_range = (preprocessing[key] for key in ("mean", "std", "grey_range"))
+    square = preprocessing["size"], preprocessing["resize"], preprocessing.get("zoom", 1)
+    holds = {
+        "the classes need two or more different names": (
+            isinstance(classes, list)
+            and all(isinstance(name, str | Real) for name in classes)
+            and len(set(classes)) == len(classes) > 1
+        ),
+        "each concept needs a name": all(isinstance(name, str) for name in schema.names),
+        "the preprocessing differs from the training settings": (
+            square == (training.image_size, training.resize, training.zoom)
+        ),
+        "mean needs three numbers from 0 to 1": _numbers(mean, 3)
+        and 0 <= min(mean) <= max(mean) <= 1,
+        "std needs three numbers above 0": _numbers(std, 3) and min(std) > 0,
+        "grey_range needs a level and a width": (
+            grey_range is None or (_numbers(grey_range, 2) and grey_range[1] > 0)
+        ),
+        "the history must be a list of epochs": (
+            isinstance(saved["history"], list)
+            and all(isinstance(e, dict) for e in saved["history"])
+        ),
+        "the weights need a file's name and a checksum": isinstance(saved["weights"], str)
+        and (saved["format_version"] == 1 or isinstance(saved["weights_sha256"], str)),
+        "trained_on must be text": isinstance(saved["trained_on"], str),
+    }
+    return [rule for rule, kept in holds.items() if not kept]
+
+
+def _numbers(values: Any, count: int) -> bool:
+    finite = (isinstance(value, Real) and math.isfinite(value) for value in values)
+    return len(values) == count and all(finite)

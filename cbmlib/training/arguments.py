@@ -1,0 +1,122 @@
+"""Check the arguments of `fit`, and fill in the defaults. Checking needs no torch."""
+
+import re
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from cbmlib.errors import InputError, check_choice
+from cbmlib.settings import Settings, TrainingSettings
+from cbmlib.settings.methods import BUILT_IN
+from cbmlib.settings.training import FIRST_DEFAULTS
+from cbmlib.training.presets import PRESETS
+
+_CEM_ONLY = ("embedding_size", "randint")
+_RECIPE_ONLY = ("pooling", "guess_from", "lean")
+
+
+class Plan(NamedTuple):
+    """All that `fit` was asked for."""
+
+    method: str
+    backbone: Any  # a name or a torch module
+    training: TrainingSettings
+    own: Settings
+
+
+def settings_classes() -> dict[str, type[Settings]]:
+    """By method. A program that has listed methods of its own has loaded `cbmlib.methods`."""
+    if "cbmlib.methods" not in sys.modules:
+        return BUILT_IN
+    return {name: kind.Settings for name, kind in sys.modules["cbmlib.methods"].METHODS.items()}
+
+
+def choose_method(
+    method: str | None, backbone: Any, preset: str | None, given: Mapping[str, Any]
+) -> str:
+    """The method that was named, or else the preset's, or else the recipe."""
+    if preset is not None:
+        check_choice("preset", preset, PRESETS)
+    if method is None and preset is not None:
+        method = PRESETS[preset].method
+    elif method is None and (reason := _why_a_cem(backbone, given)):
+        warn_of_cem(reason)
+        method = "cem"
+    elif method is None:
+        method = "recipe"
+    check_choice("method", method, settings_classes())
+    return method
+
+
+def check_settings(method: str, given: Mapping[str, Any]) -> tuple[TrainingSettings, Settings]:
+    """The loop's settings, and the method's own."""
+    kind = settings_classes()[method]
+    shared, own = ([setting.name for setting in fields(k)] for k in (TrainingSettings, kind))
+    for name in given:
+        check_choice(f"setting of {method}:", name, shared + own)
+    training = TrainingSettings(**{name: given[name] for name in shared if name in given})
+    return training, kind(**{name: given[name] for name in own if name in given})
+
+
+def check_arguments(
+    method: str | None = None,
+    backbone: Any = None,
+    preset: str | None = None,
+    device: object = None,
+    **given: Any,
+) -> TrainingSettings:
+    """Refuse at once what `fit` would refuse after its imports, as far as that can be known."""
+    check_device_name(device)
+    with warnings.catch_warnings(action="ignore"):  # `fit` will give them
+        return check_settings(choose_method(method, backbone, preset, given), given)[0]
+
+
+def check_device_name(device: object) -> None:
+    if device is not None and not re.fullmatch(r"cpu|(cuda|mps)(:\d+)?", str(device)):
+        raise InputError(f"There is no device {device!r}. Choose from: cpu, cuda, cuda:0, mps.")
+
+
+def resolve(
+    method: str | None, backbone: Any, preset: str | None, given: Mapping[str, Any]
+) -> Plan:
+    """What was given overrides the preset, which overrides the method's defaults."""
+    method = choose_method(method, backbone, preset, given)
+    check_settings(method, given)
+    from cbmlib.methods import METHODS, Method  # with torch, which takes seconds
+
+    settings = dict(METHODS[method].defaults)
+    # Untrained weights need no download, but a transformer's layout would.
+    usual = METHODS[method].backbone if given.get("pretrained", True) else Method.backbone
+    if preset is not None:  # another method takes the paper's training, as its baselines did
+        paper, usual = PRESETS[preset], PRESETS[preset].backbone
+        settings |= paper.shared | (paper.own if method == paper.method else {})
+        taken = {f.name for k in (TrainingSettings, METHODS[method].Settings) for f in fields(k)}
+        settings = {name: value for name, value in settings.items() if name in taken}
+    if "patience" in given:
+        settings |= FIRST_DEFAULTS  # early stopping, which may end before a step size has decayed
+    training, own = check_settings(method, {**settings, **given})
+    return Plan(method, usual if backbone is None else backbone, training, own)
+
+
+def warn_of_cem(reason: str) -> None:
+    warnings.warn(
+        f'No method is named, and {reason}, so this trains a CEM. Say method="cem" (--method cem), '
+        'or method="recipe" for the default method.',
+        stacklevel=1,
+    )
+
+
+def _why_a_cem(backbone: Any, given: Mapping[str, Any]) -> str | None:
+    """The CEM was once the default. Calls that the frozen recipe cannot serve still get one."""
+    for name in _CEM_ONLY:
+        if name in given:
+            return f"the recipe has no setting {name}"
+    if given.get("frozen") or any(name in given for name in _RECIPE_ONLY):
+        return None
+    if "frozen" in given or "backbone_rate" in given or given.get("augment") == "rotate":
+        return "the settings ask for fine-tuning"
+    if given.get("pretrained") is False or not isinstance(backbone, str | None):
+        return "the backbone may be untrained and is not frozen"
+    return None

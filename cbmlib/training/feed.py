@@ -1,0 +1,68 @@
+"""A split, ready for batching."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from cbmlib.data.dataset import Dataset
+from cbmlib.features.arrays import gather, in_chunks
+from cbmlib.features.backbones import Backbone
+from cbmlib.features.cache import cached_features
+from cbmlib.features.devices import choose_precision, send
+from cbmlib.features.preprocessing import CHUNK
+from cbmlib.methods.base import Batch, Method, Stage, TrainingSet
+from cbmlib.settings import TrainingSettings
+from cbmlib.training.augmentation import augment
+
+
+class Feed:
+    """Resized images or, for a frozen backbone, its features."""
+
+    def __init__(
+        self,
+        data: Dataset,
+        backbone: Backbone,
+        method: Method,
+        settings: TrainingSettings,
+        frozen: bool,
+        bar: bool,
+    ) -> None:
+        self.backbone, self.frozen, self.style = backbone, frozen, settings.augment
+        self.precision = choose_precision(settings.precision, backbone.device)
+        self.labels = torch.from_numpy(data.labels).to(backbone.device)
+        self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
+        if self.frozen:
+            precision = getattr(torch, settings.prediction_precision)
+            chunks = cached_features(data.images, backbone, precision, method.condense)
+        else:
+            chunks = backbone.preprocessing.squares(data.images)
+        if bar:
+            chunks = iter(tqdm(chunks, "Reading images", math.ceil(len(data) / CHUNK), leave=False))
+        self.inputs = gather(chunks, len(data))
+
+    def feature_maps(self) -> Iterator[Tensor]:
+        """Of all images in order, without augmentation or gradient."""
+        chunks = in_chunks(self.inputs)
+        if self.frozen:
+            return (send(torch.from_numpy(chunk), self.backbone.device) for chunk in chunks)
+        return self.backbone.scan(chunks, self.precision)
+
+    def training_features(self, rows: Tensor) -> Tensor:
+        inputs = np.asarray(self.inputs[rows.numpy()])
+        if self.frozen:
+            return send(torch.from_numpy(inputs), self.backbone.device)
+        pixels = augment(self.backbone.load(inputs), self.style)
+        with self.backbone.autocast(self.precision):
+            features = self.backbone(pixels)
+        return features.float()  # the methods are cheap, and some need all 32 bits
+
+    def batch(self, features: Tensor, rows: Tensor, stage: Stage, progress: float = 1.0) -> Batch:
+        rows = send(rows, self.backbone.device)
+        return Batch(features, self.labels[rows], self.targets[rows], rows, stage.name, progress)
+
+    def training_set(self) -> TrainingSet:
+        return TrainingSet(self.targets, self.feature_maps, self.frozen, self.labels)
