@@ -1,4 +1,6 @@
-"""Training on a GPU. Each test skips where its device is absent."""
+"""Choosing a device, and training on a real GPU. A test skips where its device is absent."""
+
+import warnings
 
 import numpy as np
 import pytest
@@ -7,7 +9,8 @@ from tiny import VARIANTS, toy_backbone, toy_data, toy_fit
 from toy_methods import close, interrupt
 
 import cbmlib
-from cbmlib import TrainingError
+from cbmlib import InputError, TrainingError
+from cbmlib.features.devices import choose_device
 
 CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU (MPS)")
@@ -17,6 +20,90 @@ on_any_gpu = pytest.mark.parametrize(
 )
 TRAIN, VAL = toy_data().hide_concepts(0.5, by="entry"), toy_data(12, seed=1)
 RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 64}
+WHEEL = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120"]
+
+
+@pytest.fixture
+def card(monkeypatch):
+    """Returns a function that makes torch list one card, on which CUDA cannot really start."""
+
+    def start_cuda():
+        raise AssertionError("CUDA was started")
+
+    def install(capability=(8, 0), driver_works=True, kernels=WHEEL):
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+        monkeypatch.setattr(torch.accelerator, "is_available", lambda: False)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: driver_works)
+        monkeypatch.setattr(torch.cuda, "is_initialized", lambda: False)
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: kernels)
+        monkeypatch.setattr(torch.cuda.random, "_lazy_init", start_cuda)
+        monkeypatch.setattr(torch.cuda, "_lazy_init", start_cuda)
+
+    toy_fit(TRAIN, epochs=1)  # torch's late imports look at the functions that are patched
+    return install
+
+
+@pytest.mark.parametrize(
+    ("fault", "advice"),
+    [
+        ({"driver_works": False}, "driver.*Update it"),
+        ({"capability": (6, 1)}, "no kernels.*6.1.*Install"),
+        ({"capability": (7, 0)}, "no kernels.*7.0.*Install"),
+        ({"capability": (13, 0)}, "no kernels.*13.0.*Install"),
+    ],
+)
+def test_a_gpu_that_torch_cannot_use_leads_to_the_cpu(card, fault, advice):
+    card(**fault)
+    with pytest.warns(UserWarning, match=f"Using the CPU.*{advice}") as caught:
+        model = toy_fit(TRAIN, device=None)
+    assert model.backbone.device.type == "cpu"
+    assert len(caught) == 1 and "\n" not in str(caught[0].message)
+    for name in ("cuda", "cuda:0", torch.device("cuda")):
+        with pytest.raises(InputError, match=f"cannot use the device.*{advice}"):
+            toy_fit(TRAIN, device=name)
+
+
+@pytest.mark.parametrize(
+    ("capability", "kernels"),
+    [
+        ((7, 5), WHEEL),
+        ((8, 9), WHEEL),
+        ((9, 0), ["sm_90a"]),
+        ((13, 0), [*WHEEL, "compute_120"]),
+        ((9, 4), ["gfx942"]),
+    ],
+)
+def test_a_gpu_with_kernels_is_chosen(card, capability, kernels):
+    card(capability, kernels=kernels)
+    assert choose_device() == torch.device("cuda")
+
+
+@pytest.mark.parametrize("driver_works", [True, False])
+def test_the_cpu_by_name_neither_starts_cuda_nor_reseeds_it(card, driver_works, tmp_path):
+    card(driver_works=driver_works)
+    backbone = toy_backbone()
+    torch.cuda.manual_seed_all(7)
+    waiting = torch.cuda._lazy_seed_tracker.get_calls()
+    with warnings.catch_warnings(action="error"):
+        model = cbmlib.fit(
+            TRAIN, method="cem", backbone=backbone, image_size=16, epochs=1, device="cpu"
+        )
+        model.save(tmp_path)
+        assert len(cbmlib.load(tmp_path, backbone=backbone, device="cpu").predict(VAL)) == len(VAL)
+    assert torch.cuda._lazy_seed_tracker.get_calls() == waiting
+
+
+def test_a_fit_on_the_cpu_restores_a_gpu_that_is_in_use(card, monkeypatch):
+    card()
+    backbone, states = toy_backbone(), ["the caller's"]
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", states.append)
+    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: states[0])
+    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.append(state))
+    cbmlib.fit(TRAIN, method="cem", backbone=backbone, image_size=16, epochs=1, device="cpu")
+    assert len(states) > 1 and states[-1] == "the caller's"
 
 
 @on_any_gpu

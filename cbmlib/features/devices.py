@@ -1,5 +1,8 @@
 """Which device to compute on, in which precision, and what to say when it runs out of memory."""
 
+import copy
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,16 +10,45 @@ import torch
 
 from cbmlib.errors import InputError, TrainingError
 
+_FLOAT16_SINCE = 7  # the generation of NVIDIA's first cards with fast float16, such as the T4
+_BFLOAT16_SINCE = 8  # and with bfloat16, such as the A100
+
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
-    """The named device; by default CUDA if there is one, then Apple's MPS, then the CPU."""
-    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    present += ["cuda"] * bool(present) + ["mps"] * torch.backends.mps.is_available() + ["cpu"]
-    if name is None:
-        return torch.device(next(kind for kind in present if ":" not in kind))
-    if str(name).replace("mps:0", "mps") not in present:
+    """The named device; by default CUDA if torch can use it, then Apple's MPS, then the CPU."""
+    if str(name) == "cpu":
+        return torch.device("cpu")  # CUDA is asked nothing, so a fault in it cannot matter
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *gpus] if gpus else []
+    if torch.backends.mps.is_available():
+        present.append("mps")
+    present.append("cpu")
+    if name is not None and str(name).replace("mps:0", "mps") not in present:
         raise InputError(f"There is no device {name!r} here. Choose from: {', '.join(present)}.")
-    return torch.device(name)
+    device = torch.device(name or present[0])
+    if device.type == "cuda" and (advice := _cuda_advice(device)):
+        if name is not None:
+            raise InputError(f"Torch cannot use the device {name!r}: {advice} Or choose 'cpu'.")
+        warnings.warn(f"Using the CPU, because torch cannot use the GPU: {advice}", stacklevel=1)
+        return torch.device("cpu")
+    return device
+
+
+def _cuda_advice(device: torch.device) -> str | None:
+    """What is wrong with a GPU that the driver lists, and how to mend it. None if it works."""
+    install = "a build of torch that suits it (https://pytorch.org/get-started)."
+    if not torch.cuda.is_available():
+        return f"the driver does not run CUDA {torch.version.cuda}. Update it, or install {install}"
+    major, minor = torch.cuda.get_device_capability(device)
+    # Kernels for "sm_80" run on cards from 8.0 to 8.9, and those for "compute_80" on any later.
+    targets = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    for kind, built_major, built_minor in targets:
+        recent_enough = (major, minor) >= (int(built_major), int(built_minor))
+        if recent_enough and (kind == "compute" or major == int(built_major)):
+            return None
+    if not targets:  # a build for AMD's cards names them in another way
+        return None
+    return f"it has no kernels for this card (capability {major}.{minor}). Install {install}"
 
 
 def choose_precision(name: str, device: torch.device) -> torch.dtype:
@@ -24,9 +56,11 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
     if name != "auto":
         return getattr(torch, name)
     if device.type == "cuda":
-        generation = torch.cuda.get_device_capability(device)[0]  # a T4 is 7, an A100 is 8
-        if generation >= 7:
-            return torch.float16 if generation == 7 else torch.bfloat16
+        generation = torch.cuda.get_device_capability(device)[0]
+        if generation >= _BFLOAT16_SINCE:
+            return torch.bfloat16
+        if generation >= _FLOAT16_SINCE:
+            return torch.float16
     if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
         return torch.bfloat16
     return torch.float32
@@ -34,9 +68,23 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
 
 @contextmanager
 def private_random_state(device: torch.device) -> Iterator[None]:
-    """Leave the caller's random numbers as they were, whatever is seeded or drawn inside."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        yield
+    """Leave the caller's random numbers as they were, whatever is seeded or drawn inside.
+
+    `torch.manual_seed` seeds every device. Reading a GPU's state would start CUDA, so until CUDA
+    has started, what is put back is the seed that torch keeps waiting for that moment.
+    """
+    started = device.type == "cuda" or torch.cuda.is_initialized()
+    nvidia = range(torch.cuda.device_count()) if started else []
+    apple = [0] if torch.backends.mps.is_available() else []
+    waiting_seeds = copy.copy(torch.cuda._lazy_seed_tracker)
+    with (
+        torch.random.fork_rng(nvidia, device_type="cuda"),
+        torch.random.fork_rng(apple, device_type="mps"),
+    ):
+        try:
+            yield
+        finally:
+            torch.cuda._lazy_seed_tracker = waiting_seeds
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
