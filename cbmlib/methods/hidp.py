@@ -9,18 +9,20 @@ from cbmlib.hypergraph import propagate
 from cbmlib.methods.neighbors import pseudo_label
 
 
-def epsilon_balls(places: Tensor, epsilon: float | None, quantile: float = 0.1) -> Tensor:
-    """Places (B, P, C) to an incidence matrix (B, P, P): edge e holds all places near place e.
+def epsilon_balls(locations: Tensor, epsilon: float | None, quantile: float = 0.1) -> Tensor:
+    """Spatial locations (B, P, C) to an incidence matrix (B, P, P): edge e holds those near e.
 
     The radius is `epsilon` or, if that is None, a quantile of the image's own distances.
     """
-    apart = torch.cdist(places, places)
-    itself = torch.eye(apart.shape[1], dtype=torch.bool, device=apart.device)
+    distances = torch.cdist(locations, locations)
+    diagonal = torch.eye(distances.shape[1], dtype=torch.bool, device=distances.device)
     radius: Tensor | float | None = epsilon
     if radius is None:
-        pairs = apart.masked_fill(itself, torch.nan).flatten(1)
-        radius = pairs.nanquantile(quantile, dim=1)[:, None, None]
-    return ((apart <= radius) | itself).float().mT
+        pairs = distances.masked_fill(diagonal, torch.nan).flatten(1)
+        if pairs.device.type == "mps":  # where quantiles along a dimension are reported wrong
+            pairs = pairs.cpu()
+        radius = pairs.nanquantile(quantile, dim=1)[:, None, None].to(distances.device)
+    return ((distances <= radius) | diagonal).float().mT
 
 
 def smooth(features: Tensor, epsilon: float | None, quantile: float = 0.1) -> Tensor:
@@ -28,8 +30,8 @@ def smooth(features: Tensor, epsilon: float | None, quantile: float = 0.1) -> Te
 
     Theta and W are the identity. Pseudo-labels are fixed targets, so no gradient could reach them.
     """
-    places = features.flatten(2).mT
-    return places + propagate(places, epsilon_balls(places, epsilon, quantile))
+    locations = features.flatten(2).mT
+    return locations + propagate(locations, epsilon_balls(locations, epsilon, quantile))
 
 
 def hidp_pseudo_labels(
