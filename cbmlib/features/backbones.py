@@ -1,5 +1,6 @@
 """Image to feature map, with a network from timm, from transformers, or of your own."""
 
+import inspect
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -55,11 +56,7 @@ class Backbone(nn.Module):
                 output = output.permute(0, 3, 1, 2)
             return _as_map(output, getattr(network, "num_prefix_tokens", 0))
         if self.blueprint["library"] == "transformers":
-            options = (
-                {"interpolate_pos_encoding": True} if network.config.model_type == "vit" else {}
-            )
-            depths = self.blueprint.get("depths", 1)
-            tokens = _stacked(network(images, output_hidden_states=depths > 1, **options), depths)
+            tokens = _tokens(network, images, self.blueprint.get("depths", 1))
             return _as_map(tokens, getattr(network.config, "num_register_tokens", 0))
         return _as_map(network(images), 0)
 
@@ -73,9 +70,9 @@ class Backbone(nn.Module):
     ) -> Iterator[Tensor]:
         """The feature maps of chunks of images, with nothing learned on the way."""
         self.eval()
-        for squares in chunks:
+        for chunk in chunks:
             with self.autocast(precision):
-                features = self(self.load(squares))
+                features = self(self.load(chunk))
             yield features.float()
 
     def autocast(self, precision: torch.dtype) -> torch.autocast:
@@ -89,8 +86,15 @@ class Backbone(nn.Module):
         return next(self.scan([noise]))
 
 
-def _stacked(output: Any, depths: int) -> Tensor:
+def _tokens(network: Any, images: Tensor, depths: int) -> Tensor:
     """A transformer's tokens at evenly spaced depths, side by side. Early ones keep texture."""
+    options: dict[str, Any] = {"output_hidden_states": depths > 1}
+    if "interpolate_pos_encoding" in inspect.signature(network.forward).parameters:
+        options["interpolate_pos_encoding"] = True  # or it takes one size of image only
+    if network.config.model_type == "vit_mae":  # it sorts its patches by this noise
+        patches = (images.shape[-1] // network.config.patch_size) ** 2
+        options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
+    output = network(images, **options)
     last, states = output.last_hidden_state, output.hidden_states
     if depths == 1 or any(state.shape != last.shape for state in states):
         return last
