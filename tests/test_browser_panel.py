@@ -54,6 +54,23 @@ def test_panels_on_one_plain_page_work_apart(show_html, html):
     assert page.problems == []
 
 
+def test_a_script_that_runs_away_from_its_html_finds_each_panel_once(show_html, html):
+    page = show_html("<main></main>")
+    for _ in range(2):  # the same output twice; a script that is added in this way does not run
+        page.locator("main").evaluate("(e, html) => e.insertAdjacentHTML('beforeend', html)", html)
+        page.add_script_tag(content=page.locator(".cbm-panel > script").last.text_content())
+    first, second = page.locator(".cbm-panel").all()
+    check_panel(first)
+    check_panel(second)
+    redraws = first.evaluate("""(panel) => {
+        const observer = new MutationObserver(() => {});
+        observer.observe(panel.querySelector(".cbm-frame"), { childList: true });
+        panel.querySelector("input").dispatchEvent(new Event("input"));
+        return observer.takeRecords().length;
+    }""")
+    assert redraws == 1 and page.problems == []
+
+
 def test_a_panel_fits_a_phone(show_html, html):
     page = show_html(html)
     page.set_viewport_size({"width": 320, "height": 640})

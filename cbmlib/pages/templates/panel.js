@@ -1,5 +1,10 @@
-((panel) => {
-  const { texts, lines, frames } = JSON.parse(panel.querySelector(":scope > script").textContent);
+// Some notebooks run this script away from its HTML, so it looks for every panel that is not
+// yet connected. A panel has no id, because the same output may be on a page twice.
+document.querySelectorAll(".cbm-static").forEach((panel) => {
+  const data = panel.querySelector(":scope > script[type='application/json']");
+  if (!data || panel.cbmConnected) return;
+  panel.cbmConnected = true; // Not an attribute, which a copy of the panel would inherit.
+  const { texts, lines, frames } = JSON.parse(data.textContent);
   const controls = panel.querySelectorAll(":scope > .cbm-control > [name]");
   const show = () => {
     let position = 0; // Frames are stored with the last control changing fastest.
@@ -15,4 +20,4 @@
     panel.querySelector(":scope > .cbm-frame").innerHTML = html;
   };
   controls.forEach((control) => control.addEventListener("input", show));
-})(document.currentScript.parentElement);
+});
