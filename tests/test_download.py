@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import threading
 from dataclasses import replace
@@ -11,13 +12,15 @@ from pathlib import Path
 import pooch
 import pytest
 
-from cbmlib import InputError
+from cbmlib import InputError, __version__
+from cbmlib.datasets import skincon, wbcatt
 from cbmlib.datasets._files import Source, fetch, locate
 
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.requests.append(self.path)
+        self.server.user_agent = self.headers["User-Agent"]
         body = self.server.files.get(self.path)
         if body is None:
             self.send_error(404)
@@ -96,6 +99,27 @@ def test_files_are_downloaded_once_with_a_progress_bar(server, archive, folder, 
     assert names(folder) == {"labels.csv", archive.file, "scans", "terms.txt"}
     assert (folder / "scans" / "images" / "1.png").read_text() == "one"
     assert "100%" in capsys.readouterr().err
+
+
+def test_a_download_names_cbmlib_as_its_user_agent(server, folder):
+    fetch(folder, [publish(server, "labels.csv", b"a,b\n")], download=True)
+    assert server.user_agent == f"cbmlib/{__version__}"
+
+
+@pytest.mark.parametrize("fault", ["gone", "changed", "not wanted", "no checksum"])
+def test_the_steps_by_hand_name_every_file_that_is_still_needed(server, archive, folder, fault):
+    held, table = (publish(server, file, b"a,b\n") for file in ("held.csv", "labels.csv"))
+    place(folder, held.file, b"a,b\n")
+    server.files = {"/labels.csv": b"<html>"} if fault == "changed" else {}
+    sources = [held, replace(table, checksum="") if fault == "no checksum" else table, archive]
+    with pytest.raises(InputError) as caught:
+        fetch(folder, sources, download=fault != "not wanted")
+    assert [source.url in str(caught.value) for source in sources] == [False, True, True]
+
+
+def test_files_on_github_are_pinned_to_a_commit():
+    for source in [skincon._DIAGNOSES, *wbcatt._TABLES.values()]:
+        assert re.match(r"https://raw.githubusercontent.com/\w+/\w+/[0-9a-f]{12,40}/", source.url)
 
 
 def test_an_archive_placed_by_hand_is_used(server, archive, folder):

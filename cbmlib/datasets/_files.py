@@ -13,7 +13,10 @@ from pathlib import Path
 import pandas as pd
 import pooch
 
+from cbmlib import __version__
 from cbmlib.errors import InputError
+
+_USER_AGENT = f"cbmlib/{__version__}"  # Mendeley is reported to refuse that of Python's clients
 
 
 @dataclass(frozen=True)
@@ -67,17 +70,19 @@ def fetch(folder: Path, sources: Sequence[Source], download: bool) -> None:
                 f"Move it away and start again:{_steps(folder, [source])}"
             )
     absent = [source for source in missing if not (folder / source.file).exists()]
-    if by_hand := [source for source in absent if not (download and source.checksum)]:
+    by_hand = [source for source in absent if not (download and source.checksum)]
+    if by_hand:
         reason = "" if download else ", and download=False"
-        raise InputError(f"Files are missing from {folder}{reason}.{_steps(folder, by_hand)}")
-    if missing and not os.access(next(p for p in [folder, *folder.parents] if p.exists()), os.W_OK):
+        raise InputError(f"Files are missing from {folder}{reason}.{_steps(folder, absent)}")
+    nearest_existing = next(path for path in [folder, *folder.parents] if path.exists())
+    if missing and not os.access(nearest_existing, os.W_OK):
         raise InputError(
             f"Files are missing from {folder}, which is read-only. Set CBMLIB_DATA to a folder "
             f"that you can write to, or have this done:{_steps(folder, missing)}"
         )
-    for source in missing:
+    for index, source in enumerate(missing):
         if source in absent:
-            _download(folder, source)
+            _download(folder, source, still_needed=missing[index:])
         elif source.checksum:
             _verify(folder, source)
         if source.holds:
@@ -96,20 +101,21 @@ def _steps(folder: Path, sources: Sequence[Source]) -> str:
     return "".join(lines)
 
 
-def _download(folder: Path, source: Source) -> None:
+def _download(folder: Path, source: Source, still_needed: Sequence[Source]) -> None:
+    downloader = pooch.HTTPDownloader(progressbar=True, headers={"User-Agent": _USER_AGENT})
     # pooch gives the file its name only after the checksum has matched.
     try:
-        pooch.retrieve(source.url, source.checksum, source.file, folder, progressbar=True)
+        pooch.retrieve(source.url, source.checksum, source.file, folder, downloader=downloader)
     except OSError as error:
         raise InputError(
             f"The download of {source.file} failed ({error}). "
-            f"Try again, or do it by hand:{_steps(folder, [source])}"
+            f"Try again, or do it by hand:{_steps(folder, still_needed)}"
         ) from None
     except ValueError:
         raise InputError(
             f"The download of {source.file} does not have the checksum {source.checksum}, so it "
             "was discarded: it was damaged on the way, or the published file has changed. "
-            f"Try again, or do it by hand:{_steps(folder, [source])}"
+            f"Try again, or do it by hand:{_steps(folder, still_needed)}"
         ) from None
 
 

@@ -28,6 +28,7 @@ _SOURCES = (
     ),
 )
 _CLASSES = ("benign", "malignant")
+_MID_GREY = 127  # a mask is white on black
 
 
 def load(folder: Path, download: bool) -> Dataset:
@@ -63,5 +64,5 @@ def load(folder: Path, download: bool) -> Dataset:
 def _tumour_regions(mask: Path, concepts: int) -> np.ndarray:
     """The tumour's outline stands for every concept: the dataset marks nothing else."""
     with Image.open(mask) as image:
-        tumour = np.asarray(image.convert("L")) > 127
+        tumour = np.asarray(image.convert("L")) > _MID_GREY
     return np.repeat(tumour[None], concepts, axis=0)

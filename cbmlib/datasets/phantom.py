@@ -27,6 +27,8 @@ _CONCEPTS = {  # name: (offset, weight)
 _OFFSETS, _WEIGHTS = np.array(list(_CONCEPTS.values())).T
 _BASE_LOG_ODDS = -9.5
 _LINKS = [(0, 1), (1, 4), (2, 5)]  # the first concept of a pair makes the second likelier
+_LINK_STRENGTH = 0.8  # added to the second's score, whose noise has a deviation of 1
+_SEVERITY_DEVIATION = 0.75  # severity is shared by a case's concepts, and so correlates them
 
 
 def load(n: int = 600, seed: int = 0) -> Dataset:
@@ -56,10 +58,10 @@ def load(n: int = 600, seed: int = 0) -> Dataset:
 
 
 def _draw_concepts(rng: np.random.Generator) -> np.ndarray:
-    severity = rng.normal(scale=0.75)
+    severity = rng.normal(scale=_SEVERITY_DEVIATION)
     scores = _OFFSETS + severity + rng.normal(size=len(_CONCEPTS))
     for cause, effect in _LINKS:
-        scores[effect] += 0.8 * (scores[cause] > 0)
+        scores[effect] += _LINK_STRENGTH * (scores[cause] > 0)
     return (scores > 0).astype(int)
 
 

@@ -18,12 +18,13 @@ _CONCEPTS = Source(
 )
 _DIAGNOSES = Source(
     "fitzpatrick17k.csv",
-    "https://raw.githubusercontent.com/mattgroh/fitzpatrick17k/main/fitzpatrick17k.csv",
+    "https://raw.githubusercontent.com/mattgroh/fitzpatrick17k/"
+    "9865ce95b4b2035a1b311644ca00e028d1c4e74c/fitzpatrick17k.csv",
     "sha256:851dfaabf1791c2a8b1c2957619f3e0673cf0002f4ce924a5c02d185c7d4a1cd",
 )
 _CLASSES = ("benign", "malignant", "non-neoplastic")
 _REJECTED = "Do not consider this image"
-_FEWEST_POSITIVES = 50
+_FEWEST_POSITIVES = 50  # the paper's rule, which keeps 22 of the 48 concepts
 
 
 def load(folder: Path, download: bool) -> Dataset:
