@@ -25,10 +25,10 @@ jobs:
         with:
           python-version: "3.11"
       - run: make book REPOSITORY="$GITHUB_SERVER_URL/$GITHUB_REPOSITORY"
-      - uses: actions/upload-pages-artifact@v4
+      - uses: actions/upload-pages-artifact@v5
         with:
           path: book/_build/html
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: notebooks
           path: book/_build/colab
@@ -42,7 +42,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - run: git switch --orphan colab
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           name: notebooks
       - run: |
@@ -61,4 +61,4 @@ jobs:
       url: ${{ steps.deployment.outputs.page_url }}
     steps:
       - id: deployment
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5
