@@ -4,6 +4,7 @@ import socket
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pandas as pd
 import psutil
@@ -77,19 +78,19 @@ def local(grid):
 
 @pytest.mark.parametrize("kill", [False, True])
 def test_rows_equal_those_of_a_local_sweep(client, grid, local, tmp_path, kill):
-    out, most, seen, killed = tmp_path / "out.csv", 0, set(), False
+    out, seen, killed = tmp_path / "out.csv", set(), False
     processes = client.run(lambda: psutil.Process().pid)
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(sweep, grid, out, scheduler=client.scheduler.address, progress=False)
         while not running.done():
             busy = {worker: tasks for worker, tasks in client.processing().items() if tasks}
-            most, seen = max([most, *map(len, busy.values())]), seen | set(busy)
+            seen |= set(busy)
             if kill and not killed and len(busy) == 2:
                 psutil.Process(processes[min(busy)]).kill()
                 killed = True
             time.sleep(0.1)
     result = running.result()
-    assert (most, killed) == (1, kill) and len(seen) >= 2
+    assert killed == kill and len(seen) >= 2
     assert (result.ran, len(result.failed), result.failed) == (4, 1, local.failed)
     varying = ["seconds", "commit"]
     for ours, theirs in [
@@ -101,16 +102,81 @@ def test_rows_equal_those_of_a_local_sweep(client, grid, local, tmp_path, kill):
         )
 
 
-def test_workers_on_one_machine_take_different_gpus(grid, monkeypatch):
+@contextmanager
+def in_this_process(workers):
+    """A cluster whose workers start at once, and share this module's variables."""
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(
+        n_workers=workers,
+        threads_per_worker=3,
+        processes=False,
+        scheduler_kwargs={"dashboard": False},
+        **options,
+    ) as cluster:
+        yield cluster
+
+
+def test_workers_on_one_machine_take_different_gpus(grid, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(sweeps, "choose_device", lambda name: torch.device("cuda"))
     monkeypatch.setattr(sweeps, "_measure", lambda run, device: str(device))
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(
-        n_workers=2, processes=False, scheduler_kwargs={"dashboard": False}, **options
-    ) as cluster:
+    with dask.config.set(temporary_directory=str(tmp_path)), in_this_process(2) as cluster:
         outcomes = on_cluster(read_grid(grid)[:2], cluster.scheduler_address, sweeps._attempt)
         assert sorted(device for _, device in outcomes) == ["cuda:0", "cuda:1"]
+
+
+def count_runs_here(run, slot):
+    time.sleep(0.2)  # for another run to start, if it may
+    return distributed.get_worker().state.executing_count
+
+
+def test_two_sweeps_take_turns_on_a_worker_with_three_threads(grid):
+    with in_this_process(1) as cluster, ThreadPoolExecutor(2) as pool:
+        both = [
+            on_cluster(read_grid(grid), cluster.scheduler_address, count_runs_here) for _ in "ab"
+        ]
+        counts = [count for outcomes in pool.map(list, both) for _, count in outcomes]
+    assert counts == [1] * 10
+
+
+def wait_until(condition):
+    for _ in range(600):
+        if condition():
+            return
+        time.sleep(0.1)
+    raise TimeoutError("It never happened")
+
+
+def test_a_worker_that_joins_late_is_used_and_has_its_own_slot(grid, tmp_path):
+    def meet(run, slot):
+        (tmp_path / f"slot-{slot}").touch()
+        wait_until(lambda: len(list(tmp_path.glob("slot-*"))) == 2)
+        return slot
+
+    with in_this_process(1) as cluster, ThreadPoolExecutor(1) as pool:
+        running = pool.submit(list, on_cluster(read_grid(grid), cluster.scheduler_address, meet))
+        wait_until(lambda: any(tmp_path.glob("slot-*")))
+        cluster.scale(2)
+        slots = [slot for _, slot in running.result()]
+    assert len(slots) == 5 and len(set(slots)) == 2
+
+
+def test_a_run_that_kills_the_only_worker_fails_alone(grid):
+    runs = read_grid(grid)
+
+    def fatal_to_one(run, slot):
+        if run == runs[0]:
+            psutil.Process().kill()
+        return {"slot": slot}
+
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 1}),
+        start_cluster(1) as cluster,
+    ):
+        (_, failure), *others = on_cluster(runs, cluster.scheduler_address, fatal_to_one)
+    assert "KilledWorker" in failure and "memory" in failure
+    assert [run for run, _ in others] == runs[1:]
+    assert all(isinstance(outcome, dict) for _, outcome in others)
 
 
 def test_a_scheduler_that_stops_is_reported(grid, tmp_path):

@@ -2,8 +2,9 @@
 
 import time
 import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
 from contextlib import closing
 from typing import Any
 
@@ -11,7 +12,8 @@ from cbmlib.errors import InputError, TrainingError
 from cbmlib.experiments.grids import Run
 from cbmlib.experiments.results import Row
 
-_TRIES = 3  # workers that a run may outlive before it counts as the cause
+_RETRIES = 2  # after an error; after a worker's death, Dask's own `allowed-failures` applies
+_POLL_SECONDS = 0.1
 
 Outcomes = Generator[tuple[Run, Row | str], None, None]  # a row, or why there is none
 _Attempt = Callable[[Run, int], Row | str]
@@ -35,7 +37,7 @@ def on_cluster(runs: list[Run], address: str, attempt: _Attempt) -> Outcomes:
             if not client.nthreads():
                 warnings.warn(f"{address} has no workers yet. Waiting for one.", stacklevel=3)
             yield from _hand_out(runs, client, attempt)
-        except (OSError, RuntimeError) as error:
+        except (OSError, RuntimeError, CancelledError) as error:
             raise TrainingError(
                 f"Lost the Dask scheduler at {address}. The finished runs are stored: start it "
                 "again, and repeat the sweep for the rest."
@@ -43,33 +45,35 @@ def on_cluster(runs: list[Run], address: str, attempt: _Attempt) -> Outcomes:
 
 
 def _hand_out(runs: list[Run], client: Any, attempt: _Attempt) -> Outcomes:
-    """One run for each worker. Left to itself, Dask would give one to each of its threads."""
-    waiting, tries = deque(runs), Counter[str]()
-    busy: dict[str, tuple[Run, int, Any]] = {}
-    while waiting or busy:
-        workers = client.nthreads()
-        for worker, (run, _, future) in list(busy.items()):
-            if worker in workers and not future.done():
-                continue
-            del busy[worker]
-            try:
-                outcome = future.result(timeout=30 if worker in workers else 0.1)
-            except Exception as error:  # the run's own errors come back as messages
-                future.cancel()
-                if tries[run.identity] < _TRIES:
-                    waiting.appendleft(run)
-                    continue
-                cause = f"{type(error).__name__}: {error}" if worker in workers else "it died"
-                outcome = (
-                    f"No worker finished it in {_TRIES} tries ({cause}). Check the workers' "
-                    "memory, and that they have this cbmlib."
-                )
-            yield run, outcome
-        for worker in [worker for worker in workers if worker not in busy][: len(waiting)]:
-            run, host = waiting.popleft(), worker.rpartition(":")[0]
-            taken = {slot for w, (_, slot, _) in busy.items() if w.rpartition(":")[0] == host}
-            slot = min(set(range(len(taken) + 1)) - taken)
-            tries[run.identity] += 1
-            future = client.submit(attempt, run, slot, workers=[worker], pure=False)
-            busy[worker] = run, slot, future
-        time.sleep(0.1)
+    """Dask places the runs, keeps them to one at a time on a worker, and retries them."""
+    from cbmlib.experiments import cluster_plugins as plugins  # it needs Dask
+
+    try:
+        client.register_plugin(plugins.EquipWorker())
+        client.register_plugin(plugins.ExpectResource())
+    except ImportError as error:
+        raise InputError(
+            f"Install this cbmlib for the scheduler and for every worker ({error})."
+        ) from error
+    options = {"resources": plugins.ONE_RUN, "retries": _RETRIES, "pure": False}
+    waiting = deque(runs)
+    submitted: dict[Any, Run] = {}
+    while waiting or submitted:
+        # No more runs than workers: Dask blames a worker's death on all the runs in its queue.
+        workers = len(client.nthreads())
+        while waiting and len(submitted) < workers:
+            run = waiting.popleft()
+            submitted[client.submit(plugins.with_slot, attempt, run, **options)] = run
+        for future in [future for future in submitted if future.done()]:
+            yield submitted.pop(future), _outcome(future)
+        time.sleep(_POLL_SECONDS)
+
+
+def _outcome(future: Any) -> Row | str:
+    if future.status != "error":
+        return future.result()  # a run's own errors come back as messages
+    cause = type(future.exception()).__name__
+    return (
+        f"No worker finished it in several tries ({cause}: {future.exception()}). Check the "
+        "workers' memory, and that they have this cbmlib."
+    )
