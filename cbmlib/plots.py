@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib import pyplot as plt
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError, check_choice
 from cbmlib.metrics import in_words
 
@@ -52,7 +54,11 @@ COLORS = {
     "oracle": "#999933",
 }
 _STROKES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # for lines that share a colour
-_MOST_FINDINGS = 12
+_INK, _GRID = "#333333", "#e6e6e6"
+_MOST_FINDINGS = 12  # a longer caption would dwarf its image
+_SCAN_INCHES, _LINE_INCHES = 2, 0.16  # the width of an image, and the height of a line of text
+_TALLEST_SCAN = 1.5  # in widths; a taller image is drawn narrower
+_DOTS_AREA = 300  # in square points, shared among the dots of one reliability diagram
 
 
 def as_text(text: object, width: int = 80) -> str:
@@ -63,13 +69,13 @@ def as_text(text: object, width: int = 80) -> str:
 def scans(data: Dataset, rows: Sequence[int] = range(4)) -> Figure:
     """Images side by side, each with its class and the findings that it is labelled with."""
     shown = list(rows)[: len(data)]
-    figure, axes = _subplots(len(shown), (2 * len(shown), 3))
+    figure, axes = _subplots(len(shown), (_SCAN_INCHES * len(shown), 3))
     heights = []  # in inches
     for ax, row in zip(axes, shown, strict=True):
         findings = [
             concept.name if concept.binary else f"{concept.name}: {concept.values[code]}"
             for concept, code in zip(data.schema, data.concepts[row], strict=True)
-            if code >= concept.binary
+            if code != MISSING and not (concept.binary and code == 0)
         ]
         if len(findings) > _MOST_FINDINGS:
             findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
@@ -81,27 +87,26 @@ def scans(data: Dataset, rows: Sequence[int] = range(4)) -> Figure:
         ax.set_title(title, fontsize=10, fontweight="bold")
         ax.set_xlabel(caption, fontsize=8.5)
         lines = len(f"{title}\n{caption}".splitlines())
-        heights.append(2 * min(1.5, image.shape[0] / image.shape[1]) + 0.16 * lines + 0.2)
+        aspect = min(_TALLEST_SCAN, image.shape[0] / image.shape[1])
+        heights.append(_SCAN_INCHES * aspect + _LINE_INCHES * lines + 0.2)
     figure.set_figheight(max(heights))
     return figure
 
 
 def history(table: pd.DataFrame) -> Figure:
     """Each term of `model.history`, on the training and the validation set."""
-    terms = [
-        c.removeprefix("train_")
-        for c in table.columns
-        if c.startswith("train_") and c != "train_loss"
-    ]
+    columns = [name for name in table.columns if name.startswith("train_") and name != "train_loss"]
+    terms = [name.removeprefix("train_") for name in columns]
     figure, axes = _subplots(len(terms), (max(5, min(8, 3.5 * len(terms))), 2.9))
-    keys = {}
+    colors = {"training": _INK, "validation": COLORS["floor"]}
+    keys: dict[str, Artist] = {}
     for ax, term in zip(axes, terms, strict=True):
-        for split, label, style in [("train", "training", ".-"), ("val", "validation", ".--")]:
-            if f"{split}_{term}" in table:
-                color = "#333333" if split == "train" else COLORS["floor"]
-                (keys[label],) = ax.plot(
-                    table["epoch"], table[f"{split}_{term}"], style, color=color, markersize=3
-                )
+        splits = {f"train_{term}": "training", f"val_{term}": "validation"}
+        losses = table.set_index("epoch").filter(list(splits)).rename(columns=splits)
+        sns.lineplot(
+            losses, palette=colors, marker=".", markersize=3, mec=None, legend=False, ax=ax
+        )
+        keys |= zip(losses.columns, ax.lines, strict=False)
         ax.set(title=f"{term} loss", xlabel="epoch")
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes[0].set_ylabel("loss")
@@ -129,7 +134,7 @@ def compare(
             keys["floor: a guess that sees no image"] = line
         ax.set(xlabel=in_words(metric), xlim=(min(0.45, ax.get_xlim()[0]), 1.06))
         ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        ax.grid(axis="y", color="#e6e6e6")
+        ax.grid(axis="y", color=_GRID)
     axes[0].set_yticks(range(len(scores)), [_name(name) for name in scores])
     axes[0].set_ylim(len(scores) - 0.6, -0.7)
     _legend(figure, list(keys.items()), below=True)
@@ -141,7 +146,8 @@ def curves(
 ) -> Figure:
     """Correction curves or deletion curves, by name."""
     figure, (ax,) = _subplots(1, (6.5, 3.4))
-    along, keys = "share" if "share" in _first(tables) else "threshold", []
+    along = "share" if "share" in _first(tables) else "threshold"
+    keys = []
     for (name, table), style in zip(tables.items(), _styles(list(tables)), strict=True):
         check_choice("metric", metric, table.columns.tolist())
         keys.append((_name(name), ax.plot(table[along], table[metric], markersize=4, **style)[0]))
@@ -152,7 +158,7 @@ def curves(
     label = "share of concepts corrected" if along == "share" else "concepts deleted above"
     ax.set(xlabel=label, ylabel=in_words(metric))
     ax.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 2):g}%")
-    ax.grid(axis="y", color="#e6e6e6")
+    ax.grid(axis="y", color=_GRID)
     _legend(figure, keys)
     return figure
 
@@ -164,7 +170,9 @@ def reliability(tables: Mapping[str, pd.DataFrame]) -> Figure:
     for (name, table), style in zip(tables.items(), _styles(list(tables)), strict=True):
         points, sizes = (table["confidence"], table["accuracy"]), table["count"]
         keys.append((_name(name), ax.plot(*points, markersize=2, **style)[0]))
-        ax.scatter(*points, 300 * sizes / sizes.sum(), color=style["color"], marker=style["marker"])
+        ax.scatter(
+            *points, _DOTS_AREA * sizes / sizes.sum(), color=style["color"], marker=style["marker"]
+        )
         lowest = min(lowest, table["confidence"].min())
     keys.append(("calibrated", ax.plot([0, 1], [0, 1], "--", color=COLORS["floor"], zorder=0)[0]))
     ax.set(xlabel="confidence", ylabel="accuracy", xlim=(lowest - 0.05, 1.03), ylim=(-0.03, 1.06))
@@ -192,8 +200,8 @@ def _first(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 def _legend(figure: Figure, keys: Sequence[tuple[str, Artist]], below: bool = False) -> None:
     handles, blanks = [artist for _, artist in keys], [" "] * len(keys)
-    place: Any = "outside lower right" if below else "outside right upper"
-    legend = figure.legend(handles, blanks, loc=place, ncols=2 if below else 1, frameon=False)
+    location: Any = "outside lower right" if below else "outside right upper"
+    legend = figure.legend(handles, blanks, loc=location, ncols=2 if below else 1, frameon=False)
     # Written afterwards, since a legend may leave out a name that starts with an underscore.
     for text, (name, _) in zip(legend.get_texts(), keys, strict=True):
         text.set_text(name)

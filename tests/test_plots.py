@@ -62,7 +62,8 @@ def test_history_draws_each_term(drawn, variant):
     assert {"training", "validation", "class loss"} <= set(drawn(figure))
     for ax in figure.axes:
         term = ax.get_title().removesuffix(" loss")
-        np.testing.assert_array_equal(ax.lines[0].get_ydata(), table[f"train_{term}"])
+        losses = table[["epoch", f"train_{term}"]].dropna()
+        np.testing.assert_array_equal(ax.lines[0].get_xydata(), losses)
 
 
 def test_compare_draws_scores_and_floors_and_no_concepts_for_a_black_box(drawn):

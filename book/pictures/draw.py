@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
 from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
@@ -13,6 +14,8 @@ from cbmlib.lesson import results
 from cbmlib.metrics import in_words
 
 PRESENT, ABSENT = "#d55e00", "#3d95d1"
+DOTS = {"jitter": False, "size": 7, "alpha": 0.5}
+MEAN = {"color": "black", "marker": "|", "markersize": 14, "linewidth": 1, "linestyle": "none"}
 
 
 def correction() -> Figure:
@@ -30,11 +33,11 @@ def correction() -> Figure:
     figure, (scan, *sides) = plt.subplots(1, 3, figsize=(9, 2.7), width_ratios=[3, 2, 2])
     scan.imshow(test.image(row))
     scan.set(title="A synthetic scan, truly malignant", xticks=[], yticks=[])
-    seen = reading.concept_probabilities()[row]
-    corrected = np.where(np.arange(len(names)) == concept, test.concepts[row], seen)
+    predicted = reading.concept_probabilities()[row]
+    corrected = np.where(np.arange(len(names)) == concept, test.concepts[row], predicted)
     titles = ["As the model sees it", "After one correction"]
     for ax, p, title, risk in zip(
-        sides, [seen, corrected], titles, [before[row], after[row, concept]], strict=True
+        sides, [predicted, corrected], titles, [before[row], after[row, concept]], strict=True
     ):
         ax.barh(names, 100 * p, color=np.where(p > 0.5, PRESENT, ABSENT))
         ax.set(xlim=(0, 100), ylim=(len(names) - 0.4, -0.6), xlabel="probability (%)")
@@ -48,7 +51,7 @@ def comparison() -> Figure:
     breast = results("breast_frozen").query("backbone != 'resnet18'")
     breast = breast[(breast["hecrl"] != False) & (breast["hidp"] != False)]  # noqa: E712 (or NaN)
     wbcatt = results("wbcatt_tuned").query("e_step != 'derived'")
-    runs = pd.concat([breast, wbcatt, results("recipe")]).query("labeled == 0.1")
+    runs = pd.concat([breast, wbcatt, results("recipe")], ignore_index=True)
     methods = ["cem+ssl", "sscbm", "hypercbm", "procosa", "recipe"]
     panels = [
         ("breast", "BrEaST", "concept_auroc"),
@@ -57,11 +60,10 @@ def comparison() -> Figure:
     ]
     figure, axes = plt.subplots(1, 3, figsize=(9, 2.7), sharey=True)
     for ax, (dataset, title, metric) in zip(axes, panels, strict=True):
-        own = runs[runs["dataset"] == dataset]
-        for row, method in enumerate(methods):
-            scores = 100 * own.loc[own["method"] == method, metric]
-            ax.plot(scores, [row] * len(scores), "o", color=plots.COLORS[method], alpha=0.5)
-            ax.plot(scores.mean(), row, "k|", markersize=14, label="mean" * (row == 0))
+        own = runs[(runs["dataset"] == dataset) & (runs["labeled"] == 0.1)]
+        scores = {"x": 100 * own[metric], "y": own["method"], "order": methods, "ax": ax}
+        sns.stripplot(**scores, hue=own["method"], palette=plots.COLORS, legend=False, **DOTS)
+        sns.pointplot(**scores, errorbar=None, label="mean", legend=False, **MEAN)
         for prefix, line, label in [
             ("floor", "--", "floor"),
             ("class_floor", ":", "given the class"),
@@ -69,7 +71,7 @@ def comparison() -> Figure:
             level = 100 * np.mean(own.get(f"{prefix}_{metric}", np.nan))
             if dataset == "breast" or prefix == "class_floor":  # WBCatt's floor lies far below
                 ax.axvline(level, linestyle=line, color=plots.COLORS["floor"], label=label)
-        ax.set(title=title, xlabel=f"{in_words(metric)} (%)", ylim=(len(methods) - 0.5, -0.5))
+        ax.set(title=title, xlabel=f"{in_words(metric)} (%)", ylabel="")
     axes[0].set_yticks(range(len(methods)), [plots.NAMES[method] for method in methods])
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
