@@ -28,9 +28,11 @@ wheel:
 test: .venv/.installed
 	rm -rf "$(TEST_FOLDER)" && mkdir -p "$(TEST_FOLDER)/empty"
 	cd "$(TEST_FOLDER)/empty" || exit; \
-	CBMLIB_CACHE="$(TEST_FOLDER)/cache" "$(BIN)/python" "$(CURDIR)/book/build.py" --quick --out ..; \
+	export CBMLIB_CACHE="$(TEST_FOLDER)/cache"; \
+	"$(BIN)/python" "$(CURDIR)/book/build.py" --quick --out ..; \
 	built=$$?; \
-	CBMLIB_BOOK_HTML="$(TEST_FOLDER)/html" "$(BIN)/pytest" "$(CURDIR)/tests" && exit $$built
+	CBMLIB_TEST_CACHE="$$CBMLIB_CACHE" CBMLIB_BOOK_HTML="$(TEST_FOLDER)/html" OMP_NUM_THREADS=1 \
+		"$(BIN)/pytest" --numprocesses 2 --dist loadfile "$(CURDIR)/tests" && exit $$built
 
 lint: .venv/.installed
 	"$(BIN)/ruff" check .

@@ -14,15 +14,19 @@ from colab import Repository, repository
 BOOK = Path(__file__).resolve().parent
 TOOLS = Path(sys.executable).parent
 CELL_TIMEOUT_SECONDS = 3 * 3600
+CORES = os.cpu_count() or 1
+MOST_SIDE_BY_SIDE = 3  # chapters; each may need 3 GB of memory
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
 def execute(chapters: list[Path], executed: Path, data: str, quick: bool) -> None:
     """Run each chapter with nbmake, alone in an empty folder, and keep it in `executed`."""
+    side_by_side = min(CORES, len(chapters), MOST_SIDE_BY_SIDE)
     environment = os.environ | {
         "CBMLIB_BOOK_DATA": data,
         "CBMLIB_BOOK_QUICK": "1",
         "HF_HUB_DISABLE_PROGRESS_BARS": "1",
+        "OMP_NUM_THREADS": str(max(1, CORES // side_by_side)),
         "PATH": f"{TOOLS}{os.pathsep}{os.environ['PATH']}",  # for cells that call `cbmlib`
         "TQDM_DISABLE": "1",
     }
@@ -34,6 +38,7 @@ def execute(chapters: list[Path], executed: Path, data: str, quick: bool) -> Non
             copy.parent.mkdir()
             shutil.copy(chapter, copy)
         options = ["--nbmake", "--overwrite", f"--nbmake-timeout={CELL_TIMEOUT_SECONDS}"]
+        options += ["--numprocesses", str(side_by_side), "--maxschedchunk=1"]
         command = [TOOLS / "pytest", *options, "--nbmake-kernel=python3", "--durations=0", *copies]
         failed = subprocess.run(command, cwd=work, env=environment).returncode
         for copy in copies:

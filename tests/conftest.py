@@ -40,6 +40,8 @@ def chromium():
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """Never the user's own. `make test` names one that the chapters have just filled."""
+    folder = os.environ.get("CBMLIB_TEST_CACHE") or str(tmp_path_factory.mktemp("cache"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CBMLIB_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("CBMLIB_CACHE", folder)
         yield

@@ -1,30 +1,28 @@
 """The methods learn, with a pretrained backbone and a tenth of the concept labels."""
 
-import numpy as np
+import pandas as pd
 import pytest
+from benchmarks.defaults import SEEDS, as_a_users_table, measure
 from tiny import CONCEPT_METHODS
 
 import cbmlib
 from cbmlib import trust
 from cbmlib.datasets import phantom
-from cbmlib.methods import METHODS
 
-
-def few_labels(data):
-    train, val, test = data.split(seed=1)
-    return train.hide_concepts(0.1, seed=1), val.hide_concepts(0.1, seed=1), test
+MISLEADING = [1, 7, 17]  # splits whose 25 validation scans favour an untrained model
 
 
 @pytest.fixture(scope="module")
 def synthetic():
     """The book's training set, and 500 further images: its 120 test images are too few to tell."""
-    train, val, _ = few_labels(phantom.load(600))
+    train, val, _ = phantom.load(600).split_and_hide(0.1, seed=1)
     return train, val, phantom.load(1100).subset(slice(600, None))
 
 
 @pytest.fixture(scope="module")
 def breast(real_data):
-    return few_labels(cbmlib.load_dataset("breast", real_data("breast").parent, download=False))
+    real_data("breast")
+    return as_a_users_table()
 
 
 @pytest.mark.parametrize("size", [128, 160], ids=["reduced", "full"])
@@ -43,12 +41,23 @@ def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, 
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_trains_on_breast_ultrasound(breast, method):
-    train, val, test = breast
-    model = cbmlib.fit(train, val, method=method, frozen=True, seed=1, progress=False)
-    losses, scores = model.history["train_class"], model.evaluate(test)
-    assert losses.iloc[-1] < losses.iloc[0]
-    assert all(0 <= score <= 1 for score in scores.values())
-    fitted = model.class_probabilities(train).argmax(axis=1)
-    assert len(np.unique(fitted)) == 2
+@pytest.mark.parametrize("method", CONCEPT_METHODS)
+def test_on_breast_ultrasound_the_defaults_learn_and_interventions_have_the_right_sign(
+    breast, method
+):
+    runs = pd.DataFrame(measure(breast, method, seed) for seed in MISLEADING)
+    assert runs["effect"].min() > 0.1
+    assert runs["class_auroc"].mean() > 0.62
+
+
+@pytest.mark.real_data
+def test_early_stopping_would_keep_an_untrained_model_on_those_splits(breast):
+    runs = [measure(breast, "cbm", seed, patience=10) for seed in MISLEADING]
+    assert max(run["kept_epoch"] for run in runs) <= 3
+
+
+@pytest.mark.real_data
+def test_the_frozen_black_box_is_level_with_a_logistic_regression(breast):
+    runs = pd.DataFrame(measure(breast, "blackbox", seed) for seed in SEEDS)
+    assert runs["regression_auroc"].mean() > 0.7
+    assert runs["class_auroc"].mean() > runs["regression_auroc"].mean() - 0.02
