@@ -31,6 +31,7 @@ class HyperCBM(SSCBM):
 
     def __init__(self, sizes: Sizes, settings: HyperCBMSettings) -> None:
         super().__init__(sizes, settings)
+        self.votes_each_epoch = settings.hidp
         self.hecrl: nn.Module = nn.Identity()
         if settings.hecrl:
             self.hecrl = HECRL(settings.embedding_size, settings.k_min, settings.initial_ratio)
@@ -44,8 +45,3 @@ class HyperCBM(SSCBM):
             return super().vote(data)
         radius = settings.epsilon, settings.epsilon_quantile
         return hidp_pseudo_labels(data.feature_maps(), data.targets, settings.neighbors, *radius)
-
-    def before_epoch(self, data: TrainingSet) -> None:
-        """Labelling all images now equals keeping a frozen copy of the encoder for the epoch."""
-        if self.settings.hidp and not data.frozen:
-            self.pseudo_labels = self.vote(data)

@@ -49,12 +49,12 @@ def fit(
             are kept.
         method: "blackbox", "cbm", "cem", "cbm+ssl", "cem+ssl", "sscbm", "hypercbm", "procosa"
             or "recipe". With no method and no preset, it is the recipe.
-        backbone: A timm name, a transformers name, or a module that turns normalised images into
-            a feature map. By default "facebook/dinov2-small" for the pretrained recipe, and
-            otherwise "resnet18".
+        backbone: A timm name (also "hf-hub:owner/name"), a transformers name, or a module that
+            turns normalised images into a feature map. By default "facebook/dinov2-small" for
+            the pretrained recipe, and otherwise "resnet18".
         preset: A paper's settings: "sscbm", "hypercbm-breast", "hypercbm-pas",
             "hypercbm-skincon" or "procosa". Other arguments override it.
-        device: By default CUDA if there is one, then Apple's MPS, then the CPU.
+        device: By default CUDA if torch can use it, then Apple's MPS, then the CPU.
         checkpoint: A file to save the run to after each epoch. If it exists, the run goes on from
             it and ends as if it had never stopped.
         progress: Show a progress bar.
