@@ -85,3 +85,24 @@ def test_in_training_an_epoch_uses_the_encoder_as_the_last_one_left_it():
     targets = torch.from_numpy(train.schema.to_bits(train.concepts))
     close(second.copy(), hidp_by_loop(features, targets, 2, 2.0))
     assert not np.allclose(first, second, equal_nan=True)
+
+
+def test_a_learned_theta_is_in_the_vote_and_in_the_heatmaps():
+    batch = toy_batch(12)
+    method = toy_method("hidp-learned", batch, epsilon=3.0)
+    plain = batch.features.flatten(2).mT
+    messages = torch.stack([smooth_by_loop(maps, 3.0) for maps in batch.features]) - plain
+    smoothed = plain + messages @ method.theta.detach()
+    close(method.places(batch.features).flatten(1, 2), smoothed)
+    method.before_epoch(training_set(batch, frozen=True))
+    close(
+        method.pseudo_labels,
+        votes_by_loop(smoothed.flatten(1), batch.targets, 2, euclidean_distance),
+    )
+
+
+@pytest.mark.parametrize(("weight", "moves"), [(0.1, True), (0.0, False)])
+def test_only_the_alignment_loss_teaches_theta(weight, moves):
+    settings = {"learn_theta": True, "alignment_weight": weight, "weight_decay": 0.0}
+    model = toy_fit(toy_data().hide_concepts(0.3), method="hypercbm", frozen=True, **settings)
+    assert torch.equal(model.method.theta, torch.eye(8)) != moves

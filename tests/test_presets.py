@@ -5,12 +5,14 @@ from dataclasses import asdict
 import numpy as np
 import pytest
 from tiny import toy_data, toy_fit
+from toy_methods import bce, close, noise, sigmoid, toy_batch, toy_method
 
 from cbmlib.methods import METHODS
 from cbmlib.training.arguments import resolve
 from cbmlib.training.presets import PRESETS
 
-PLAIN = {"categorical": "bits", "anchor": 0, "backbone_rate": 1, "frozen": False, "balance": False}
+PLAIN = {"keep": "best", "schedule": "constant", "imbalance_weights": False}
+PLAIN |= {"categorical": "bits", "anchor": 0, "backbone_rate": 1, "frozen": False, "balance": False}
 HYPERCBM = PLAIN | {  # section 4.1
     "method": "hypercbm",
     "image_size": 224,
@@ -47,6 +49,8 @@ PAPERS = {
     "procosa": PROCOSA
     | {"method": "procosa", "e_step": "literal", "alignment_weight": 1, "spatial_weight": 0.2},
 }
+AS_RELEASED = {"keep": "last", "imbalance_weights": True}
+PAPERS |= {f"{name}-code": PAPERS[name] | AS_RELEASED for name in PAPERS if "hypercbm" in name}
 
 
 def resolved(preset, method=None, **given):
@@ -75,3 +79,15 @@ def test_a_baseline_takes_the_papers_training_and_not_its_loss_weights(method):
     assert (settings["backbone"], settings["learning_rate"]) == ("resnet50", 5e-3)
     if method != "hypercbm":
         assert settings.get("alignment_weight") == resolved(None, method).get("alignment_weight")
+
+
+def test_imbalance_weights_are_negatives_over_positives_among_the_observed_labels():
+    batch = toy_batch(20)
+    method = toy_method(
+        "cem", batch, categorical="bits", imbalance_weights=True, concept_weight=1.0
+    )
+    logits, terms = noise(*batch.targets.shape), []
+    for row, bit in (~batch.targets.isnan()).nonzero().tolist():
+        weight = 1 / method.prevalence[bit] - 1
+        terms.append(weight * bce(sigmoid(logits[row, bit]), batch.targets[row, bit]))
+    close(method.concept_loss(logits, batch.targets), np.mean(terms))

@@ -104,6 +104,8 @@ def test_a_grid_is_the_product_of_its_axes(tmp_path_factory, seeds, shares):
         ("[[runs]]\n[[runs]]\nseeds = [1]", "block 2.*Did you mean 'seed'"),
         ("labeled = [0.1, 10]", "between 0 and 1"),
         ('labeled = "10%"', "must be a number"),
+        ("table = 'cases.csv'", "Name the data in one line"),
+        ("label = 'diagnosis'", "label is for a table"),
         ("seed = []", "seed is empty"),
         ("seed = [1, -1]", "seed must be a whole number"),
         ("method = cem", "not valid TOML"),
@@ -254,3 +256,23 @@ def test_a_row_names_the_commit_of_the_checkout(run):
     )
     commit = run("method = 'cem'").table.commit.fillna("")[0]
     assert commit.removesuffix("-modified") == head.stdout.strip()
+
+
+def test_a_grid_may_name_a_table(clinic, tmp_path, monkeypatch):
+    monkeypatch.setenv("CLINIC", str(clinic))
+    shutil.copy(clinic / "cases.csv", tmp_path)
+    lines = TINY.replace('dataset = "phantom"', 'table = "cases.csv"\nimages = "$CLINIC/scans"')
+    lines += 'method = "cbm"\n[[runs]]\n[[runs]]\nconcepts = ["red", "tone"]'
+    (tmp_path / "grid.toml").write_text(lines)
+    first, second = (
+        sweep(tmp_path / "grid.toml", tmp_path / "out.csv", progress=False) for _ in "12"
+    )
+    assert (first.ran, first.failed, second.ran, second.skipped) == (2, [], 0, 2)
+    assert str(clinic) not in (tmp_path / "out.csv").read_text()
+
+    row = first.table.iloc[1]
+    data = cbmlib.read_table(clinic / "cases.csv", clinic / "scans", concepts=["red", "tone"])
+    train, val, test = data.split(0)
+    settings = json.loads(row.settings) | {"backbone": "test_resnet", "device": "cpu"}
+    scores = cbmlib.fit(train, val, method="cbm", **settings).evaluate(test)
+    assert row[list(scores)].to_dict() == pytest.approx(scores)

@@ -16,6 +16,7 @@ VARIANTS = {name: {"method": name} for name in METHODS} | {
     "cem-bits-balanced": {"method": "cem", "categorical": "bits", "balance": True},
     "hecrl-only": {"method": "hypercbm", "hidp": False},
     "hidp-only": {"method": "hypercbm", "hecrl": False},
+    "hidp-learned": {"method": "hypercbm", "hecrl": False, "learn_theta": True},
     "procosa-literal": {"method": "procosa", "e_step": "literal"},
     "procosa-scalar": {"method": "procosa", "bottleneck": "scalar"},
     "recipe-plain": {"method": "recipe", "pooling": "mean", "guess_from": "nothing", "lean": 0.0},

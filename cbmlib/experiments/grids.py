@@ -3,9 +3,10 @@
 import itertools
 import json
 import math
+import os
 import tomllib
 import warnings
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError, check_choice, check_share
 from cbmlib.settings import TrainingSettings
 from cbmlib.settings.training import FIRST_DEFAULTS
+from cbmlib.study.source import Source
 from cbmlib.training.arguments import (
     check_device_name,
     check_settings,
@@ -23,12 +25,31 @@ from cbmlib.training.arguments import (
 
 _MAX_RUNS = 10_000
 _NAMES = ("dataset", "method", "backbone", "hide_by", "preset", "device")
-_KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {"labeled": 1.0, "hide_by": "image"}  # and defaults
+_KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {
+    "labeled": 1.0,
+    "hide_by": "image",
+    "table": None,
+}  # and defaults
+_TABLE_PATHS = ("images", "codebook", "more_labels")
+_TABLE_OPTIONS = (
+    *_TABLE_PATHS,
+    "image",
+    "label",
+    "patient",
+    "split",
+    "concepts",
+    "sheet",
+    "encoding",
+)
+_LISTS = ("concepts", "more_labels")  # for these a list is one value, and no axis
 
 
 @dataclass(frozen=True)
 class Run:
-    """One cell of a grid. `settings` holds every setting of `fit`, defaults included."""
+    """One cell of a grid. `settings` holds every setting of `fit`, defaults included.
+
+    With `table_options`, `dataset` is a table's path as the grid in `folder` writes it.
+    """
 
     dataset: str
     method: str
@@ -38,6 +59,21 @@ class Run:
     settings: dict[str, Any]
     preset: str | None = None
     device: str | None = None
+    table_options: dict[str, Any] | None = None
+    folder: Path = Path()
+
+    def source(self) -> Source:
+        """Where the data is on this machine."""
+        if self.table_options is None:
+            return Source(self.dataset, {})
+
+        def locate(path: str | list[str]) -> Any:
+            if isinstance(path, list):
+                return [locate(each) for each in path]
+            return str(self.folder / Path(os.path.expandvars(path)).expanduser())
+
+        paths = {key: locate(v) for key, v in self.table_options.items() if key in _TABLE_PATHS}
+        return Source(locate(self.dataset), self.table_options | paths)
 
     @property
     def identity(self) -> str:
@@ -48,7 +84,7 @@ class Run:
         """
         settings = _defaults(self.method) | FIRST_DEFAULTS | self.settings
         parts = [self.dataset, self.method, self.backbone, self.labeled, self.hide_by, settings]
-        return json.dumps(parts, sort_keys=True)
+        return json.dumps([*parts, self.table_options], sort_keys=True)
 
     def __str__(self) -> str:
         *_, training, own = resolve(self.method, None, None, {})
@@ -73,8 +109,7 @@ def read_grid(path: Path) -> list[Run]:
     if not isinstance(blocks, list) or not all(isinstance(block, dict) for block in blocks):
         raise InputError(f"In {path}, start each block of runs with [[runs]], in double brackets.")
     grids = [
-        {key: v if isinstance(v, list) else [v] for key, v in (shared | block).items()}
-        for block in blocks
+        {key: _axis(key, value) for key, value in (shared | block).items()} for block in blocks
     ]
     if (count := sum(math.prod(map(len, axes.values())) for axes in grids)) > _MAX_RUNS:
         raise InputError(f"{path} holds {count:,} runs. Split it into grids of {_MAX_RUNS:,}.")
@@ -85,29 +120,38 @@ def read_grid(path: Path) -> list[Run]:
             try:
                 for cell in _expand(axes):
                     if run := step(cell):
-                        runs.setdefault(run.identity, run)
+                        runs.setdefault(run.identity, replace(run, folder=path.absolute().parent))
             except InputError as error:
                 block = "" if blocks == [{}] else f", block {number}"
                 raise InputError(f"In {path}{block}: {error}") from None
     return list(runs.values())
 
 
+def _axis(key: str, value: Any) -> list[Any]:
+    return value if isinstance(value, list) and key not in _LISTS else [value]
+
+
 def _expand(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
     settings = dict.fromkeys(name for method in settings_classes() for name in _defaults(method))
     for key, values in axes.items():
-        check_choice("key", key, [*_KEYS, *settings])
+        check_choice("key", key, [*_KEYS, *_TABLE_OPTIONS, *settings])
         if not values:
             raise InputError(f"The list {key} is empty. Give it a value, or remove the line.")
-        if key in _NAMES and not all(isinstance(value, str) for value in values):
+        names = values[0] if key in _LISTS and isinstance(values[0], list) else values
+        is_text = key in (*_NAMES, "table", *_TABLE_OPTIONS)
+        if is_text and not all(isinstance(name, str) for name in names):
             raise InputError(f"{key} must be a name in quotes, or a list of names.")
-    if "dataset" not in axes:
-        raise InputError('No dataset is named. Add a line such as dataset = "breast".')
+    if ("dataset" in axes) == ("table" in axes):
+        raise InputError('Name the data in one line: dataset = "breast", or table = "cases.csv".')
+    if "dataset" in axes and (options := [key for key in axes if key in _TABLE_OPTIONS]):
+        raise InputError(f"{options[0]} is for a table, and not for a named dataset. Remove it.")
     cells = itertools.product(*axes.values())
     return [_KEYS | dict(zip(axes, cell, strict=True)) for cell in cells]
 
 
 def _check(cell: dict[str, Any]) -> None:
-    check_choice("dataset", cell["dataset"], DATASETS)
+    if cell["table"] is None:
+        check_choice("dataset", cell["dataset"], DATASETS)
     check_choice("hide_by", cell["hide_by"], ["image", "entry"])
     check_device_name(cell["device"])
     if type(cell["labeled"]) not in (int, float):
@@ -131,7 +175,7 @@ def _run(cell: dict[str, Any]) -> Run:
     plan = resolve(cell["method"], cell["backbone"], cell["preset"], _settings_in(cell))
     check_backbone_name(plan.backbone)
     return Run(
-        cell["dataset"],
+        cell["dataset"] or cell["table"],
         plan.method,
         plan.backbone,
         float(cell["labeled"]),
@@ -139,11 +183,14 @@ def _run(cell: dict[str, Any]) -> Run:
         asdict(plan.training) | asdict(plan.own),
         cell["preset"],
         cell["device"],
+        None
+        if cell["table"] is None
+        else {key: cell[key] for key in _TABLE_OPTIONS if key in cell},
     )
 
 
 def _settings_in(cell: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in cell.items() if name not in _KEYS}
+    return {name: value for name, value in cell.items() if name not in (*_KEYS, *_TABLE_OPTIONS)}
 
 
 def _defaults(method: str) -> dict[str, Any]:

@@ -71,7 +71,8 @@ class ResultTable:
         try:
             names = row["dataset"], row["method"], row["backbone"]
             share, settings = float(row["labeled"]), json.loads(row["settings"])
-            return Run(*names, share, row["hide_by"], settings).identity
+            options = json.loads(row.get("table_options") or "null")
+            return Run(*names, share, row["hide_by"], settings, table_options=options).identity
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"Run {number} in {self.path} is damaged: its labeled or settings cell cannot be "

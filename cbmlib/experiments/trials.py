@@ -10,22 +10,29 @@ from pathlib import Path
 import torch
 
 import cbmlib
-from cbmlib.datasets import load_dataset
+from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.experiments.cluster import Outcomes
 from cbmlib.experiments.grids import Run
 from cbmlib.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
 from cbmlib.features.devices import choose_device
+from cbmlib.study.source import Source
 from cbmlib.training.fit import fit
 
 # Seeds belong to the whole process, so two runs must never share one at the same time.
 _one_at_a_time = threading.Lock()
-_dataset = lru_cache(maxsize=1)(load_dataset)
+
+
+@lru_cache(maxsize=1)  # reading a table checks all its images
+def _dataset(name: str, options: str) -> Dataset:
+    return Source(name, json.loads(options)).load()
 
 
 def _measure(run: Run, device: torch.device) -> Row:
     commit, seed = _commit(), run.settings["seed"]
-    train, val, test = _dataset(run.dataset).split_and_hide(run.labeled, seed, run.hide_by)
+    source = run.source()
+    data = _dataset(source.name, json.dumps(source.options))
+    train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
     start = time.perf_counter()
     model = fit(
         train,
@@ -37,8 +44,13 @@ def _measure(run: Run, device: torch.device) -> Row:
         **run.settings,
     )
     on_val, on_test = model.evaluate(val), model.evaluate(test)
+    row = {
+        name: value for name, value in vars(run).items() if name not in ("table_options", "folder")
+    }
+    if run.table_options is not None:
+        row["table_options"] = json.dumps(run.table_options, sort_keys=True)
     return {
-        **vars(run),
+        **row,
         "frozen": run.settings["frozen"],
         "seed": seed,
         **on_test,

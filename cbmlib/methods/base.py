@@ -184,6 +184,9 @@ class ConceptMethod(Method):
         losses, known = self.layout.cross_entropy(logits, targets)
         if self.settings.balance:
             losses = losses * self._rarity(targets.nan_to_num())
+        if self.settings.imbalance_weights:
+            widths = self.layout.membership.sum(dim=0)
+            losses = losses * self.layout.total(1 / self.prevalence - 1) / widths
         return self.settings.concept_weight * masked_mean(losses, known)
 
     def _rarity(self, targets: Tensor) -> Tensor:

@@ -25,18 +25,23 @@ def epsilon_balls(locations: Tensor, epsilon: float | None, quantile: float = 0.
     return ((distances <= radius) | diagonal).float().mT
 
 
-def smooth(features: Tensor, epsilon: float | None, quantile: float = 0.1) -> Tensor:
-    """Eq. 9: feature maps (B, C, H, W) to (B, P, C).
-
-    Theta and W are the identity. Pseudo-labels are fixed targets, so no gradient could reach them.
-    """
+def smooth(
+    features: Tensor, epsilon: float | None, quantile: float = 0.1, theta: Tensor | None = None
+) -> Tensor:
+    """Eq. 9: maps (B, C, H, W) to (B, P, C). W, and by default Theta, is the identity."""
     locations = features.flatten(2).mT
-    return locations + propagate(locations, epsilon_balls(locations, epsilon, quantile))
+    messages = propagate(locations, epsilon_balls(locations, epsilon, quantile))
+    return locations + (messages if theta is None else messages @ theta)
 
 
 def hidp_pseudo_labels(
-    feature_maps: Iterable[Tensor], targets: Tensor, k: int, epsilon: float | None, quantile: float
+    feature_maps: Iterable[Tensor],
+    targets: Tensor,
+    k: int,
+    epsilon: float | None,
+    quantile: float,
+    theta: Tensor | None = None,
 ) -> Tensor:
     """Eq. 10: a vote of the k labelled images whose smoothed maps are nearest."""
-    descriptors = (smooth(maps, epsilon, quantile).flatten(1) for maps in feature_maps)
+    descriptors = (smooth(maps, epsilon, quantile, theta).flatten(1) for maps in feature_maps)
     return pseudo_label(descriptors, targets, k, "euclidean")

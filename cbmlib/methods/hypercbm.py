@@ -1,11 +1,13 @@
 """HyperCBM: SSCBM, with HECRL on its embeddings and HIDP for its pseudo-labels (Eq. 11)."""
 
+import torch
 from torch import Tensor, nn
 
+from cbmlib.hypergraph import propagate
 from cbmlib.methods.base import Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.hecrl import HECRL
-from cbmlib.methods.hidp import hidp_pseudo_labels
+from cbmlib.methods.hidp import epsilon_balls, hidp_pseudo_labels
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.settings.methods import HyperCBMSettings
 
@@ -31,17 +33,34 @@ class HyperCBM(SSCBM):
 
     def __init__(self, sizes: Sizes, settings: HyperCBMSettings) -> None:
         super().__init__(sizes, settings)
-        self.votes_each_epoch = settings.hidp
         self.hecrl: nn.Module = nn.Identity()
         if settings.hecrl:
             self.hecrl = HECRL(settings.embedding_size, settings.k_min, settings.initial_ratio)
+        learned = settings.hidp and settings.learn_theta
+        self.theta = nn.Parameter(torch.eye(sizes.channels)) if learned else None
 
     def embeddings(self, state: ConceptState) -> Tensor:
         return self.hecrl(state.mixed())
 
+    def places(self, features: Tensor) -> Tensor:
+        """With a learned Theta the heatmaps read Eq. 9's maps, which gives it a gradient."""
+        locations = super().places(features)
+        if self.theta is None:
+            return locations
+        radius = self.settings.epsilon, self.settings.epsilon_quantile
+        balls = epsilon_balls(features.detach().flatten(2).mT, *radius)
+        return locations + (propagate(locations.flatten(1, 2), balls) @ self.theta).view_as(
+            locations
+        )
+
+    def votes_each_epoch(self, data: TrainingSet) -> bool:
+        """Whenever training can change the smoothed maps."""
+        return self.settings.hidp and (not data.frozen or self.theta is not None)
+
+    @torch.no_grad()
     def vote(self, data: TrainingSet) -> Tensor:
         settings = self.settings
         if not settings.hidp:
             return super().vote(data)
-        radius = settings.epsilon, settings.epsilon_quantile
-        return hidp_pseudo_labels(data.feature_maps(), data.targets, settings.neighbors, *radius)
+        smoothing = settings.epsilon, settings.epsilon_quantile, self.theta
+        return hidp_pseudo_labels(data.feature_maps(), data.targets, settings.neighbors, *smoothing)

@@ -29,7 +29,6 @@ class SSCBM(ConceptMethod):
     Settings = SSCBMSettings
     defaults = EMBEDDING_DEFAULTS
     pseudo_labels: Tensor
-    votes_each_epoch = False  # HyperCBM does
 
     def __init__(self, sizes: Sizes, settings: SSCBMSettings) -> None:
         super().__init__(sizes, settings)
@@ -39,13 +38,16 @@ class SSCBM(ConceptMethod):
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        if data.frozen or not self.votes_each_epoch:
+        if not self.votes_each_epoch(data):
             self.pseudo_labels = self.vote(data)
 
     def before_epoch(self, data: TrainingSet) -> None:
         """Labelling all images now equals keeping a frozen copy of the encoder for the epoch."""
-        if self.votes_each_epoch and not data.frozen:
+        if self.votes_each_epoch(data):
             self.pseudo_labels = self.vote(data)
+
+    def votes_each_epoch(self, data: TrainingSet) -> bool:
+        return False
 
     def vote(self, data: TrainingSet) -> Tensor:
         """The pseudo-labels (N, T), from the backbone as it is now."""

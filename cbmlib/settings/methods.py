@@ -14,6 +14,8 @@ class ConceptSettings(Settings):
         categorical: "softmax" makes the values of a categorical concept compete. "bits" gives
             each its own sigmoid, as the papers do.
         balance: Weigh each observed label by how rare its value is among the observed ones.
+        imbalance_weights: Weigh each bit's loss by its number of labels over its positives, less
+            one, as HyperCBM's released code does. The recipe ignores it.
         anchor: How far apart "present" and "absent" start, whatever the image. Far apart, the
             class head learns to read the probabilities, and so heeds corrections. The head
             then starts from how often each concept is labelled present in each class, and each
@@ -24,6 +26,7 @@ class ConceptSettings(Settings):
     categorical: str = choice("softmax", "bits")
     balance: bool = False
     anchor: float = number(4.0)
+    imbalance_weights: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +96,8 @@ class HyperCBMSettings(SSCBMSettings):
         hidp: Find pseudo-labels on smoothed feature maps, anew before each epoch.
         epsilon: The radius of HIDP's balls. The paper's is 6; what suits depends on the backbone.
         epsilon_quantile: With no `epsilon`, the radius is this quantile of an image's distances.
+        learn_theta: Learn Eq. 9's Theta, by letting the heatmaps read the smoothed maps too.
+            Otherwise no gradient reaches it, and it is the identity.
     """
 
     hecrl: bool = True
@@ -101,6 +106,7 @@ class HyperCBMSettings(SSCBMSettings):
     hidp: bool = True
     epsilon: float | None = number(None)
     epsilon_quantile: float = number(0.1, 0, 1)
+    learn_theta: bool = False
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.format_1 import read_as_format_1
 from cbmlib.data.images import ImageSource
 from cbmlib.errors import InputError
+from cbmlib.methods import METHODS
 from cbmlib.model import Model
 from cbmlib.settings import TrainingSettings
 from cbmlib.settings.training import FIRST_DEFAULTS
@@ -70,7 +71,8 @@ def begun_in_format_1(path: Path) -> dict[str, Any] | None:
 def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
     """Load a checkpoint's weights, and return where it stood."""
     about, tensors = _read(path)
-    stored = asdict(TrainingSettings()) | FIRST_DEFAULTS | about["run"]
+    own_defaults = asdict(METHODS[run["method"]].Settings())  # for settings that came later
+    stored = asdict(TrainingSettings()) | own_defaults | FIRST_DEFAULTS | about["run"]
     if changed := [name for name, value in stored.items() if run.get(name) != value]:
         if "method" in changed:
             changed = [f'it has method="{stored["method"]}"']

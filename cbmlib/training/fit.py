@@ -53,7 +53,8 @@ def fit(
             turns normalised images into a feature map. By default "facebook/dinov2-small" for
             the pretrained recipe, and otherwise "resnet18".
         preset: A paper's settings: "sscbm", "hypercbm-breast", "hypercbm-pas",
-            "hypercbm-skincon" or "procosa". Other arguments override it.
+            "hypercbm-skincon" or "procosa". With "-code" at its end, a HyperCBM preset trains as
+            the authors' code does. Other arguments override a preset.
         device: By default CUDA if torch can use it, then Apple's MPS, then the CPU.
         checkpoint: A file to save the run to after each epoch. If it exists, the run goes on from
             it and ends as if it had never stopped.

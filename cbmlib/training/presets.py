@@ -1,6 +1,6 @@
 """Each paper's settings, by name. Any argument of `fit` overrides them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 
@@ -77,4 +77,12 @@ PRESETS = {
             "offset": False,
         },
     ),
+}
+
+# HyperCBM's released code never stops early, and weights its concept loss. Its text says neither.
+_AS_RELEASED = {"keep": "last", "imbalance_weights": True}
+PRESETS |= {
+    f"{name}-code": replace(preset, shared=preset.shared | _AS_RELEASED)
+    for name, preset in PRESETS.items()
+    if preset.method == "hypercbm"
 }
