@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from cbmlib.errors import InputError
-from cbmlib.tables.cells import read_grid
+from cbmlib.tables.cells import read_cells
 from cbmlib.tables.spreadsheet import write_spreadsheet
 
 TEXTS = ["=SUM(A1)", "+a", "-a", "@a", "'=a", "#N/A", "bénin; 良性", "001", 'a,"b"\nc']
@@ -38,8 +38,8 @@ def test_a_text_file_holds_no_formula(tmp_path, suffix, separator):
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx"])
 def test_what_is_written_reads_back_the_same(tmp_path, suffix):
     write_spreadsheet(FRAME, tmp_path / "new" / f"out.{suffix}")
-    grid = read_grid(tmp_path / "new" / f"out.{suffix}", ["p", "n"])
-    assert (grid.names, grid.columns[0]) == (list(FRAME), TEXTS)
+    table = read_cells(tmp_path / "new" / f"out.{suffix}", ["p", "n"])
+    assert (table.names, table.columns[0]) == (list(FRAME), TEXTS)
 
 
 def test_control_characters_do_not_stop_a_workbook(tmp_path):

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cbmlib.data import grid, roles
+from cbmlib.tables import cells, roles
 from cbmlib.errors import InputError
 from cbmlib.tables.reader import inspect_table, read_table
 
@@ -343,7 +343,7 @@ def test_the_json_has_counts_and_no_file_names(scans):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(grid, "MAX_ROWS"), (grid, "MAX_COLUMNS"), (grid, "MAX_BYTES"), (roles, "MAX_CONCEPTS")],
+    [(cells, "MAX_ROWS"), (cells, "MAX_COLUMNS"), (cells, "MAX_BYTES"), (roles, "MAX_CONCEPTS")],
 )
 def test_limits(scans, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)

@@ -9,7 +9,7 @@ import numpy as np
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept, Schema
 from cbmlib.errors import InputError
-from cbmlib.tables.cells import Grid, read_grid
+from cbmlib.tables.cells import Cells, read_cells
 from cbmlib.tables.concept_columns import count_words
 from cbmlib.tables.reader import read_table
 from cbmlib.tables.words import few, fold, fold_name
@@ -47,24 +47,24 @@ def load(folder: Path, download: bool) -> Dataset:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The table has no concept")
         scans = read_table(tables[0], concepts=[])
-    grid = read_grid(tables[0], ["image", "label", *_SCHEMA.names], None, None)
+    table = read_cells(tables[0], ["image", "label", *_SCHEMA.names], None, None)
     problems: list[str] = []
-    codes = [_read_codes(grid, concept, problems) for concept in _SCHEMA]
+    codes = [_read_codes(table, concept, problems) for concept in _SCHEMA]
     if problems:
         raise InputError(f"{tables[0]} does not follow the PAS concept list: {few(problems, 30)}.")
     return replace(scans, concepts=np.column_stack(codes), schema=_SCHEMA, name="pas")
 
 
-def _read_codes(grid: Grid, concept: Concept, problems: list[str]) -> list[int]:
-    names = [fold_name(name) for name in grid.names]
+def _read_codes(table: Cells, concept: Concept, problems: list[str]) -> list[int]:
+    names = [fold_name(name) for name in table.names]
     if names.count(concept.name) != 1:
         problems.append(f"\n- give it one column {concept.name!r}, blank where not labelled")
         return []
-    cells = grid.columns[names.index(concept.name)]
+    cells = table.columns[names.index(concept.name)]
     code_of = {_plain(value): code for code, value in enumerate(concept.values)}
     problems += [
         f"\n- {place}, column {concept.name!r}: {cell!r} is not one of {concept.values}"
-        for cell, place in zip(cells, grid.places, strict=True)
+        for cell, place in zip(cells, table.places, strict=True)
         if _plain(cell) not in code_of and count_words([cell])
     ]
     return [code_of.get(_plain(cell), MISSING) for cell in cells]

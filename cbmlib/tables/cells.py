@@ -29,7 +29,7 @@ _NumberedRow = tuple[int, list[str]]
 
 
 @dataclass
-class Grid:
+class Cells:
     """The cells under a header.
 
     Attributes:
@@ -47,9 +47,9 @@ class Grid:
     too_short: list[str] = field(default_factory=list)
 
 
-def read_grid(
+def read_cells(
     path: Path, expected: Collection[str], sheet: str | None = None, encoding: str | None = None
-) -> Grid:
+) -> Cells:
     """Read a table. Its header, separator and sheet are those that show the `expected` names."""
     wanted = {fold_name(name) for name in expected}
     try:
@@ -84,7 +84,7 @@ def _decode(content: bytes, encoding: str | None) -> str:
     return text
 
 
-def _read_text(text: str, wanted: set[str]) -> Grid:
+def _read_text(text: str, wanted: set[str]) -> Cells:
     def fit(separator: str) -> tuple[int, int]:
         lines = islice(io.StringIO(text[:1_000_000], newline=""), 20 * _HEADER_WITHIN)
         # Line by line, so that a stray quote cannot hide the header.
@@ -108,7 +108,7 @@ def _text_rows(text: str, separator: str) -> Iterator[_NumberedRow]:
         ) from error
 
 
-def _read_workbook(content: bytes, wanted: set[str], name: str | None) -> Grid:
+def _read_workbook(content: bytes, wanted: set[str], name: str | None) -> Cells:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it drops
@@ -163,7 +163,7 @@ def _header_fit(row: list[str], wanted: set[str]) -> tuple[int, int]:
     return len(wanted.intersection(names)), len(names)
 
 
-def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: bool = False) -> Grid:
+def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: bool = False) -> Cells:
     filled = _filled(rows)
     top = list(islice(filled, _HEADER_WITHIN))
     if not top:
@@ -180,19 +180,19 @@ def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: boo
     if not body:
         raise InputError("it has no rows under its header. Add a row for each image.")
 
-    grid = Grid([], [], [])
+    table = Cells([], [], [])
     if separated:
         # A separator typed inside a cell moves the later cells along, even if the last is blank.
         usual = max(len(header), Counter(len(row) for _, row in body).most_common(1)[0][0])
         long = {n for n, row in body if len(row) > usual or any(row[len(header) :])}
         named = max((i + 1 for i, name in enumerate(header) if name), default=0)
-        grid.too_long = [f"row {n}" for n in sorted(long)]
-        grid.too_short = [f"row {n}" for n, row in body if len(row) < named]
+        table.too_long = [f"row {n}" for n in sorted(long)]
+        table.too_short = [f"row {n}" for n, row in body if len(row) < named]
         body = [(number, row) for number, row in body if number not in long]
-    grid.places = [f"row {number}" for number, _ in body]
+    table.places = [f"row {number}" for number, _ in body]
     used = {i for row in chain([header], (r for _, r in body)) for i, c in enumerate(row) if c}
     for i in sorted(used):
         name = header[i] if i < len(header) else ""
-        grid.names.append(name or f"(column {get_column_letter(min(i + 1, 16_384))})")
-        grid.columns.append([row[i] if i < len(row) else "" for _, row in body])
-    return grid
+        table.names.append(name or f"(column {get_column_letter(min(i + 1, 16_384))})")
+        table.columns.append([row[i] if i < len(row) else "" for _, row in body])
+    return table

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cbmlib.data.schema import BINARY_WORDS, CONCEPT_SUFFIX
-from cbmlib.tables.cells import Grid
+from cbmlib.tables.cells import Cells
 from cbmlib.tables.concept_columns import count_words
 from cbmlib.tables.image_column import locate_images
 from cbmlib.tables.inspection import Inspection
@@ -12,7 +12,7 @@ from cbmlib.tables.words import few, fold, fold_name
 
 
 def fill_in(
-    table: Grid,
+    table: Cells,
     path: Path,
     folder: Path,
     located: dict[int, Path],
@@ -35,7 +35,7 @@ def fill_in(
 
 
 def _match_columns(
-    sheet: Grid, table: Grid, roles: dict[str, str], account: Inspection
+    sheet: Cells, table: Cells, roles: dict[str, str], account: Inspection
 ) -> dict[int, list[list[str]]]:
     """For each column of the table, the sheet's columns of that name."""
     known = {fold_name(name): position for position, name in enumerate(table.names)}
@@ -54,10 +54,10 @@ def _match_columns(
 
 
 def _copy(
-    sheet: Grid,
+    sheet: Cells,
     files: dict[int, Path],
     positions: dict[int, list[list[str]]],
-    table: Grid,
+    table: Cells,
     located: dict[int, Path],
     title: str,
     account: Inspection,

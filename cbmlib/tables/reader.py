@@ -95,13 +95,13 @@ def inspect_table(
     given = path if isinstance(path, Mapping) else {"": path}
     files = {part: Path(file).expanduser().absolute() for part, file in given.items()}
     expected = [*(name or role for role, name in asked.items()), *(concepts or [])]
-    grid, file_splits = read_files(files, expected, sheet, encoding, found)
-    if grid is None:
+    table, file_splits = read_files(files, expected, sheet, encoding, found)
+    if table is None:
         return found
-    columns = assign_roles(grid, asked, found)
+    columns = assign_roles(table, asked, found)
     if not columns:  # without one known name, this may not even be the header
         return found
-    found.rows = len(grid.places)
+    found.rows = len(table.places)
     first = next(iter(files.values()))
     folder = first.parent if images is None else Path(images).expanduser().absolute()
     located: dict[int, Path] = {}
@@ -109,18 +109,18 @@ def inspect_table(
     if not folder.is_dir():
         found.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
     elif "image" in columns:
-        located = locate_images(folder, found.roles["image"], columns["image"], grid.places, found)
-        twins = check_images(located, found.roles["image"], grid.places, found)
+        located = locate_images(folder, found.roles["image"], columns["image"], table.places, found)
+        twins = check_images(located, found.roles["image"], table.places, found)
         for more in [more_labels] if isinstance(more_labels, str | Path) else more_labels:
-            fill_in(grid, Path(more).expanduser(), folder, located, encoding, found)
+            fill_in(table, Path(more).expanduser(), folder, located, encoding, found)
 
-    read_concepts(grid, concepts, found)
-    labels = read_classes(columns.get("label"), grid.places, found)
-    patients = read_patients(columns.get("patient"), grid.places, found)
-    splits = read_splits(columns.get("split"), file_splits, grid.places, found)
+    read_concepts(table, concepts, found)
+    labels = read_classes(columns.get("label"), table.places, found)
+    patients = read_patients(columns.get("patient"), table.places, found)
+    splits = read_splits(columns.get("split"), file_splits, table.places, found)
     if patients and splits:
-        check_patients_stay_whole(patients, splits, grid.places, found)
-    names = {row: f"{columns['image'][row]} ({grid.places[row]})" for t in twins for row in t}
+        check_patients_stay_whole(patients, splits, table.places, found)
+    names = {row: f"{columns['image'][row]} ({table.places[row]})" for t in twins for row in t}
     found.warnings += twin_warnings(twins, names, labels, patients, splits)
     if found.problems:
         return found

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from cbmlib.data.splits import SPLITS
 from cbmlib.errors import InputError, check_choice
-from cbmlib.tables.cells import MAX_ROWS, Grid, read_grid
+from cbmlib.tables.cells import MAX_ROWS, Cells, read_cells
 from cbmlib.tables.concept_columns import (
     SPLIT_WORDS,
 )
@@ -18,8 +18,8 @@ def read_files(
     sheet: str | None,
     encoding: str | None,
     found: Inspection,
-) -> tuple[Grid | None, list[str]]:
-    """The files as one grid, and each row's split if the files stand for splits."""
+) -> tuple[Cells | None, list[str]]:
+    """The files as one table, and each row's split if the files stand for splits."""
     whole, splits = None, []
     if not files:
         found.add_problem("files", "Give the path of a table.")
@@ -27,14 +27,14 @@ def read_files(
         try:
             if list(files) != [""]:
                 check_choice("split", SPLIT_WORDS.get(fold(part), part), SPLITS)
-            grid = read_grid(file, expected, sheet, encoding)
+            table = read_cells(file, expected, sheet, encoding)
             if part:
                 shared = sum(other.name == file.name for other in files.values()) > 1
                 title = str(file) if shared else file.name
-                for places in (grid.places, grid.too_long, grid.too_short):
+                for places in (table.places, table.too_long, table.too_short):
                     places[:] = [f"{place} of {title}" for place in places]
-                splits += [SPLIT_WORDS[fold(part)]] * len(grid.places)
-            whole = grid if whole is None else _append(whole, grid, file)
+                splits += [SPLIT_WORDS[fold(part)]] * len(table.places)
+            whole = table if whole is None else _append(whole, table, file)
         except InputError as error:
             found.add_problem("files", str(error))
     if whole is None or found.problems:
@@ -53,14 +53,14 @@ def read_files(
     return whole if whole.places else None, splits
 
 
-def _append(whole: Grid, more: Grid, file: Path) -> Grid:
-    ours, theirs = ([fold_name(name) for name in grid.names] for grid in (whole, more))
+def _append(whole: Cells, more: Cells, file: Path) -> Cells:
+    ours, theirs = ([fold_name(name) for name in table.names] for table in (whole, more))
     if sorted(ours) != sorted(theirs):
         odd = few(repr(name) for name in sorted(set(ours) ^ set(theirs))) or "a repeated name"
         raise InputError(f"The columns of {file} differ in {odd}. Give all files the same columns.")
     if len(whole.places) + len(more.places) > MAX_ROWS:
         raise InputError(f"Together the files are past the limit of {MAX_ROWS:,} rows.")
-    return Grid(
+    return Cells(
         whole.names,
         [old + more.columns[theirs.index(n)] for n, old in zip(ours, whole.columns, strict=True)],
         whole.places + more.places,
