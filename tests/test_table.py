@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import unicodedata
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -13,10 +14,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from cbmlib.tables import cells, roles
 from cbmlib.errors import InputError
+from cbmlib.tables import cells, recoding
 from cbmlib.tables.reader import inspect_table, read_table
+from cbmlib.tables.table_files import not_a_table
 
+pytestmark = pytest.mark.filterwarnings("ignore:The table has no row for")
 ROWS = [
     ["image", "label", "patient", "halo", "shape"],
     ["0.png", "bénin", "001", "yes", "œuf, plat"],
@@ -90,7 +93,6 @@ FORMS = {
     "old mac": as_text(ROWS, lineterminator="\r"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "unicode text": as_text(ROWS, delimiter="\t", lineterminator="\r\n").encode("utf-16"),
-    "windows": CLEAN.encode("cp1252"),
     "loose accents": unicodedata.normalize("NFD", CLEAN),
     "title": "sep=;\nScans, by image, label, and a, b, c\nimage\n\n" + as_text(ROWS, delimiter=";"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n,,,,\n \n"),
@@ -106,8 +108,17 @@ FORMS = {
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", FORMS)
-def test_every_way_to_save_reads_the_same(scans, form):
-    assert_clean(read_table(save(scans, FORMS[form])))
+def test_every_way_to_save_reads_the_same(tmp_path, form):
+    draw(tmp_path, *(row[0] for row in ROWS[1:]))
+    assert_clean(read_table(save(tmp_path, FORMS[form])))
+
+
+def test_an_assumed_code_page_is_named(tmp_path):
+    draw(tmp_path, *(row[0] for row in ROWS[1:]))
+    path = save(tmp_path, CLEAN.encode("cp1252"))
+    with pytest.warns(UserWarning, match="cases.csv is not Unicode.*Windows-1252.*--encoding"):
+        assert_clean(read_table(path))
+    assert inspect_table(path, encoding="cp1252").warnings == []
 
 
 def test_a_workbook_with_a_title_and_other_sheets(scans, tmp_path):
@@ -200,9 +211,9 @@ def test_every_spelling_of_yes_no_and_not_labelled(scans):
 @pytest.mark.parametrize(
     "cells",
     [
-        *(f"yes no yes no {slip}" for slip in ["yse", "y", "2", "maybe", "yes?", "#REF!"]),
-        *["no no yse", "no no y", "no no 2", "0 1 0 1 2", "0 0 0 11", "absent presnet", "yes x"],
-        "yes no y y y y",
+        *(f"yes no yes no {slip}" for slip in ["yse", "2", "maybe", "yes?", "#REF!"]),
+        *["no no yse", "no no 2", "0 1 0 1 2", "0 0 0 11", "absent presnet", "yes x"],
+        *["y n y n u", "yes yes -"],
     ],
 )
 def test_a_slip_in_a_yes_no_column_is_a_problem(scans, cells):
@@ -343,12 +354,39 @@ def test_the_json_has_counts_and_no_file_names(scans):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(cells, "MAX_ROWS"), (cells, "MAX_COLUMNS"), (cells, "MAX_BYTES"), (roles, "MAX_CONCEPTS")],
+    [(cells, "MAX_ROWS"), (cells, "MAX_COLUMNS"), (cells, "MAX_BYTES"), (recoding, "MAX_CONCEPTS")],
 )
 def test_limits(scans, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 1)
     with pytest.raises(InputError, match="past the limit"):
         read_table(save(scans, CLEAN))
+
+
+def test_a_workbook_that_expands_is_refused_unopened(scans, tmp_path, monkeypatch):
+    path = save_workbook(tmp_path, {"Cases": ROWS})
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("xl/worksheets/sheet9.xml", b" " * 30_000_000)
+    monkeypatch.delattr(openpyxl, "load_workbook")
+    assert "unpacks to 30 MB, past the limit" in inspect_table(path, scans).problems[0]
+
+
+def test_a_workbook_of_very_wide_empty_rows_is_refused(scans, tmp_path, monkeypatch):
+    book = openpyxl.load_workbook(save_workbook(tmp_path, {"Cases": ROWS}))
+    book["Cases"]["XFD3"].number_format = "0"
+    book.save(tmp_path / "cases.xlsx")
+    assert_clean(inspect_table(tmp_path / "cases.xlsx", scans).dataset)
+    monkeypatch.setattr(cells, "MAX_WORKBOOK_CELLS", 10_000)
+    assert "10,000 cells" in inspect_table(tmp_path / "cases.xlsx", scans).problems[0]
+
+
+def test_a_folder_is_named_for_what_it_is(tmp_path):
+    draw(tmp_path, "scans/benign/a.png", "scans/malignant/deep/b.png")
+    with pytest.raises(InputError, match=r"is a folder.*each class \(benign, malignant\)"):
+        read_table(tmp_path / "scans")
+    assert "Give the folder with --images" in not_a_table(tmp_path / "scans/benign")
+    assert "There is no file" in not_a_table(tmp_path / "gone")
+    save(tmp_path, CLEAN)
+    assert "Name one that it holds: cases.csv" in not_a_table(tmp_path)
 
 
 def test_a_missing_table_or_folder_is_named(scans):
@@ -357,7 +395,7 @@ def test_a_missing_table_or_folder_is_named(scans):
 
 
 def test_reading_a_table_does_not_load_torch():
-    code = "import sys, cbmlib.tables.reader; print('torch' in sys.modules)"
+    code = "import sys, cbmlib.tables.reader, cbmlib.tables.codebook_draft; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
@@ -377,6 +415,8 @@ def test_the_published_breast_workbook(real_data):
     assert concepts["Shape"]["values"] == {"irregular": 140, "oval": 97, "round": 15}
     assert {"Age", "Pixel_size", "Interpretation", "Diagnosis"} <= found.left_out.keys()
     assert len(found.dataset) == 256
+    assert "Near-identical" not in str(found) and "has no row" not in str(found)
+    assert found.proposals["Signs"].separator == ["&"] and "Echogenicity" not in found.doubts
 
 
 @pytest.mark.real_data

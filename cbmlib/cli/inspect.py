@@ -2,11 +2,12 @@
 
 import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from cbmlib.cli import options
+from cbmlib.errors import InputError
 
 
 def inspect(
@@ -20,16 +21,41 @@ def inspect(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     more_labels: options.More = None,
+    codebook: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
+    ] = None,
+    write_codebook: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draft a codebook, in a new .toml file.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a codebook.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print counts, and no paths.")] = False,
 ) -> None:
     """Say how a table is read, and list all its problems."""
+    from cbmlib.tables import codebook_draft
     from cbmlib.tables.reader import inspect_table
 
-    columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    columns |= {"concepts": concepts or None, "more_labels": more_labels or ()}
-    found = inspect_table(table, images, **columns, sheet=sheet, encoding=encoding)
+    if write_codebook and codebook:
+        raise InputError("--write-codebook drafts from the table alone. Drop it, or --codebook.")
+    if write_codebook:  # before the images are read, which may take minutes
+        codebook_draft.check_target(write_codebook.expanduser(), overwrite)
+    found = inspect_table(
+        table,
+        images,
+        image=image,
+        label=label,
+        patient=patient,
+        split=split,
+        concepts=concepts or None,
+        sheet=sheet,
+        encoding=encoding,
+        more_labels=more_labels or (),
+        codebook=codebook,
+    )
     typer.echo(json.dumps(found.to_json(), indent=1) if as_json else found)
+    if as_json and found.dataset is None:
+        typer.echo(found.describe_problems(), err=True)
+    if write_codebook:
+        codebook_draft.write_codebook(found, write_codebook, overwrite)
+        typer.echo(f"\nWrote {write_codebook}. Check it, and give it with --codebook.", err=as_json)
     if found.dataset is None:
-        if as_json:
-            typer.echo(found.describe_problems(), err=True)
         raise typer.Exit(1)

@@ -10,8 +10,8 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept, Schema
 from cbmlib.errors import InputError
 from cbmlib.tables.cells import Cells, read_cells
-from cbmlib.tables.concept_columns import count_words
 from cbmlib.tables.reader import read_table
+from cbmlib.tables.vocabulary import count_words
 from cbmlib.tables.words import few, fold, fold_name
 
 # Table 4 of the HyperCBM paper.

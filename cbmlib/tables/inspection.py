@@ -1,16 +1,18 @@
 """The account of how a table was read."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept
+from cbmlib.tables.codebook import Codebook, Column
 from cbmlib.tables.words import count, few
 
-_SHOWN_OF_A_KIND = 10
+SHOWN_OF_A_KIND = 10
+SEE_CODEBOOK = "A codebook settles this: see `inspect --write-codebook`."
 
 
 @dataclass(repr=False)
@@ -27,6 +29,9 @@ class Inspection:
         patients: The number of patients, if a column names them.
         concepts: Each concept, with its code in every row.
         left_out: Each unused column, with the reason.
+        codebook: The codebook by which the table was read, whether given or guessed.
+        doubts: For a guessed codebook, what is doubtful about each column.
+        proposals: For some of those columns, the entry to use if the doubt is right.
     """
 
     dataset: Dataset | None = None
@@ -38,13 +43,29 @@ class Inspection:
     patients: int | None = None
     concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    codebook: Codebook | None = None
+    doubts: dict[str, list[str]] = field(default_factory=dict)
+    proposals: dict[str, Column] = field(default_factory=dict)
     _problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def add_problem(self, kind: str, message: str) -> None:
         """Note a problem. Of many of one kind, only the first few are printed."""
-        self._problems[kind].append(
-            message[0].upper() + message[1:] if message[:4] == "row " else message
-        )
+        if message.startswith("row "):
+            message = "Row " + message.removeprefix("row ")
+        self._problems[kind].append(message)
+
+    def doubt(self, column: str, message: str) -> None:
+        """Warn of a guess about a column. A drafted codebook repeats it as a comment."""
+        self.warnings.append(f"{message} {SEE_CODEBOOK}")
+        self.note_doubt(column, message)
+
+    def note_doubt(self, column: str, message: str) -> None:
+        """Keep a doubt for a drafted codebook, without a warning."""
+        self.doubts.setdefault(column, []).append(message)
+
+    def propose(self, column: Column, **changes: Any) -> None:
+        """Offer another reading of a column, on top of any that was offered before."""
+        self.proposals[column.name] = replace(self.proposals.get(column.name, column), **changes)
 
     @property
     def problems(self) -> list[str]:
@@ -55,9 +76,9 @@ class Inspection:
         """The problems as a list to read, with long runs of one kind cut short."""
         lines = [f"The table has {count(len(self.problems), 'problem')}:"]
         for kind, messages in self._problems.items():
-            lines += [f"  - {message}" for message in messages[:_SHOWN_OF_A_KIND]]
-            if len(messages) > _SHOWN_OF_A_KIND:
-                lines.append(f"  - ... and {len(messages) - _SHOWN_OF_A_KIND:,} more {kind}.")
+            lines += [f"  - {message}" for message in messages[:SHOWN_OF_A_KIND]]
+            if len(messages) > SHOWN_OF_A_KIND:
+                lines.append(f"  - ... and {len(messages) - SHOWN_OF_A_KIND:,} more {kind}.")
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:

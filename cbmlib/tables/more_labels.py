@@ -1,14 +1,17 @@
 """Fill a table's blanks from a second sheet, such as the one that `suggest` writes."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from cbmlib.data.schema import BINARY_WORDS, CONCEPT_SUFFIX
+from cbmlib.data.schema import CONCEPT_SUFFIX
 from cbmlib.tables.cells import Cells
-from cbmlib.tables.concept_columns import count_words
+from cbmlib.tables.codebook import Codebook, Column
 from cbmlib.tables.image_column import locate_images
 from cbmlib.tables.inspection import Inspection
+from cbmlib.tables.recoding import recode
 from cbmlib.tables.table_files import read_files
-from cbmlib.tables.words import few, fold, fold_name
+from cbmlib.tables.vocabulary import NOT_LABELLED, YES_NO, count_words, not_known_marks
+from cbmlib.tables.words import few, fold, fold_name, quote
 
 
 def fill_in(
@@ -17,35 +20,48 @@ def fill_in(
     folder: Path,
     located: dict[int, Path],
     encoding: str | None,
+    codebook: Codebook | None,
     found: Inspection,
 ) -> None:
-    """Rows are matched by their image, and columns by their name. No label is ever replaced."""
+    """Rows are matched by their image, and columns by their name. No label is ever replaced.
+
+    With a codebook, the table has been recoded, and the sheet is recoded in the same way.
+    """
     account = Inspection()
-    sheet, _ = read_files({"": path}, ["image", *table.names], None, encoding, account)
+    titles = list(table.names)
+    if codebook:  # recoding has replaced these by a column for each value
+        joined = [column for column in codebook.columns if column.separator]
+        titles += [c.name for c in joined if c.role == "concept"]
+    sheet, _ = read_files({"": path}, ["image", *titles], None, encoding, account)
     if sheet is not None:
-        positions = _match_columns(sheet, table, found.roles, account)
-        if images := positions.pop(table.names.index(found.roles["image"]), None):
-            files = locate_images(folder, "image", images[0], sheet.places, account)
-            _copy(sheet, files, positions, table, located, path.name, account)
-        else:
+        sheet = _with_titles(sheet, titles, found.roles, account)
+        images = sheet.column(found.roles["image"])
+        if images is None:
             account.add_problem("columns", "There is no column 'image'. Put it back.")
+        else:
+            files = locate_images(folder, "image", images, sheet.places, account)
+            rows = _match_rows(files, located, sheet.places, account)
+            if codebook:
+                sheet = recode(sheet, _for_a_sheet(codebook), account)
+            blanks = _blank_words(table, sheet, codebook, found.roles)
+            _copy(sheet, rows, table, blanks, path.name, account)
     for message in account.problems:
         found.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
     found.warnings += [f"In {path.name}: {message}" for message in account.warnings]
 
 
-def _match_columns(
-    sheet: Cells, table: Cells, roles: dict[str, str], account: Inspection
-) -> dict[int, list[list[str]]]:
-    """For each column of the table, the sheet's columns of that name."""
-    known = {fold_name(name): position for position, name in enumerate(table.names)}
-    known |= {name + CONCEPT_SUFFIX: position for name, position in known.items()}
-    known |= {role: table.names.index(roles[role]) for role in ("image", "label") if role in roles}
-    matched: dict[int, list[list[str]]] = {}
-    strangers = []
+def _with_titles(
+    sheet: Cells, titles: list[str], roles: dict[str, str], account: Inspection
+) -> Cells:
+    """The columns of the sheet that the table has too, under the table's titles."""
+    known = {fold_name(title): title for title in titles}
+    known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
+    known |= {role: roles[role] for role in ("image", "label") if role in roles}
+    matched, strangers = Cells([], [], sheet.places), []
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         if fold_name(name) in known:
-            matched.setdefault(known[fold_name(name)], []).append(cells)
+            matched.names.append(known[fold_name(name)])
+            matched.columns.append(cells)
         elif any(cells):
             strangers.append(repr(name))
     if strangers:
@@ -53,32 +69,71 @@ def _match_columns(
     return matched
 
 
+def _for_a_sheet(codebook: Codebook) -> Codebook:
+    """The codebook, widened to the sheets that `suggest` writes."""
+    concepts = {fold_name(column.name) for column in codebook.columns if column.role == "concept"}
+    columns = []
+    for column in codebook.columns:
+        if column.separator:  # a sheet has a yes/no column for each of the joined values
+            columns += [Column(concept.name, "concept") for concept in column.concepts()]
+        if concepts.intersection(map(fold_name, column.labelled_if)):
+            column = replace(column, labelled_if={})  # in a sheet, a row of noes was typed by hand
+        columns.append(column)
+    return replace(codebook, columns=columns)
+
+
+def _match_rows(
+    files: dict[int, Path], located: dict[int, Path], places: list[str], account: Inspection
+) -> dict[int, int]:
+    """For each line of the sheet, the row of the table that has its image."""
+    row_of = {file: row for row, file in located.items()}
+    for line, file in files.items():
+        if file not in row_of:
+            message = f"{places[line]}: {file.name} is not in the table. Add it there."
+            account.add_problem("rows", message)
+    return {line: row_of[file] for line, file in files.items() if file in row_of}
+
+
+def _blank_words(
+    table: Cells, sheet: Cells, codebook: Codebook | None, roles: dict[str, str]
+) -> dict[str, set[str]]:
+    """For each column to be filled, the words that count as a blank."""
+    if codebook:
+        blanks = {concept.name: {""} for concept in codebook.concepts()}
+        blanks |= dict.fromkeys(roles.values(), NOT_LABELLED)
+    else:
+        blanks = {}
+        for name, cells in zip(sheet.names, sheet.columns, strict=True):
+            words = count_words(cells + table.columns[table.names.index(name)])
+            blanks[name] = NOT_LABELLED | not_known_marks(words)
+    return {name: words for name, words in blanks.items() if name != roles["image"]}
+
+
 def _copy(
     sheet: Cells,
-    files: dict[int, Path],
-    positions: dict[int, list[list[str]]],
+    rows: dict[int, int],
     table: Cells,
-    located: dict[int, Path],
+    blanks: dict[str, set[str]],
     title: str,
     account: Inspection,
 ) -> None:
-    row_of, filled = {file: row for row, file in located.items()}, set()
-    for line, file in files.items():
-        place, row = sheet.places[line], row_of.get(file)
-        if row is None:
-            account.add_problem("rows", f"{place}: {file.name} is not in the table. Add it there.")
+    filled = set()
+    for name, cells in zip(sheet.names, sheet.columns, strict=True):
+        if name not in blanks or name not in table.names:
             continue
-        given = [(at, cells[line]) for at, columns in positions.items() for cells in columns]
-        for position, new in given:
-            old = table.columns[position][row]
-            if count_words([new]) and not count_words([old]):
-                table.columns[position][row] = new
-                filled.add((row, place))
-            elif count_words([new]) and _meaning(new) != _meaning(old):
+        target = table.columns[table.names.index(name)]
+        for line, row in rows.items():
+            old, new = target[row], cells[line]
+            if fold(new) in NOT_LABELLED & blanks[name] or _meaning(new) == _meaning(old):
+                continue
+            if fold(old) in blanks[name]:
+                target[row] = new
+                filled.add((row, sheet.places[line]))
+            elif fold(new) not in blanks[name]:
                 account.add_problem(
                     "cells",
-                    f"{place}, column {table.names[position]!r}: {new[:60]!r} contradicts "
-                    f"{old[:60]!r} in the table's {table.places[row]}. Mend one of them.",
+                    f"{sheet.places[line]}, column {name!r}: {quote(new)} contradicts "
+                    f"{quote(old)} in the table's {table.places[row]}. Mend one of them.",
                 )
     for row, place in filled:  # so that a slip is looked for in both files
         table.places[row] += f" (or {place} of {title})"
@@ -87,4 +142,4 @@ def _copy(
 
 
 def _meaning(cell: str) -> object:
-    return BINARY_WORDS.get(fold(cell), fold(cell))
+    return YES_NO.get(fold(cell), fold(cell))

@@ -1,79 +1,102 @@
-"""Decide which column has which role: image, label, patient, split, concept, or none."""
+"""Find the columns that the arguments and the codebook name, and give each its role."""
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
+from cbmlib.errors import InputError
 from cbmlib.tables.cells import Cells
-from cbmlib.tables.concept_columns import (
-    count_words,
-    read_concept,
-    why_no_concept,
-)
+from cbmlib.tables.codebook import Codebook
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.words import few, fold, fold_name
 
-MAX_CONCEPTS = 1_000
+_NEEDED_ROLES = ("image", "label")
 
 
-def assign_roles(
-    table: Cells, asked: dict[str, str | None], found: Inspection
-) -> dict[str, list[str]]:
-    """The cells of the image, label, patient and split columns, as far as they exist."""
-    columns = {}
+def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) -> None:
+    """Note the image, label, patient and split columns. A role given no name goes by its own."""
     claimed = {fold_name(name) for name in asked.values() if name}
     for role, name in asked.items():
-        position = _find_column(table, name or role, found) if name or role not in claimed else None
-        optional = role in ("patient", "split") and not name
-        if position is None and not optional:
-            mend = f"Say which is the {role} column: {role}=NAME, or --{role} NAME."
-            found.add_problem("columns", _no_column(table, name or role, mend))
-        elif position is not None and (not optional or any(table.columns[position])):
-            found.roles[role], columns[role] = table.names[position], table.columns[position]
-    return columns
+        position = None
+        if name or role not in claimed:
+            position = find_column(table, name or role, found)
+        needed = bool(name) or role in _NEEDED_ROLES
+        if position is None and needed:
+            mend = f"Say which is the {role} column: {role}=NAME, --{role} NAME, or in a codebook."
+            found.add_problem("columns", no_column(table, name or role, mend))
+        elif position is not None and (needed or any(table.columns[position])):
+            found.roles[role] = table.names[position]
 
 
-def read_concepts(table: Cells, asked: Sequence[str] | None, found: Inspection) -> None:
-    others = [i for i, name in enumerate(table.names) if name not in found.roles.values()]
-    chosen = []
-    if asked is None:
-        for i in others:
-            if reason := why_no_concept(table.names[i], count_words(table.columns[i])):
-                found.left_out[table.names[i]] = reason
-            else:
-                chosen.append(i)
-        if found.left_out:
-            listed = few((f"{name!r} ({why})" for name, why in found.left_out.items()), 15)
-            found.warnings.append(f"Left out {listed}. To choose, list the concept columns.")
-    else:
-        position_of = {fold_name(name): i for i, name in enumerate(table.names)}
-        for name in asked:
-            position = position_of.get(fold_name(name))
-            if position is None:
-                found.add_problem("columns", _no_column(table, name, "Mend the list of concepts."))
-            elif position not in others:
-                found.add_problem("columns", f"Column {name!r} has another role. It is no concept.")
-            elif position not in chosen:
-                chosen.append(position)
-        found.left_out = {
-            table.names[i]: "not listed as a concept" for i in others if i not in chosen
-        }
-    if len(chosen) > MAX_CONCEPTS:
-        found.add_problem(
-            "columns",
-            f"{len(chosen):,} concepts are past the limit of {MAX_CONCEPTS:,}. List fewer.",
-        )
-        return
-    repeats = Counter(map(fold_name, table.names))
-    for i in chosen:
-        if repeats[fold_name(table.names[i])] > 1:
-            _find_column(table, table.names[i], found)
-        else:
-            read_concept(table.names[i], table.columns[i], table.places, found)
-    if not chosen:
-        found.warnings.append("The table has no concept, so only a black box can be trained on it.")
+def declared_roles(codebook: Codebook, asked: dict[str, str | None]) -> dict[str, str | None]:
+    """The column of each role. An argument may add to the codebook, but not contradict it."""
+    roles: dict[str, str | None] = {}
+    entries = codebook.by_name()
+    for role, name in asked.items():
+        declared = codebook.with_role(role)
+        named = entries.get(fold_name(name)) if name else None
+        if name and declared and named is not declared:
+            raise InputError(
+                f"The {role} column is given as {name!r}, but the codebook gives that role to "
+                f"{declared.key}. Drop --{role}, or mend the codebook."
+            )
+        if named and named.role == "concept":
+            raise InputError(
+                f"The {role} column is given as {name!r}, but the codebook calls {named.key} a "
+                f"concept. Drop --{role}, or mend the codebook."
+            )
+        if declared or name:
+            roles[role] = declared.name if declared else name
+        elif role in _NEEDED_ROLES:
+            raise InputError(f'No column of the codebook has role = "{role}". Give one that role.')
+    return roles
 
 
-def _find_column(table: Cells, name: str, found: Inspection) -> int | None:
+def keep_concepts(codebook: Codebook, names: Sequence[str]) -> Codebook:
+    """The codebook with only these concept columns, in this order."""
+    others = codebook.by_name()
+    kept = []
+    for folded, name in {fold_name(name): name for name in names}.items():
+        column = others.pop(folded, None)
+        if column is None or column.role != "concept":
+            raise InputError(
+                f"The codebook has no concept column {name!r}. Mend the list of concepts, or give "
+                'the column role = "concept".'
+            )
+        kept.append(column)
+    rest = [replace(c, role="ignored") if c.role == "concept" else c for c in others.values()]
+    return replace(codebook, columns=kept + rest)
+
+
+def check_declared(table: Cells, codebook: Codebook, found: Inspection) -> None:
+    """Every column that holds anything is declared, and every declared concept is there."""
+    entries = codebook.by_name()
+    for name, cells in zip(table.names, table.columns, strict=True):
+        column = entries.get(fold_name(name))
+        if name in found.roles.values():
+            continue
+        if column is None and any(cells):
+            found.add_problem(
+                "undeclared columns",
+                f"Column {name!r} is not in the codebook. Add it under [columns], with "
+                'role = "concept" or role = "ignored".',
+            )
+        elif column is None:
+            found.left_out[name] = "it is empty"
+        elif column.role == "ignored":
+            found.left_out[name] = "the codebook ignores it"
+    copies = Counter(map(fold_name, table.names))
+    for column in codebook.columns:
+        if column.role != "concept":
+            continue
+        for name in [column.name, *column.labelled_if]:
+            if copies[fold_name(name)] != 1 and find_column(table, name, found) is None:
+                mend = f"Add it, or mend {column.key} in the codebook."
+                found.add_problem("columns", no_column(table, name, mend))
+
+
+def find_column(table: Cells, name: str, found: Inspection) -> int | None:
+    """The position of a column. It is a problem if several have the name."""
     positions = [i for i, known in enumerate(table.names) if fold_name(known) == fold_name(name)]
     if len(positions) > 1:
         message = f"{len(positions)} columns are named {name!r}. Rename or delete all but one."
@@ -82,5 +105,5 @@ def _find_column(table: Cells, name: str, found: Inspection) -> int | None:
     return positions[0] if positions else None
 
 
-def _no_column(table: Cells, name: str, mend: str) -> str:
+def no_column(table: Cells, name: str, mend: str) -> str:
     return f"There is no column {name!r}; the header has {few(map(repr, table.names), 30)}. {mend}"

@@ -5,10 +5,10 @@ from pathlib import Path
 from cbmlib.data.splits import SPLITS
 from cbmlib.errors import InputError, check_choice
 from cbmlib.tables.cells import MAX_ROWS, Cells, read_cells
-from cbmlib.tables.concept_columns import (
-    SPLIT_WORDS,
-)
+from cbmlib.tables.image_search import files_below, is_image_name
 from cbmlib.tables.inspection import Inspection
+from cbmlib.tables.spreadsheet import SUFFIXES
+from cbmlib.tables.vocabulary import SPLIT_WORDS
 from cbmlib.tables.words import few, fold, fold_name
 
 
@@ -27,7 +27,15 @@ def read_files(
         try:
             if list(files) != [""]:
                 check_choice("split", SPLIT_WORDS.get(fold(part), part), SPLITS)
+            if file.is_dir():
+                raise InputError(not_a_table(file))
             table = read_cells(file, expected, sheet, encoding)
+            if table.code_page and not encoding:
+                found.warnings.append(
+                    f"{file.name} is not Unicode, so it was read as {table.code_page.title()}. If "
+                    "accented letters look wrong, name its code page with --encoding, or save it "
+                    "as 'CSV UTF-8'."
+                )
             if part:
                 shared = sum(other.name == file.name for other in files.values()) > 1
                 title = str(file) if shared else file.name
@@ -53,6 +61,27 @@ def read_files(
     return whole if whole.places else None, splits
 
 
+def not_a_table(path: Path) -> str:
+    """Say what a path is that should have been a table, and what to give instead."""
+    if not path.is_dir():
+        return f"There is no file {path}. Give the path of a CSV, TSV or xlsx table."
+    inside = sorted(each for each in path.glob("*") if not each.name.startswith((".", "~$")))
+    if tables := [each.name for each in inside if each.suffix.lower() in SUFFIXES]:
+        return f"{path} is a folder, and a table is needed. Name one that it holds: {few(tables)}."
+    classes = [each.name for each in inside if any(map(is_image_name, files_below(each)))]
+    if len(classes) > 1:
+        return (
+            f"{path} is a folder, and a table is needed. It seems to hold a folder of images for "
+            f"each class ({few(classes)}). Make a table with a row for each image: its path, such "
+            f"as {classes[0]}/NAME.png, in a column 'image', its class in a column 'label', and a "
+            f"column for each concept. Then give that table, with --images {path}."
+        )
+    return (
+        f"{path} is a folder, and a table is needed: a CSV, TSV or xlsx file with the columns "
+        "'image' and 'label', and a column for each concept. Give the folder with --images."
+    )
+
+
 def _append(whole: Cells, more: Cells, file: Path) -> Cells:
     ours, theirs = ([fold_name(name) for name in table.names] for table in (whole, more))
     if sorted(ours) != sorted(theirs):
@@ -66,4 +95,5 @@ def _append(whole: Cells, more: Cells, file: Path) -> Cells:
         whole.places + more.places,
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
+        whole.code_page or more.code_page,
     )

@@ -8,6 +8,8 @@ from os.path import commonprefix
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?|([.,]0+)?e[-+]0+)")
+_LONGEST_QUOTE = 60
+_MOST_DIGITS = 20
 
 
 def tidy(text: str) -> str:
@@ -30,6 +32,12 @@ def fold_name(name: str) -> str:
     return fold(name.replace("_", " "))
 
 
+def name_in_words(name: str) -> str:
+    """A column's name as plain words, without its unit: "PatientAge (y)" is "patient age"."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"\(.*\)", "", spaced)))
+
+
 def spellings(cells: Iterable[str]) -> dict[str, str]:
     """Each folded word with its commonest spelling, in an order that row order does not affect."""
     commonest: dict[str, str] = {}
@@ -42,20 +50,29 @@ def one_slip_apart(a: str, b: str) -> bool:
     """Whether one letter was added, dropped, changed, or swapped with its neighbour."""
     start = len(commonprefix([a, b]))
     a, b = a[start:], b[start:]
-    swapped = a[:2] == b[1::-1] and a[2:] == b[2:]
-    return a != b and (a[1:] in (b, b[1:]) or a == b[1:] or swapped)
+    added_or_dropped = a[1:] == b or a == b[1:]
+    changed = a[1:] == b[1:]
+    swapped = a[:2] == b[:2][::-1] and a[2:] == b[2:]
+    return a != b and (added_or_dropped or changed or swapped)
 
 
 def count(number: int, noun: str) -> str:
     """As in "1 row" and "1,200 rows"."""
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def few(items: Iterable[str], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     listed = list(items)
-    return ", ".join(listed[:most]) + f" and {len(listed) - most:,} more" * (len(listed) > most)
+    if len(listed) <= most:
+        return ", ".join(listed)
+    return f"{', '.join(listed[:most])} and {len(listed) - most:,} more"
+
+
+def quote(cell: str) -> str:
+    """A cell as a message shows it: in quotation marks, and cut short if it is long."""
+    return repr(cell[:_LONGEST_QUOTE])
 
 
 def _two_before_ten(word: str) -> tuple[str, str]:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), word), word
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(_MOST_DIGITS), word), word
