@@ -395,7 +395,8 @@ def test_a_missing_table_or_folder_is_named(scans):
 
 
 def test_reading_a_table_does_not_load_torch():
-    code = "import sys, cbmlib.tables.reader, cbmlib.tables.codebook_draft; print('torch' in sys.modules)"
+    code = "import sys, cbmlib.tables.reader, cbmlib.tables.codebook_draft"
+    code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

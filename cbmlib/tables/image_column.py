@@ -65,7 +65,7 @@ def warn_of_spare_images(
     spare = [file for file in files_below(root) if is_image_name(file) and file not in inside]
     if not spare:
         return
-    named = set()  # such as the masks that another column lists
+    named: set[str] = set()  # such as the masks that another column lists
     for name, cells in zip(table.names, table.columns, strict=True):
         if name != found.roles["image"]:
             named.update(*(re.split(r"\s*[&|;,/\\]\s*", cell) for cell in set(cells)))

@@ -34,7 +34,7 @@ def near_copies(thumbnails: Sequence[np.ndarray]) -> list[list[int]]:
     patterns = np.concatenate([_patterns(thumbnails[start : start + _BLOCK]) for start in starts])
     nearest, cosines = _nearest_earlier(patterns)
     original = list(range(len(thumbnails)))
-    for position in np.flatnonzero(cosines >= _LEAST_COSINE):
+    for position in np.flatnonzero(cosines >= _LEAST_COSINE).tolist():
         difference = thumbnails[position].astype(float) - thumbnails[nearest[position]]
         if np.abs(difference - difference.mean()).max() <= _MOST_GREY_LEVELS:
             original[position] = original[nearest[position]]
