@@ -85,6 +85,13 @@ def test_a_codebook_as_windows_saves_it(folder):
     assert facts(inspect(folder, codebook=saved).dataset) == facts(inspect(folder).dataset)
 
 
+def test_letter_case_of_a_role_and_the_form_of_a_mean_make_no_difference(folder):
+    found = inspect(
+        folder, TABLE.replace("1.5", "1.50E+00"), CODEBOOK.replace("concept", "Concept")
+    )
+    assert facts(found.dataset) == facts(inspect(folder).dataset)
+
+
 def test_a_column_named_patient_is_not_guessed(folder):
     codebook = CODEBOOK.replace('Who = { role = "patient" }', 'Who = { role = "ignored" }')
     assert inspect(folder, codebook=codebook).dataset.patients is None

@@ -96,8 +96,8 @@ def _read_column(name: str, entry: Any) -> Column:
                 f'It needs a `role`, as in role = "concept", out of {", ".join(ROLES)}. '
                 "A column's name that holds a full stop needs quotation marks."
             )
-        check_choice("role", entry["role"], ROLES)
-        column.role = entry["role"]
+        column.role = fold(str(entry["role"]))
+        check_choice("role", column.role, ROLES)
         for key in entry:
             check_choice(f"key for the role {column.role}:", key, _KEYS_OF_ROLE[column.role])
         column.values = [tidy(value) for value in _words(entry, "values")]

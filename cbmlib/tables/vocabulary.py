@@ -23,7 +23,7 @@ _NOT_KNOWN = re.compile(
     r"[-_.?/–—]+|unk|unknown|n[./]?[dk]|tbd"
     r"|not[ _](known|done|assessed|assessable|evaluated|recorded|reported|rated|labell?ed)"
 )
-_DECIMAL = re.compile(r"-?\d{1,9}([.,]\d+)?")
+_DECIMAL = re.compile(r"-?\d{1,9}([.,]\d+)?(e[-+]?\d\d?)?")
 
 
 def count_words(cells: Iterable[str]) -> Counter[str]:
