@@ -4,11 +4,11 @@ from pathlib import Path
 
 from cbmlib.data.splits import SPLITS
 from cbmlib.errors import InputError, check_choice
-from cbmlib.tables.cells import MAX_ROWS, Grid, read_grid
-from cbmlib.tables.concept_columns import (
-    SPLIT_WORDS,
-)
+from cbmlib.tables.cells import MAX_ROWS, Cells, read_cells
+from cbmlib.tables.image_search import files_below, is_image_name
 from cbmlib.tables.inspection import Inspection
+from cbmlib.tables.spreadsheet import SUFFIXES
+from cbmlib.tables.vocabulary import SPLIT_WORDS
 from cbmlib.tables.words import few, fold, fold_name
 
 
@@ -18,8 +18,8 @@ def read_files(
     sheet: str | None,
     encoding: str | None,
     found: Inspection,
-) -> tuple[Grid | None, list[str]]:
-    """The files as one grid, and each row's split if the files stand for splits."""
+) -> tuple[Cells | None, list[str]]:
+    """The files as one table, and each row's split if the files stand for splits."""
     whole, splits = None, []
     if not files:
         found.add_problem("files", "Give the path of a table.")
@@ -27,14 +27,22 @@ def read_files(
         try:
             if list(files) != [""]:
                 check_choice("split", SPLIT_WORDS.get(fold(part), part), SPLITS)
-            grid = read_grid(file, expected, sheet, encoding)
+            if file.is_dir():
+                raise InputError(not_a_table(file))
+            table = read_cells(file, expected, sheet, encoding)
+            if table.code_page and not encoding:
+                found.warnings.append(
+                    f"{file.name} is not Unicode, so it was read as {table.code_page.title()}. If "
+                    "accented letters look wrong, name its code page with --encoding, or save it "
+                    "as 'CSV UTF-8'."
+                )
             if part:
                 shared = sum(other.name == file.name for other in files.values()) > 1
                 title = str(file) if shared else file.name
-                for places in (grid.places, grid.too_long, grid.too_short):
+                for places in (table.places, table.too_long, table.too_short):
                     places[:] = [f"{place} of {title}" for place in places]
-                splits += [SPLIT_WORDS[fold(part)]] * len(grid.places)
-            whole = grid if whole is None else _append(whole, grid, file)
+                splits += [SPLIT_WORDS[fold(part)]] * len(table.places)
+            whole = table if whole is None else _append(whole, table, file)
         except InputError as error:
             found.add_problem("files", str(error))
     if whole is None or found.problems:
@@ -53,19 +61,41 @@ def read_files(
     return whole if whole.places else None, splits
 
 
-def _append(whole: Grid, more: Grid, file: Path) -> Grid:
-    ours, theirs = ([fold_name(name) for name in grid.names] for grid in (whole, more))
+def not_a_table(path: Path) -> str:
+    """Say what a path is that should have been a table, and what to give instead."""
+    if not path.is_dir():
+        return f"There is no file {path}. Give the path of a CSV, TSV or xlsx table."
+    inside = sorted(each for each in path.glob("*") if not each.name.startswith((".", "~$")))
+    if tables := [each.name for each in inside if each.suffix.lower() in SUFFIXES]:
+        return f"{path} is a folder, and a table is needed. Name one that it holds: {few(tables)}."
+    classes = [each.name for each in inside if any(map(is_image_name, files_below(each)))]
+    if len(classes) > 1:
+        return (
+            f"{path} is a folder, and a table is needed. It seems to hold a folder of images for "
+            f"each class ({few(classes)}). Make a table with a row for each image: its path, such "
+            f"as {classes[0]}/NAME.png, in a column 'image', its class in a column 'label', and a "
+            f"column for each concept. Then give that table, with --images {path}."
+        )
+    return (
+        f"{path} is a folder, and a table is needed: a CSV, TSV or xlsx file with the columns "
+        "'image' and 'label', and a column for each concept. Give the folder with --images."
+    )
+
+
+def _append(whole: Cells, more: Cells, file: Path) -> Cells:
+    ours, theirs = ([fold_name(name) for name in table.names] for table in (whole, more))
     if sorted(ours) != sorted(theirs):
         odd = few(repr(name) for name in sorted(set(ours) ^ set(theirs))) or "a repeated name"
         raise InputError(f"The columns of {file} differ in {odd}. Give all files the same columns.")
     if len(whole.places) + len(more.places) > MAX_ROWS:
         raise InputError(f"Together the files are past the limit of {MAX_ROWS:,} rows.")
-    return Grid(
+    return Cells(
         whole.names,
         [old + more.columns[theirs.index(n)] for n, old in zip(ours, whole.columns, strict=True)],
         whole.places + more.places,
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
+        whole.code_page or more.code_page,
     )
 
 
