@@ -211,3 +211,23 @@ def test_a_wrong_argument_is_reported_before_torch_is_imported(clinic, tmp_path)
     words = [sys.executable, "-c", WITHOUT_TORCH, json.dumps(commands)]
     done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and done.stderr.count("Error: ") == len(mistakes), done.stderr
+
+
+def test_a_run_finds_its_codebook_again_and_knows_a_value_that_no_row_has(
+    copy, command, monkeypatch
+):
+    folder, _ = copy
+    monkeypatch.chdir(folder)
+    assert (
+        command("inspect", "cases.csv", "--images", "scans", "--write-codebook", "book.toml")[0]
+        == 0
+    )
+    book = folder / "book.toml"
+    book.write_text(book.read_text().replace('"mid"]', '"mid", "pale"]'))
+    assert command(*training(folder, "new"), "--codebook", "book.toml")[0] == 0
+    monkeypatch.chdir(folder / "scans")
+    code, text = command("predict", "../new", "0.png", "--set", "tone=pale", "--set", "red=Y")
+    assert code == 0 and "tone=pale" in text
+    moved = book.rename(folder / "moved.toml")
+    assert "give --codebook" in command("report", "../new")[1]
+    assert command("report", "../new", "--codebook", moved)[0] == 0

@@ -67,3 +67,8 @@ def test_one_string_is_not_taken_for_a_list_of_letters():
     for build in (lambda: Concept("shape", "round"), lambda: Schema("halo")):
         with pytest.raises(InputError, match="as a list"):
             build()
+
+
+def test_y_and_n_are_yes_and_no_either_way_round():
+    assert [Concept("halo").code(letter) for letter in "nY"] == [0, 1]
+    assert Concept("halo", ("Y", "N")).code("absent") == 1

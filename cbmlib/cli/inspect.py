@@ -21,9 +21,7 @@ def inspect(
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
     more_labels: options.More = None,
-    codebook: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
-    ] = None,
+    codebook: options.Codebook = None,
     write_codebook: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draft a codebook, in a new .toml file.")
     ] = None,

@@ -20,7 +20,9 @@ More = Annotated[
     list[Path] | None,
     typer.Option(metavar="SHEET", help="A sheet from `suggest`, filled in; repeatable."),
 ]
-Codebook = Annotated[Path | None, typer.Option(help="A TOML file that says what each column is.")]
+Codebook = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
+]
 MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has moved.")]
 MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
 MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has moved.")]

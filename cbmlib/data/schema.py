@@ -19,6 +19,7 @@ BINARY_WORDS = {
     **dict.fromkeys(["no", "false", "absent", "0", "0.0"], 0),
     **dict.fromkeys(["yes", "true", "present", "1", "1.0"], 1),
 }
+YES_NO = BINARY_WORDS | {"n": 0, "y": 1}  # a letter alone does not show that a column is binary
 CONCEPT_SUFFIX = " (concept)"
 
 
@@ -63,9 +64,9 @@ class Concept:
         word = str(value).strip().casefold()
         if word in words:
             return words[word]
-        if word in BINARY_WORDS:  # True also stands for a value that is spelt "yes"
+        if word in YES_NO:  # True also stands for a value that is spelt "yes"
             for choice, code in words.items():
-                if BINARY_WORDS.get(choice) == BINARY_WORDS[word]:
+                if YES_NO.get(choice) == YES_NO[word]:
                     return code
         raise InputError(
             f"Concept {self.name!r} cannot be {value!r}. Choose from: {', '.join(self.choices)}."

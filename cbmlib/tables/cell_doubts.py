@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import combinations
 
+from cbmlib.data.schema import YES_NO
 from cbmlib.tables.codebook import MAX_VALUES, Column, listed_values, split_cell
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.vocabulary import (
     HIGHEST_GRADE,
-    YES_NO,
     as_number,
     count_words,
     mostly,

@@ -4,8 +4,8 @@ import json
 import re
 from dataclasses import dataclass, field
 
-from cbmlib.data.schema import Concept
-from cbmlib.tables.vocabulary import SPLIT_WORDS, YES_NO
+from cbmlib.data.schema import YES_NO, Concept
+from cbmlib.tables.vocabulary import SPLIT_WORDS
 from cbmlib.tables.words import fold, fold_name
 
 SINGLE_ROLES = ("image", "label", "patient", "split")

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from cbmlib.data.schema import BINARY_WORDS
+from cbmlib.data.schema import BINARY_WORDS, YES_NO
 from cbmlib.tables.cell_doubts import (
     JOINED_VALUES,
     MEAN_GRADES,
@@ -18,7 +18,6 @@ from cbmlib.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.tables.vocabulary import (
     GRADES,
     SPLIT_WORDS,
-    YES_NO,
     count_words,
     holds_file_names,
     mostly,

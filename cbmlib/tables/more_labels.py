@@ -3,14 +3,14 @@
 from dataclasses import replace
 from pathlib import Path
 
-from cbmlib.data.schema import CONCEPT_SUFFIX
+from cbmlib.data.schema import CONCEPT_SUFFIX, YES_NO
 from cbmlib.tables.cells import Cells
 from cbmlib.tables.codebook import Codebook, Column
 from cbmlib.tables.image_column import locate_images
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.recoding import recode
 from cbmlib.tables.table_files import read_files
-from cbmlib.tables.vocabulary import NOT_LABELLED, YES_NO, count_words, not_known_marks
+from cbmlib.tables.vocabulary import NOT_LABELLED, count_words, not_known_marks
 from cbmlib.tables.words import few, fold, fold_name, quote
 
 

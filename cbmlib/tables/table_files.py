@@ -97,7 +97,3 @@ def _append(whole: Cells, more: Cells, file: Path) -> Cells:
         whole.too_short + more.too_short,
         whole.code_page or more.code_page,
     )
-
-
-def not_a_table(path: Path) -> str:
-    return f"{path} is a folder, and a table is needed: a file with a row for each image."

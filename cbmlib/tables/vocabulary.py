@@ -5,13 +5,11 @@ from collections import Counter
 from collections.abc import Iterable
 
 from cbmlib.data.images import IMAGE_SUFFIXES
-from cbmlib.data.schema import BINARY_WORDS
 from cbmlib.tables.words import fold
 
 BLANK_WORDS = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "?"}
 BLANK_WORDS |= {"not applicable", "not available"}
 NOT_LABELLED = BLANK_WORDS | {"-1"}  # -1 may be the name of a class, but not of a finding
-YES_NO = BINARY_WORDS | {"n": 0, "y": 1}
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
