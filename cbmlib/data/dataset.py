@@ -13,11 +13,12 @@ import pandas as pd
 
 from cbmlib.data.images import ImageSource, decode, shared_range
 from cbmlib.data.pixels import GreyRange, to_rgb
+from cbmlib.data.roi import ROI, as_roi
 from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.data.splits import SHARES, SPLITS, assign_splits, draw_by_class
 from cbmlib.errors import InputError, check_choice, check_share
 
-_ONE_FOR_EACH_IMAGE = ("images", "ids", "patients", "splits", "regions")
+_ONE_FOR_EACH_IMAGE = ("images", "ids", "patients", "splits", "regions", "rois")
 
 
 @dataclass
@@ -47,6 +48,8 @@ class Dataset:
         regions: For each image, a function that returns (K, height, width) boolean masks of
             where each concept is judged. They score saliency maps and never reach training.
         name: What to call the dataset in results.
+        rois: Where the lesion is in each image: a click (x, y), a box (x0, y0, x1, y1), a mask, or
+            None. They are labels, from which the recipe learns where to look.
     """
 
     images: Sequence[ImageSource]
@@ -59,6 +62,7 @@ class Dataset:
     splits: Sequence[str] | None = None
     regions: Sequence[Callable[[], np.ndarray]] | None = None
     name: str = "dataset"
+    rois: Sequence[ROI | None] | None = None
     _whole: _Whole = field(init=False)
 
     def __post_init__(self) -> None:
@@ -74,7 +78,7 @@ class Dataset:
             raise InputError(
                 f"For {count} images and {len(self.schema)} concepts, give labels of shape "
                 f"({count},), concepts of shape ({count}, {len(self.schema)}), "
-                "and one id, patient, split or region for each image."
+                "and one id, patient, split, region or ROI for each image."
             )
         if not np.isin(self.labels, range(len(self.classes))).all():
             raise InputError(f"Each label must be a position in {self.classes}.")
@@ -91,6 +95,8 @@ class Dataset:
         object.__setattr__(self, "concepts", np.array(self.concepts, dtype=np.int16))
         object.__setattr__(self, "classes", tuple(self.classes))
         object.__setattr__(self, "_whole", _Whole(self.images))
+        rois = [None if roi is None else as_roi(roi) for roi in self._list("rois")]
+        object.__setattr__(self, "rois", rois if any(rois) else None)
 
     def _changed(self, **changes: Any) -> Dataset:
         changed = replace(self, **changes)
@@ -105,15 +111,21 @@ class Dataset:
         return len(self.images)
 
     def __repr__(self) -> str:
+        rois = f", {self.has_roi.sum()} with an ROI" if self.rois else ""
         return (
             f"<{self.name}: {len(self)} images, {len(self.classes)} classes, "
-            f"{len(self.schema)} concepts, {self.labeled.sum()} images with concept labels>"
+            f"{len(self.schema)} concepts, {self.labeled.sum()} images with concept labels{rois}>"
         )
 
     @property
     def labeled(self) -> np.ndarray:
         """(N,) whether each image has any concept label."""
         return (self.concepts != MISSING).any(axis=1)
+
+    @property
+    def has_roi(self) -> np.ndarray:
+        """(N,) whether each image has an ROI."""
+        return np.array([roi is not None for roi in self.rois or [None] * len(self)], dtype=bool)
 
     @property
     def grey_range(self) -> GreyRange | None:
@@ -164,18 +176,24 @@ class Dataset:
             keep: The share to keep, from 0 to 1.
             seed: Decides which are kept.
             by: "image" keeps whole images, drawn evenly over the classes from those that have
-                labels. "entry" keeps each single label with probability `keep`.
+                labels, and an ROI stays or goes with its image's concepts. "entry" keeps each
+                single label, and each ROI, with probability `keep`.
         """
         check_share("The share of concept labels to keep", keep)
         check_choice("way to hide concepts", by, ["image", "entry"])
         if by == "entry":
-            kept = np.random.default_rng(seed).random(self.concepts.shape) < keep
+            random = np.random.default_rng(seed)
+            kept = random.random(self.concepts.shape) < keep
+            kept_images = random.random(len(self)) < keep
         else:
-            rows = np.flatnonzero(self.labeled)
-            kept = np.zeros(self.concepts.shape, dtype=bool)
-            kept[rows[draw_by_class(self.labels[rows], keep, seed)]] = True
+            kept_images = np.zeros(len(self), dtype=bool)
+            for rows in map(np.flatnonzero, [self.labeled, self.has_roi & ~self.labeled]):
+                kept_images[rows[draw_by_class(self.labels[rows], keep, seed)]] = True
+            kept = kept_images[:, None]
+        rois = [roi if kept_images[row] else None for row, roi in enumerate(self._list("rois"))]
         # The outline of a finding gives its label away, so the regions go too.
-        return self._changed(concepts=np.where(kept, self.concepts, MISSING), regions=None)
+        concepts = np.where(kept, self.concepts, MISSING)
+        return self._changed(concepts=concepts, regions=None, rois=rois)
 
     def split_and_hide(
         self, keep: float, seed: int, by: str = "image"
