@@ -227,6 +227,9 @@ def birds(tmp_path):
     write(home / "classes.txt", numbered(["001.Auk", "002.Wren"]))
     write(home / "image_class_labels.txt", numbered([1] * 7 + [2] * 7))
     write(home / "train_test_split.txt", numbered([1, 1, 1, 1, 1, 0, 0] * 2))
+    write(
+        home / "bounding_boxes.txt", numbered(["60.0 10.0 45.0 20.0", *["5.0 6.0 30.0 9.0"] * 13])
+    )
     named = {2: "has_bill_shape::dagger", 11: "has_wing_color::brown", 60: "has_back_color::brown"}
     attributes = [named.get(number, f"has_size::{number}") for number in range(1, 313)]
     write(home.parent / "attributes.txt", numbered(attributes))
@@ -267,6 +270,16 @@ def test_cub_regions_are_discs_round_the_visible_parts(birds, tmp_path):
     assert wings[40, 20] and wings[40, 50]
     # 81 grid points lie within 5 of a point. The back is out of sight, and size has no part.
     assert (beak.sum(), wings.sum(), masks.sum()) == (81, 2 * 81, 3 * 81)
+
+
+def test_cub_boxes_end_at_the_images_edge_and_hold_the_clicks(birds, tmp_path):
+    for image in load_dataset("cub", tmp_path).images:
+        Image.new("L", (100, 60)).save(image)
+    boxes, clicks = (load_dataset("cub", tmp_path, roi=kind).rois for kind in ("box", "click"))
+    assert [box.coordinates for box in boxes[:2]] == [(60, 10, 100, 30), (5, 6, 35, 15)]
+    for box, click in zip(boxes, clicks, strict=True):
+        assert box.pixels(60, 100)[click.pixels(60, 100)].tolist() == [True]
+    assert len({click.coordinates for click in clicks}) > 7
 
 
 @pytest.mark.real_data

@@ -10,6 +10,13 @@ from cbmlib.errors import InputError
 Run = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
 Images = Annotated[Path | None, typer.Option(help="The images' folder; by default the table's.")]
 Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it has another name.")]
+Roi = Annotated[
+    str | None,
+    typer.Option(
+        metavar="COLUMN",
+        help="The column of ROIs, or none. For a named dataset: click, box or mask.",
+    ),
+]
 Concepts = Annotated[
     list[str] | None,
     typer.Option("--concept", metavar="COLUMN", help="Repeat for each; by default all that fit."),

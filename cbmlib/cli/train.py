@@ -29,6 +29,7 @@ def train(
     label: options.Column = None,
     patient: options.Column = None,
     split: options.Column = None,
+    roi: options.Roi = None,
     concepts: options.Concepts = None,
     sheet: options.Sheet = None,
     encoding: options.Encoding = None,
@@ -41,7 +42,7 @@ def train(
 
     reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
     columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    columns |= {"concepts": concepts, "codebook": codebook}
+    columns |= {"roi": roi, "concepts": concepts, "codebook": codebook}
     flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
     numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
     given = {

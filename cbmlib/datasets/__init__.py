@@ -5,13 +5,16 @@ from pathlib import Path
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.datasets._files import locate
+from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import check_choice
 
 DATASETS = ("phantom", "breast", "wbcatt", "derm7pt", "skincon", "cub", "awa2", "pas")
 __all__ = ["DATASETS", "load_dataset"]
 
 
-def load_dataset(name: str, root: str | Path | None = None, *, download: bool = True) -> Dataset:
+def load_dataset(
+    name: str, root: str | Path | None = None, *, download: bool = True, roi: str | None = None
+) -> Dataset:
     """A dataset by name. Its card in `data_cards/` gives its source, terms and faults.
 
     Args:
@@ -20,7 +23,11 @@ def load_dataset(name: str, root: str | Path | None = None, *, download: bool = 
             environment variable CBMLIB_DATA names, or else the user's cache folder. Nothing is
             written to it once the files are there, so it may be read-only.
         download: Whether to download missing files, where their terms allow it.
+        roi: Give every image an ROI: "click", "box" or "mask". BrEaST and the phantom offer all
+            three, and CUB the first two. The clicks are simulated.
     """
     check_choice("dataset", name, DATASETS)
+    check_offered(name, roi)
     loader = import_module(f"{__name__}.{name}")
-    return loader.load() if name == "phantom" else loader.load(locate(name, root), download)
+    files = () if name == "phantom" else (locate(name, root), download)
+    return loader.load(*files) if roi is None else loader.load(*files, roi=roi)

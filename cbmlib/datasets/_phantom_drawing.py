@@ -12,6 +12,7 @@ from numpy.random import Generator
 from scipy import ndimage
 
 HEIGHT, WIDTH = 128, 160
+LESION = 2  # of a scan's masks, the one that is the lesion itself
 _Y = np.arange(HEIGHT, dtype=np.float32)[:, None]
 _X = np.arange(WIDTH, dtype=np.float32)[None, :]
 _ANGLES = np.linspace(-np.pi, np.pi, 361)

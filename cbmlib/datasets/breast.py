@@ -8,8 +8,11 @@ import pandas as pd
 from PIL import Image
 
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.images import naming_faults
+from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.datasets._files import Source, check_present, fetch, read_labels
+from cbmlib.datasets._rois import from_mask
 
 _SITE = "https://www.cancerimagingarchive.net/wp-content/uploads/"
 _TABLE = "BrEaST-Lesions-USG-clinical-data-Dec-15-2023.xlsx"
@@ -31,7 +34,7 @@ _CLASSES = ("benign", "malignant")
 _MID_GREY = 127  # a mask is white on black
 
 
-def load(folder: Path, download: bool) -> Dataset:
+def load(folder: Path, download: bool, roi: str | None = None) -> Dataset:
     """The 252 lesions. The four normal scans have no lesion to describe."""
     fetch(folder, _SOURCES, download)
     cases = read_labels(folder / _TABLE, ["CaseID", "Classification"])
@@ -58,11 +61,21 @@ def load(folder: Path, download: bool) -> Dataset:
         patients=[str(case) for case in cases.CaseID],  # one scan a patient
         regions=[partial(_tumour_regions, mask, len(concepts)) for mask in masks],
         name="breast",
+        rois=[_tumour_roi(roi, mask) for mask in masks] if roi else None,
     )
+
+
+def _tumour_roi(kind: str, mask: Path) -> ROI:
+    if kind == "mask":
+        return ROI(mask=mask)  # read only when it is needed, as the scans are
+    return from_mask(kind, _read_tumour(mask), mask.name)
 
 
 def _tumour_regions(mask: Path, concepts: int) -> np.ndarray:
     """The tumour's outline stands for every concept: the dataset marks nothing else."""
-    with Image.open(mask) as image:
-        tumour = np.asarray(image.convert("L")) > _MID_GREY
-    return np.repeat(tumour[None], concepts, axis=0)
+    return np.repeat(_read_tumour(mask)[None], concepts, axis=0)
+
+
+def _read_tumour(mask: Path) -> np.ndarray:
+    with naming_faults(mask), Image.open(mask) as image:
+        return np.asarray(image.convert("L")) > _MID_GREY

@@ -4,12 +4,15 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.images import read_image
+from cbmlib.data.images import naming_faults, read_image
+from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.data.splits import SPLITS, assign_splits
 from cbmlib.datasets._files import Source, check_present, fetch
+from cbmlib.datasets._rois import from_mask
 
 _ARCHIVE = Source(
     "CUB_200_2011.tgz",
@@ -31,7 +34,7 @@ _NOT_VISIBLE = 1  # in attributes/certainties.txt
 _DISC_RADIUS = 0.05  # of the image's longer side
 
 
-def load(folder: Path, download: bool) -> Dataset:
+def load(folder: Path, download: bool, roi: str | None = None) -> Dataset:
     """The 11,788 photographs, each with the attributes of its species."""
     fetch(folder, [_ARCHIVE], download)
     home = folder / _ARCHIVE.top
@@ -67,7 +70,19 @@ def load(folder: Path, download: bool) -> Dataset:
             for image, points in zip(images, np.split(keypoints, len(images)), strict=True)
         ],
         name="cub",
+        rois=_bird_rois(roi, images, home / "bounding_boxes.txt") if roi else None,
     )
+
+
+def _bird_rois(kind: str, images: list[Path], boxes: Path) -> list[ROI]:
+    """From lines "<id> <x> <y> <width> <height>". A box that passes the image's edge is cut."""
+    rois = []
+    for path, (_, x, y, width, height) in zip(images, _read_numbers(boxes, 5), strict=True):
+        with naming_faults(path), Image.open(path) as image:  # which reads only the header
+            inside = np.zeros((image.height, image.width), dtype=bool)
+        inside[max(y, 0) : y + height, max(x, 0) : x + width] = True
+        rois.append(from_mask(kind, inside, path.name))
+    return rois
 
 
 def _read_names(path: Path) -> list[str]:

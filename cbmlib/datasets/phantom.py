@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import Schema
-from cbmlib.datasets._phantom_drawing import HEIGHT, WIDTH, draw_scan
+from cbmlib.datasets._phantom_drawing import HEIGHT, LESION, WIDTH, draw_scan
+from cbmlib.datasets._rois import check_offered, from_mask
 from cbmlib.errors import InputError
 
 _MOST_IMAGES = 50_000  # about 2 GB with their masks
@@ -31,13 +32,14 @@ _LINK_STRENGTH = 0.8  # added to the second's score, whose noise has a deviation
 _SEVERITY_DEVIATION = 0.75  # severity is shared by a case's concepts, and so correlates them
 
 
-def load(n: int = 600, seed: int = 0) -> Dataset:
+def load(n: int = 600, seed: int = 0, roi: str | None = None) -> Dataset:
     """Draw `n` synthetic scans. With one seed, a larger `n` only adds scans at the end."""
     if isinstance(n, bool) or not isinstance(n, Integral) or not 1 <= n <= _MOST_IMAGES:
         raise InputError(f"n must be a whole number of images from 1 to {_MOST_IMAGES}, not {n!r}.")
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-    images, labels, concepts, regions = [], [], [], []
+    check_offered("phantom", roi)
+    images, labels, concepts, regions, rois = [], [], [], [], []
     for row in range(n):
         rng = np.random.default_rng([seed, row])
         present = _draw_concepts(rng)
@@ -46,6 +48,8 @@ def load(n: int = 600, seed: int = 0) -> Dataset:
         image, masks = draw_scan(present, rng)
         images.append(image)
         regions.append(partial(_unpack_masks, np.packbits(masks)))
+        # A copy, since a view would keep the masks of all the findings within reach.
+        rois.append(from_mask(roi, masks[LESION].copy(), f"{seed} {row}") if roi else None)
     return Dataset(
         images=images,
         labels=np.array(labels),
@@ -54,6 +58,7 @@ def load(n: int = 600, seed: int = 0) -> Dataset:
         classes=("benign", "malignant"),
         regions=regions,
         name="phantom",
+        rois=rois,
     )
 
 

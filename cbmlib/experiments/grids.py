@@ -11,10 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from cbmlib.datasets import DATASETS
+from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import InputError, check_choice, check_share
 from cbmlib.settings import TrainingSettings
 from cbmlib.settings.training import FIRST_DEFAULTS
 from cbmlib.study.source import Source
+from cbmlib.tables.vocabulary import NO_ROI
 from cbmlib.training.arguments import (
     check_device_name,
     check_settings,
@@ -24,11 +26,12 @@ from cbmlib.training.arguments import (
 )
 
 _MAX_RUNS = 10_000
-_NAMES = ("dataset", "method", "backbone", "hide_by", "preset", "device")
+_NAMES = ("dataset", "method", "backbone", "hide_by", "preset", "device", "roi")
 _KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {
     "labeled": 1.0,
     "hide_by": "image",
     "table": None,
+    "roi": NO_ROI,
 }  # and defaults
 _TABLE_PATHS = ("images", "codebook", "more_labels")
 _TABLE_OPTIONS = (
@@ -49,6 +52,7 @@ class Run:
     """One cell of a grid. `settings` holds every setting of `fit`, defaults included.
 
     With `table_options`, `dataset` is a table's path as the grid in `folder` writes it.
+    `roi` is a named dataset's kind of ROI, or a table's column of them. With None, none are used.
     """
 
     dataset: str
@@ -61,11 +65,13 @@ class Run:
     device: str | None = None
     table_options: dict[str, Any] | None = None
     folder: Path = Path()
+    roi: str | None = None
 
     def source(self) -> Source:
         """Where the data is on this machine."""
+        roi = {"roi": self.roi} if self.roi else {}
         if self.table_options is None:
-            return Source(self.dataset, {})
+            return Source(self.dataset, roi)
 
         def locate(path: str | list[str]) -> Any:
             if isinstance(path, list):
@@ -73,7 +79,7 @@ class Run:
             return str(self.folder / Path(os.path.expandvars(path)).expanduser())
 
         paths = {key: locate(v) for key, v in self.table_options.items() if key in _TABLE_PATHS}
-        return Source(locate(self.dataset), self.table_options | paths)
+        return Source(locate(self.dataset), self.table_options | paths | roi)
 
     @property
     def identity(self) -> str:
@@ -84,12 +90,14 @@ class Run:
         """
         settings = _defaults(self.method) | FIRST_DEFAULTS | self.settings
         parts = [self.dataset, self.method, self.backbone, self.labeled, self.hide_by, settings]
-        return json.dumps([*parts, self.table_options], sort_keys=True)
+        return json.dumps([*parts, self.table_options, self.roi], sort_keys=True)
 
     def __str__(self) -> str:
         *_, training, own = resolve(self.method, None, None, {})
         usual = asdict(training) | asdict(own) | {"seed": None}
         changed = [f"{name}={v}" for name, v in self.settings.items() if v != usual[name]]
+        if self.roi:
+            changed.insert(0, f"roi={self.roi}")
         share = f"labeled={self.labeled:g} by {self.hide_by}"
         return ", ".join([f"{self.method} on {self.dataset}", self.backbone, share, *changed])
 
@@ -152,6 +160,7 @@ def _expand(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
 def _check(cell: dict[str, Any]) -> None:
     if cell["table"] is None:
         check_choice("dataset", cell["dataset"], DATASETS)
+        check_offered(cell["dataset"], _roi_in(cell))
     check_choice("hide_by", cell["hide_by"], ["image", "entry"])
     check_device_name(cell["device"])
     if type(cell["labeled"]) not in (int, float):
@@ -186,7 +195,12 @@ def _run(cell: dict[str, Any]) -> Run:
         None
         if cell["table"] is None
         else {key: cell[key] for key in _TABLE_OPTIONS if key in cell},
+        roi=_roi_in(cell),
     )
+
+
+def _roi_in(cell: dict[str, Any]) -> str | None:
+    return None if cell["roi"] in (NO_ROI, "") else cell["roi"]
 
 
 def _settings_in(cell: dict[str, Any]) -> dict[str, Any]:

@@ -24,10 +24,10 @@ _COLUMNS = [
     "concept_auroc_coverage",
     *(prefix + name for prefix in ("val_", "floor_") for name in MAIN_METRICS),
     *(f"class_floor_{name}" for name in _CONCEPT),
-    *["preset", "hide_by", "settings", "epochs_run", "device", "threads", "seconds"],
+    *["preset", "hide_by", "roi", "settings", "epochs_run", "device", "threads", "seconds"],
     *["cbmlib_version", "torch_version", "commit", "format_version"],
 ]
-_TEXT = dict.fromkeys(["preset", "cbmlib_version", "torch_version", "commit"], str)
+_TEXT = dict.fromkeys(["preset", "roi", "cbmlib_version", "torch_version", "commit"], str)
 _LOCK_SECONDS = 60  # another sweep holds the table only while it adds a row
 
 Row = dict[str, Any]
@@ -72,7 +72,9 @@ class ResultTable:
             names = row["dataset"], row["method"], row["backbone"]
             share, settings = float(row["labeled"]), json.loads(row["settings"])
             options = json.loads(row.get("table_options") or "null")
-            return Run(*names, share, row["hide_by"], settings, table_options=options).identity
+            roi = row.get("roi") or None
+            run = Run(*names, share, row["hide_by"], settings, table_options=options, roi=roi)
+            return run.identity
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 f"Run {number} in {self.path} is damaged: its labeled or settings cell cannot be "

@@ -9,11 +9,12 @@ from cbmlib.datasets import DATASETS, load_dataset
 from cbmlib.errors import InputError
 from cbmlib.tables.reader import read_table
 from cbmlib.tables.table_files import not_a_table
+from cbmlib.tables.vocabulary import NO_ROI
 
 
 @dataclass(frozen=True)
 class Source:
-    """A dataset's name, or a table's path with the arguments of `read_table`."""
+    """A dataset's name with its kind of ROI, or a table's path with `read_table`'s arguments."""
 
     name: str
     options: dict[str, Any]
@@ -21,10 +22,11 @@ class Source:
     def load(self) -> Dataset:
         if self.name not in DATASETS:
             return read_table(self.name, **self.options)
-        if self.options:
-            flag = min(self.options).replace("_", "-")
+        if for_tables := self.options.keys() - {"roi"}:
+            flag = min(for_tables).replace("_", "-")
             raise InputError(f"{self.name} is a named dataset. Drop --{flag}.")
-        return load_dataset(self.name)
+        roi = self.options.get("roi")
+        return load_dataset(self.name, roi=None if roi == NO_ROI else roi)
 
 
 def find_source(name: str, options: dict[str, Any]) -> Source:

@@ -10,6 +10,7 @@ from cbmlib.tables.words import fold
 BLANK_WORDS = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "?"}
 BLANK_WORDS |= {"not applicable", "not available"}
 NOT_LABELLED = BLANK_WORDS | {"-1"}  # -1 may be the name of a class, but not of a finding
+NO_ROI = "none"  # as the option `roi`: use no ROIs, even if the table has some
 SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], "train"),
     **dict.fromkeys(["val", "valid", "validation", "dev"], "val"),
