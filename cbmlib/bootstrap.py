@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.data.schema import MISSING, Schema
+from cbmlib.metrics import WITHIN_CLASS
 
 
 def resampled_class_scores(
@@ -17,7 +18,11 @@ def resampled_class_scores(
 
 
 def resampled_concept_scores(
-    schema: Schema, truth: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+    schema: Schema,
+    truth: np.ndarray,
+    probabilities: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
 ) -> pd.DataFrame:
     """Likewise for the concepts, averaged over them as in `metrics.concept_scores`."""
     tables = []
@@ -25,6 +30,9 @@ def resampled_concept_scores(
     for codes, distribution, bits in zip(truth.T, distributions, schema.widths, strict=True):
         known = codes != MISSING
         table = _scores(codes[known], distribution[known], weights[:, known])
+        table[WITHIN_CLASS] = _within(
+            codes[known], distribution[known], classes[known], weights[:, known]
+        )
         labels = weights[:, known].sum(axis=1)
         wrong = labels * (1 - table.pop("accuracy"))
         tables.append(
@@ -35,7 +43,7 @@ def resampled_concept_scores(
     by_resample = pd.concat(tables).groupby(level=0)
     totals, scores = (
         by_resample.sum(),
-        by_resample[["balanced_accuracy", "macro_f1", "auroc"]].mean(),
+        by_resample[["balanced_accuracy", "macro_f1", "auroc", WITHIN_CLASS]].mean(),
     )
     scores["accuracy"] = 1 - totals["wrong_bits"] / totals["bits"]
     scores["value_accuracy"] = 1 - totals["wrong"] / totals["labels"]
@@ -61,6 +69,20 @@ def _scores(truth: np.ndarray, distribution: np.ndarray, weights: np.ndarray) ->
             "auroc": pd.DataFrame(wins / (actual * others)).mean(axis=1),
         }
     )
+
+
+@np.errstate(invalid="ignore")
+def _within(
+    truth: np.ndarray, distribution: np.ndarray, classes: np.ndarray, weights: np.ndarray
+) -> pd.Series:
+    wins, pairs = np.zeros((2, len(weights), distribution.shape[1]))
+    for rows in (classes == label for label in np.unique(classes)):
+        values, drawn = np.unique(truth[rows]), weights[:, rows]
+        for value in values if len(values) > 1 else []:
+            positive = truth[rows] == value
+            wins[:, value] += _wins(positive, distribution[rows, value], drawn)
+            pairs[:, value] += (drawn @ positive) * (drawn @ ~positive)
+    return pd.DataFrame(wins / pairs).mean(axis=1)
 
 
 def _wins(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:

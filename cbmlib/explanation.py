@@ -1,12 +1,38 @@
 """One prediction, explained: the concepts, what each adds, and where each is seen."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from cbmlib.features.preprocessing import Preprocessing
+from cbmlib.location import COORDINATES
+from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.locator import Marks
+from cbmlib.methods.saliency import concept_maps, kinds_of
 from cbmlib.reading import Reading
+
+
+class Sight(NamedTuple):
+    """Where a model looked in one image. A corrected concept does not change it."""
+
+    maps: np.ndarray  # (T, H, W)
+    kind: str
+    lesion: np.ndarray | None  # its point and box, as shares of the square's side
+
+
+def sights(
+    method: ConceptMethod, features: Tensor, kind: str | None, marks: Marks | None = None
+) -> list[Sight]:
+    """One for each feature map."""
+    kind = kinds_of(method)[0] if kind is None else kind
+    maps, locator = concept_maps(method, features, kind, marks), method.locator
+    lesions = (
+        locator(features, marks).coordinates().cpu().numpy() if locator else [None] * len(maps)
+    )
+    return [Sight(each, kind, lesion) for each, lesion in zip(maps, lesions, strict=True)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,11 +45,13 @@ class Explanation:
         concepts: One row a concept: its likeliest `value`; the `probability` that it is present
             or, if categorical, has that value; its `contribution` to the log-odds of the predicted
             class, against the concept's usual prevalence; and whether it was `corrected`.
+        location: Where the model looked, as in `Model.locate`. None unless the model `locates`.
     """
 
     image: np.ndarray
     classes: pd.Series
     concepts: pd.DataFrame
+    location: pd.Series | None
     _heatmaps: np.ndarray  # (K, H, W), over the square that the backbone saw
     _preprocessing: Preprocessing
     _untouched: pd.Series  # the classes before any correction
@@ -46,20 +74,18 @@ class Explanation:
         from cbmlib.pages.case import case_html  # the core needs no HTML until now
 
         cards = self.concepts.assign(scored=self._scored)
-        return case_html(
-            self.image, self.classes, cards, self._heatmaps, self._preprocessing, self._untouched
-        )
+        seen = self._heatmaps, self._preprocessing, self.location
+        return case_html(self.image, self.classes, cards, *seen, self._untouched)
 
 
 def explain_case(
     case: Reading,
     corrections: np.ndarray,
     image: np.ndarray,
-    bit_maps: np.ndarray,
-    kind: str,
+    sight: Sight,
     preprocessing: Preprocessing,
 ) -> Explanation:
-    """Explain the reading of one image under corrections (T,), given its maps (T, H, W)."""
+    """Explain the reading of one image under corrections (T,)."""
     schema, probabilities = case.schema, case.concept_probabilities(corrections)[0]
     codes = schema.decide(probabilities)
     shown = [span.start + probabilities[span].argmax() for span in schema.spans]  # a bit each
@@ -73,9 +99,14 @@ def explain_case(
         index=pd.Index(schema.names, name="concept"),
     )
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
-    # As in HyperCBM's Fig. 3, Grad-CAM fades with the concept's score.
-    heatmaps = bit_maps[shown] * (probabilities[shown, None, None] if kind == "gradcam" else 1)
+    # As in HyperCBM's Fig. 3, a map fades with the concept's score.
+    fading = 1 if sight.kind == "alignment" else probabilities[shown, None, None]
+    heatmaps, location = sight.maps[shown] * fading, None
+    if sight.lesion is not None:
+        location = pd.Series(preprocessing.in_pixels(sight.lesion, *image.shape[:2]), COORDINATES)
     untouched = pd.Series(case.class_probabilities()[0], case.classes)
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
-    return Explanation(image, classes, concepts, heatmaps, preprocessing, untouched, scored)
+    return Explanation(
+        image, classes, concepts, location, heatmaps, preprocessing, untouched, scored
+    )

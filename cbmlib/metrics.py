@@ -9,6 +9,7 @@ from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 from cbmlib.data.schema import MISSING, Concept, Schema
 
 CONCEPT_METRICS = ("accuracy", "value_accuracy", "balanced_accuracy", "macro_f1", "auroc")
+WITHIN_CLASS = "auroc_within_class"
 
 
 class Scores(dict[str, float]):
@@ -18,6 +19,8 @@ class Scores(dict[str, float]):
       a categorical concept spoils two of its bits.
     - `concept_value_accuracy`: the share of concepts that are right, each as one thing.
     - `concept_balanced_accuracy`, `concept_macro_f1`, `concept_auroc`: means over the concepts.
+    - `concept_auroc_within_class`: the AUROC over pairs of images of the same class. A concept that
+      only retells the diagnosis earns nothing here.
     - `concept_auroc_coverage`: the share of concepts that have an AUROC. One that takes a single
       value in the split has none, and no balanced accuracy either.
     - `class_accuracy`, `class_balanced_accuracy`, `class_auroc` (one class against the rest).
@@ -70,6 +73,16 @@ def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
     return float(np.mean([roc_auc_score(truth == v, distribution[:, v]) for v in values]))
 
 
+def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray) -> float:
+    """As `auroc`, over the pairs whose images share a class. NaN if there is no such pair."""
+    ranks = pd.DataFrame(distribution).groupby(labels).rank().to_numpy()
+    is_true = np.eye(distribution.shape[1])[truth]  # (N, V)
+    positives = np.eye(labels.max() + 1)[labels].T @ is_true  # (L, V)
+    pairs = (positives * (positives.sum(axis=1, keepdims=True) - positives)).sum(axis=0)
+    wins = (ranks * is_true).sum(axis=0) - (positives * (positives + 1) / 2).sum(axis=0)
+    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
+
+
 def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:
     """For each image, how often each value occurs in its group: (N, V)."""
     counts = np.zeros((groups.max() + 1, values))
@@ -95,6 +108,10 @@ def _concept_row(
         return row
     floors = {} if labels is None else {"floor_": 0 * labels[known], "class_floor_": labels[known]}
     scored = _score_with_floors(truth[known], distribution[known], floors)
+    if labels is not None:
+        within = auroc_within(truth[known], distribution[known], labels[known])
+        for prefix, scores in scored.items():  # a floor says the same of all images of a class
+            scores[WITHIN_CLASS] = 0.5 if prefix and not np.isnan(within) else within
     for prefix, scores in scored.items():
         spoilt_bits = (1 - scores["accuracy"]) * (1 if concept.binary else 2)
         scores |= {"value_accuracy": scores["accuracy"], "accuracy": 1 - spoilt_bits / row["bits"]}
@@ -131,7 +148,7 @@ def concept_scores(
     weights = {"accuracy": labeled * bits, "value_accuracy": labeled}
     scores = {}
     for prefix in [""] if labels is None else ["", "floor_", "class_floor_"]:
-        for name in CONCEPT_METRICS:
+        for name in CONCEPT_METRICS if labels is None else [*CONCEPT_METRICS, WITHIN_CLASS]:
             values = np.array([row[prefix + name] for row in rows])
             if (defined := ~np.isnan(values)).any():
                 mean = np.average(values[defined], weights=weights.get(name))

@@ -20,16 +20,17 @@ from cbmlib.data.images import ImageSource, fingerprint
 from cbmlib.data.pixels import GreyRange
 from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError, check_choice
-from cbmlib.explanation import Explanation, explain_case
+from cbmlib.explanation import Explanation, explain_case, sights
 from cbmlib.features.backbones import Backbone
 from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_device
 from cbmlib.features.preprocessing import Preprocessing
 from cbmlib.features.pretrained import rebuild_backbone
+from cbmlib.location import COORDINATES, given_rois, marks_of
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.methods.saliency import concept_maps
+from cbmlib.methods.locator import Locator, Marks
 from cbmlib.metrics import Scores, class_scores
 from cbmlib.reading import Reading, check_finite
 from cbmlib.settings import Settings, TrainingSettings
@@ -44,6 +45,10 @@ class Model:
 
     Where a function takes `images`, give a dataset, a file, a folder, an array, a PIL image, or a
     list of these. `corrections` maps concept names to values: `{"halo": True, "shape": "round"}`.
+
+    `roi` tells a model that `locates` to look elsewhere: a click (x, y), a box (x0, y0, x1, y1) or
+    a mask, in pixels of the image as it is displayed. For several images give a list, with None
+    where the model is to find the place itself, or True for a dataset's own ROIs.
     """
 
     def __init__(
@@ -54,11 +59,12 @@ class Model:
         training_settings: TrainingSettings,
         schema: Schema,
         classes: Sequence[str],
+        has_rois: bool = False,
     ) -> None:
         self.backbone, self.method_name = backbone, method_name
         self.training_settings = training_settings
         self.schema, self.classes = schema, tuple(classes)
-        sizes = Sizes(backbone.shape[0], schema, len(classes))
+        sizes = Sizes(backbone.shape[0], schema, len(classes), backbone.depths, has_rois)
         self.method = METHODS[method_name](sizes, method_settings)
         self._history: list[dict[str, Any]] = []
         self._training_ids: Sequence[str] = ()
@@ -72,6 +78,11 @@ class Model:
     def has_concepts(self) -> bool:
         """False for the black box."""
         return isinstance(self.method, ConceptMethod)
+
+    @property
+    def locates(self) -> bool:
+        """Whether it has learned from ROIs to find the lesion."""
+        return self.method.locator is not None
 
     @property
     def history(self) -> pd.DataFrame:
@@ -104,26 +115,68 @@ class Model:
         self.method.eval()
         precision = getattr(torch, self.training_settings.prediction_precision)
         condense = self.method.condense if condensed else None
-        chunks = cached_features(_listed(images)[0], self.backbone, precision, condense)
+        sources = _listed(images)[0]
+        chunks = cached_features(sources, self.backbone, precision, condense, self.locates)
         return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
-    @torch.no_grad()
-    def read(self, images: Images) -> Reading:
-        """Run the backbone once, and keep the concepts for questions and corrections."""
-        return self._read(images, labeled=True)
+    def _marked_maps(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, Marks | None]]:
+        """Each chunk of feature maps, with the ROIs that were given for it."""
+        sources, start = _listed(images)[0], 0
+        if roi is not None:
+            self._locator()
+            rois = given_rois(roi, images, len(sources))
+            every = [
+                part.to(self.backbone.device) for part in marks_of(rois, sources, self.backbone)
+            ]
+        for features in self.feature_maps(sources):
+            rows, start = slice(start, start + len(features)), start + len(features)
+            yield features, None if roi is None else Marks(*(part[rows] for part in every))
 
-    def _read(self, images: Images, labeled: bool) -> Reading:
+    def _locator(self) -> Locator:
+        if self.method.locator is None:
+            raise InputError(
+                "This model has not learned where to look. Train the recipe on images of which "
+                "some have an ROI."
+            )
+        return self.method.locator
+
+    def locate(self, images: Images) -> pd.DataFrame:
+        """Where the model looks: `image`, the point `x`, `y`, and the box `x0`, `y0`, `x1`, `y1`.
+
+        They are pixels of the image as it is displayed. It finds one place in every image, even in
+        one that has no lesion.
+        """
+        locator, (sources, names) = self._locator(), _listed(images)
+        found = torch.cat([locator(maps).coordinates() for maps in self.feature_maps(sources)])
+        preprocessing = self.backbone.preprocessing
+        rows = [
+            preprocessing.in_pixels(points, *preprocessing.read(source).shape[:2])
+            for points, source in zip(found.cpu().numpy(), sources, strict=True)
+        ]
+        table = pd.DataFrame(rows, columns=COORDINATES)
+        table.insert(0, "image", list(names))
+        return table
+
+    @torch.no_grad()
+    def read(self, images: Images, roi: Any = None) -> Reading:
+        """Run the backbone once, and keep the concepts for questions and corrections."""
+        return self._read(images, roi, labeled=True)
+
+    def _read(self, images: Images, roi: Any, labeled: bool) -> Reading:
         method, labels, truth = self.concept_method(), None, None
         if labeled and isinstance(images, Dataset):
             images = images.recoded(self.schema, self.classes)
             labels, truth = images.labels, images.concepts
-        chunks = [method.encode(features) for features in self.feature_maps(images, condensed=True)]
-        state = ConceptState(*map(torch.cat, zip(*chunks, strict=True)))
+        if roi is None:
+            seen = self.feature_maps(images, condensed=True)
+        else:
+            seen = (method.look(*marked) for marked in self._marked_maps(images, roi))
+        state = ConceptState(*map(torch.cat, zip(*map(method.encode, seen), strict=True)))
         return Reading(method, state, self.schema, self.classes, _listed(images)[1], labels, truth)
 
     @torch.no_grad()
     def predict(
-        self, images: Images, corrections: Mapping[str, object] | None = None
+        self, images: Images, corrections: Mapping[str, object] | None = None, roi: Any = None
     ) -> pd.DataFrame:
         """One row an image: `image`, `prediction`, `p(<class>)` and the concepts' probabilities.
 
@@ -131,9 +184,9 @@ class Model:
         """
         (sources, names), concepts = _listed(images), {}
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
-        if self.has_concepts or corrections:
+        if self.has_concepts or corrections or roi is not None:
             bits = self._bits(corrections)
-            reading = self._read(images, labeled=False)
+            reading = self._read(images, roi, labeled=False)
             classes = reading.class_probabilities(bits)
             probabilities = reading.concept_probabilities(bits).T
             concepts = dict(zip(self.schema.bit_names, probabilities, strict=True))
@@ -156,32 +209,32 @@ class Model:
         self,
         image: ImageSource,
         corrections: Mapping[str, object] | None = None,
-        maps: str = "gradcam",
+        maps: str | None = None,
+        roi: Any = None,
     ) -> Explanation:
         """One image's concepts, what each adds to the diagnosis, and where each is seen.
 
-        `maps` is "gradcam", scaled by the concept's probability, or cosine "alignment".
+        `maps` is the recipe's own "evidence", "gradcam", or cosine "alignment". By default it is
+        the first of these that the method has. The first two fade with the concept's probability.
         """
         bits, (sources, names) = self._bits(corrections), _listed(image)
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
-        method, features = self.concept_method(), next(self.feature_maps(sources))
+        method = self.concept_method()
+        features, marks = next(self._marked_maps(image, roi))
         with torch.no_grad():
-            case = Reading(method, method.encode(features), self.schema, self.classes, names)
-        preprocessing, heatmaps = (
-            self.backbone.preprocessing,
-            concept_maps(method, features, maps)[0],
-        )
-        return explain_case(
-            case, bits, preprocessing.read(sources[0]), heatmaps, maps, preprocessing
-        )
+            state = method.encode(method.look(features, marks))
+        case = Reading(method, state, self.schema, self.classes, names)
+        preprocessing = self.backbone.preprocessing
+        sight = sights(method, features, maps, marks)[0]
+        return explain_case(case, bits, preprocessing.read(sources[0]), sight, preprocessing)
 
-    def evaluate(self, data: Dataset) -> Scores:
+    def evaluate(self, data: Dataset, roi: Any = None) -> Scores:
         """Metric name to a number in 0..1, over the whole of `data`, with the no-image floors."""
         if not isinstance(data, Dataset):
             raise InputError("evaluate needs a dataset with labels. For bare images, use predict.")
-        if self.has_concepts:
-            scores = self.read(data).scores()
+        if self.has_concepts or roi is not None:
+            scores = self.read(data, roi).scores()
         else:
             labels = data.recoded(self.schema, self.classes).labels
             scores = class_scores(labels, self.class_probabilities(data))
@@ -212,6 +265,7 @@ class Model:
             "method_settings": asdict(self.method.settings),
             "training_settings": asdict(self.training_settings),
             "backbone": self.backbone.blueprint,
+            "locates": self.locates,
             "history": self._history,
             "trained_on": " ".join(sorted(self._trained_on)),
         }
@@ -255,7 +309,8 @@ def load(
         schema = schema_of(saved)
         with torch.random.fork_rng([]):
             network = rebuild_backbone(saved["backbone"], preprocessing, backbone)
-            model = Model(network, saved["method"], own, training, schema, saved["classes"])
+            classes, has_rois = saved["classes"], saved["locates"]
+            model = Model(network, saved["method"], own, training, schema, classes, has_rois)
         model._history, model._trained_on = saved["history"], set(saved["trained_on"].split())
         model._weights().eval().load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:

@@ -20,7 +20,7 @@ def suggest(
 ) -> pd.DataFrame:
     """Choose images whose concepts the model is unsure of, and which are unlike each other.
 
-    On WBCatt this did no better than a random choice (chapter 10).
+    Chapter 10 measures this against a random choice and against rules that cover the data.
 
     Args:
         model: A concept model.
@@ -30,8 +30,9 @@ def suggest(
             `read_table` as `more_labels`.
 
     Returns:
-        The sheet, the first choice first: `image`, `label`, and a column for each concept.
-        It holds the labels that exist and none of the model's guesses, which would sway an expert.
+        The sheet, the first choice first: `image`, `label`, a blank `roi` if the data has ROIs,
+        and a column for each concept. It holds the labels that exist and none of the model's
+        guesses, which would sway an expert.
     """
     if not isinstance(data, Dataset):
         raise InputError("suggest needs a dataset, to know which labels are missing.")
@@ -45,7 +46,7 @@ def suggest(
     vectors, probabilities = _look(model, data)
     doubt = model.schema.entropies(probabilities).sum(axis=1)
     rows = choose(vectors, torch.as_tensor(doubt * missing.mean(axis=1)), missing.any(axis=1), n)
-    sheet = _sheet(data.subset(rows))
+    sheet = _sheet(data.subset(rows), with_rois=bool(data.rois))
     if out is not None:
         write_spreadsheet(sheet, out)
     return sheet
@@ -73,10 +74,13 @@ def choose(vectors: Tensor, doubt: Tensor, open_: np.ndarray, n: int) -> list[in
     return chosen
 
 
-def _sheet(data: Dataset) -> pd.DataFrame:
+def _sheet(data: Dataset, with_rois: bool) -> pd.DataFrame:
     columns: dict[str, object] = {"image": list(data.ids)}
     columns["label"] = [data.classes[label] for label in data.labels]
+    if with_rois:
+        columns["roi"] = [None] * len(data)  # a blank leaves any that the table has
+    own_titles = list(columns)
     for concept, codes in zip(data.schema, data.concepts.T, strict=True):
-        title = column_title(concept.name, ["image", "label"])
+        title = column_title(concept.name, own_titles)
         columns[title] = pd.Categorical.from_codes(codes, pd.Index(concept.values or ["no", "yes"]))
     return pd.DataFrame(columns)

@@ -7,9 +7,10 @@ import pandas as pd
 
 from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import as_roi
 from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
-from cbmlib.methods.saliency import KINDS, concept_maps
+from cbmlib.methods.saliency import concept_maps, kinds_of
 from cbmlib.metrics import class_scores
 from cbmlib.model import Model
 from cbmlib.reading import Reading
@@ -19,6 +20,7 @@ __all__ = [
     "intervals",
     "leakage",
     "localization",
+    "pointing",
     "reliability",
     "selective_risk",
     "stress_test",
@@ -98,7 +100,7 @@ def bootstrap(
     weights = times_drawn[:, owners].astype(float)
     drawn = resampled_class_scores(data.labels, classes, weights)
     if reading and len(data.schema):
-        concepts = data.schema, data.concepts, reading.concept_probabilities()
+        concepts = data.schema, data.concepts, reading.concept_probabilities(), data.labels
         drawn = drawn.join(resampled_concept_scores(*concepts, weights))
     table = (reading.scores() if reading else class_scores(data.labels, classes)).to_frame()
     table.insert(1, "low", drawn.quantile((1 - level) / 2))
@@ -161,17 +163,17 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
             "split of the phantom, BrEaST or CUB. Hiding concepts removes the regions."
         )
     reading, schema, rows = model.read(data), data.schema, []
-    bits = schema.to_bits(data.concepts)
+    bits, kinds = schema.to_bits(data.concepts), kinds_of(reading.method)
     each_image = (
         maps
         for features in model.feature_maps(data)
-        for maps in zip(*(concept_maps(reading.method, features, k) for k in KINDS), strict=True)
+        for maps in zip(*(concept_maps(reading.method, features, k) for k in kinds), strict=True)
     )
     for heatmaps, region_of, truth in zip(each_image, data.regions, bits, strict=True):
         regions = region_of()
         shown = [span.start + np.nan_to_num(truth[span]).argmax() for span in schema.spans]
         lay_over, size = model.backbone.preprocessing.lay_over, regions.shape[1:]
-        maps = {k: lay_over(each[shown], *size) for k, each in zip(KINDS, heatmaps, strict=True)}
+        maps = {k: lay_over(each[shown], *size) for k, each in zip(kinds, heatmaps, strict=True)}
         maps["centre"] = np.broadcast_to(_centre_map(*size), regions.shape)
         for kind, laid in maps.items():
             rows += [
@@ -187,6 +189,24 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
         for part in (table, table[table["present"]])
     )
     return plain.join(present.add_suffix("_present"))
+
+
+def pointing(model: Model, data: Dataset) -> pd.Series:
+    """How often the point of `Model.locate` lies in the lesion, and how often the centre does.
+
+    It is judged on the images whose ROI is a box or a mask. The model does not see those ROIs.
+    """
+    outlined = data.subset(
+        [row for row, roi in enumerate(data.rois or []) if roi and not roi.is_click]
+    )
+    if not outlined.rois:
+        raise InputError("This needs images whose ROI is a box or a mask. A click has no inside.")
+    hits, found = [], model.locate(outlined)
+    for row, roi in enumerate(outlined.rois):
+        height, width = outlined.image(row).shape[:2]
+        inside, (x, y) = as_roi(roi).pixels(height, width), found[["x", "y"]].iloc[row]
+        hits.append([inside[int(y), int(x)], inside[height // 2, width // 2]])
+    return pd.Series(np.mean(hits, axis=0), ["pointing", "floor_pointing"])
 
 
 def _judged(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -14,9 +14,8 @@ import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
-from cbmlib.explanation import explain_case
+from cbmlib.explanation import explain_case, sights
 from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, deleted
-from cbmlib.methods.saliency import concept_maps
 from cbmlib.model import Model
 from cbmlib.pages.html import render, shrink
 from cbmlib.panel import MAX_FRAMES, Menu, Panel, Slider
@@ -40,14 +39,14 @@ class CaseExplorer:
     Args:
         model: A concept model.
         data: The scans to choose from.
-        maps: "gradcam" or "alignment".
+        maps: The kind of map, as in `Model.explain`.
     """
 
-    def __init__(self, model: Model, data: Dataset, maps: str = "gradcam") -> None:
-        self._reading, self._kind = model.read(data), maps
+    def __init__(self, model: Model, data: Dataset, maps: str | None = None) -> None:
+        self._reading = model.read(data)
         labels, self._preprocessing = self._reading.known()[0], model.backbone.preprocessing
         chunks = model.feature_maps(data)
-        self._maps = np.concatenate([concept_maps(self._reading.method, f, maps) for f in chunks])
+        self._sights = [each for f in chunks for each in sights(self._reading.method, f, maps)]
         self._image = lru_cache(_STORED_SCANS)(lambda row: shrink(data.image(row)))
         self._html = lru_cache(32)(self._explain)  # many thresholds delete the same concepts
         names = [PurePath(str(name)).name for name in data.ids]  # a page names no private folder
@@ -106,8 +105,7 @@ class CaseExplorer:
         case, given = self._reading.subset([row]), np.array(codes)
         bits = case.schema.to_bits(given)
         bits[np.isnan(bits) & zeroed] = 0  # the expert has the last word
-        image, maps = self._image(row), self._maps[row]
-        shown = explain_case(case, bits, image, maps, self._kind, self._preprocessing)
+        shown = explain_case(case, bits, self._image(row), self._sights[row], self._preprocessing)
         cards = shown.concepts.assign(deleted=shown.concepts["corrected"] & (given == MISSING))
         return replace(shown, concepts=cards)._repr_html_()
 

@@ -6,6 +6,7 @@ with `python tests/test_formats.py`.
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -98,10 +99,24 @@ def test_a_run_of_format_1_ends_as_it_would_have_with_the_same_call(tmp_path):
     assert_predicts(model, DATA.images[:3], CORRECTIONS, folder / "cem-checkpoint-predictions.csv")
 
 
+def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
+    """The same call names no crop, and its table may now give ROIs."""
+    folder = VERSIONS[0]
+    backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
+    checkpoint = shutil.copy(folder / "recipe-checkpoint.safetensors", tmp_path)
+    train = replace(DATA, rois=[(5, 5)] * len(DATA))
+    model = toy_fit(train, DATA, method="recipe", backbone=backbone, checkpoint=checkpoint)
+    stored, bits = pd.read_csv(folder / "recipe" / "predictions.csv"), DATA.schema.bit_names
+    assert np.allclose(model.predict(DATA.images[:3], CORRECTIONS)[bits], stored[bits], atol=1e-3)
+    assert len(model.history) == 2
+
+
 def store(folder):
+    models = {"recipe-roi": toy_fit(replace(DATA, rois=[(5, 5)] * len(DATA)), method="recipe")}
     for method, kind in METHODS.items():
         small = {"embedding_size": 2} if hasattr(kind.Settings, "embedding_size") else {}
-        model = toy_fit(DATA, DATA, method=method, **small)
+        models[method] = toy_fit(DATA, DATA, method=method, **small)
+    for method, model in models.items():
         model.save(folder / method)
         predicted = model.predict(DATA.images[:3], CORRECTIONS if model.has_concepts else None)
         predicted.to_csv(folder / method / "predictions.csv", index=False, float_format="%.6f")

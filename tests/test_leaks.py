@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tiny import VARIANTS, same_weights, toy_data, toy_fit
+from tiny import VARIANTS, same_weights, spotted_data, toy_data, toy_fit
 from toy_methods import CONCEPT_VARIANTS
 
 DATA = toy_data(40)
@@ -59,3 +59,19 @@ def test_validation_data_only_chooses_the_epoch(variant, frozen):
     train, val = prepare(DATA, "image")
     settings = {"epochs": 1, "frozen": frozen} | VARIANTS[variant]
     assert same_weights(toy_fit(train, val, **settings), toy_fit(train, **settings))
+
+
+@pytest.mark.parametrize("by", ["image", "entry"])
+@pytest.mark.parametrize("kind", ["click", "mask"])
+def test_only_the_rois_that_training_keeps_reach_the_weights(kind, by):
+    data, others = spotted_data(40, kind), spotted_data(40, kind, seed=1).rois
+    train, _ = prepare(data, by)
+    kept = [int(name) for name in train.subset(train.has_roi).ids]
+
+    def with_other_rois(rows):
+        rois = [others[row] if row in rows else roi for row, roi in enumerate(data.rois)]
+        return toy_fit(*prepare(replace(data, rois=rois), by), method="recipe", image_size=32)
+
+    model = with_other_rois([])
+    assert same_weights(model, with_other_rois(set(range(40)) - set(kept)))
+    assert not same_weights(model, with_other_rois(kept[:1]))  # the control

@@ -101,7 +101,7 @@ def test_mean_pooling_cannot_see_where_things_are():
 def test_the_class_reaches_the_concepts_only_through_the_guesses(source, used):
     shuffled = replace(TRAIN, labels=np.roll(TRAIN.labels, 1))
     one, other = (fit_recipe(data, guess_from=source).read(TRAIN) for data in (TRAIN, shuffled))
-    assert np.array_equal(one.concept_probabilities(), other.concept_probabilities()) != used
+    assert np.allclose(one.concept_probabilities(), other.concept_probabilities(), 0, 1e-5) != used
 
 
 def test_depths_stack_a_transformers_layers_and_survive_saving(tmp_path):

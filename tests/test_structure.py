@@ -19,7 +19,8 @@ MAP = Path(__file__).parents[1] / "book/reference/package.md"
 RELEASED = (Path(__file__).parent / "fixtures/released_names.txt").read_text().split()
 # A layer may import those before it.
 CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "metrics"]
-CORE += ["bootstrap", "reading", "explanation", "intervention", "model", "trust", "training"]
+CORE += ["bootstrap", "location", "reading", "explanation", "intervention", "model", "trust"]
+CORE += ["training"]
 WORKBENCH = ["tables", "datasets", "pages", "plots", "panel", "widgets", "report", "suggestion"]
 WORKBENCH += ["study", "experiments", "lesson", "cli"]
 MODULES = {

@@ -33,6 +33,22 @@ def toy_data(n=48, seed=0, schema=SCHEMA, classes=("a", "b", "c")):
     return Dataset(list(pixels.clip(0, 255).astype(np.uint8)), labels, codes, schema, classes)
 
 
+def spotted_data(n, roi, seed=0):
+    """Synthetic 48 x 72 images with one spot, which is red or blue, and ROIs of this kind."""
+    random, images, rois = np.random.default_rng(seed), [], []
+    red = np.arange(n) % 2
+    for row in range(n):
+        x, y = random.integers([60, 36])
+        mask = np.zeros((48, 72), dtype=bool)
+        mask[y : y + 12, x : x + 12] = True
+        pixels = random.normal(60, 10, (48, 72, 3))
+        pixels[mask] += (170, 140, 0) if red[row] else (0, 140, 170)
+        images.append(pixels.clip(0, 255).astype(np.uint8))
+        rois.append({"click": (x + 6, y + 6), "box": (x, y, x + 12, y + 12), "mask": mask}[roi])
+    labels = np.where(np.arange(n) % 5, red, 1 - red)
+    return Dataset(images, labels, red[:, None], Schema(["red"]), ("a", "b"), rois=rois)
+
+
 def toy_backbone():
     with torch.random.fork_rng([]):
         torch.manual_seed(0)

@@ -7,6 +7,7 @@ import typer
 
 import cbmlib
 from cbmlib.cli import options, outputs
+from cbmlib.errors import InputError
 
 
 def predict(
@@ -17,11 +18,16 @@ def predict(
         list[str] | None,
         typer.Option("--set", metavar="CONCEPT=VALUE", help="Correct a concept; repeatable."),
     ] = None,
+    roi: Annotated[
+        str | None,
+        typer.Option(metavar="'X Y'", help="For one image: a click, a box or a mask to look at."),
+    ] = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Predict the concepts and the class of images."""
     from cbmlib.data.folders import find_images
+    from cbmlib.data.roi import as_roi
     from cbmlib.storage.description import read_description, schema_of
     from cbmlib.tables.spreadsheet import SUFFIXES, write_spreadsheet
     from cbmlib.training.arguments import check_device_name
@@ -36,8 +42,11 @@ def predict(
             out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, columns)
         )
     files = find_images(images)
+    if roi is not None and len(files) > 1:
+        raise InputError(f"--roi is a place in one image, and {len(files)} are given. Name one.")
+    place = None if roi is None else as_roi(roi)
 
-    table = cbmlib.load(run, device=device).predict(files, values)
+    table = cbmlib.load(run, device=device).predict(files, values, place)
     if out:
         write_spreadsheet(table, out)
     typer.echo(f"Wrote {out}." if out else table.round(3).to_string(index=False))

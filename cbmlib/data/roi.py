@@ -12,6 +12,7 @@ from cbmlib.data.images import IMAGE_SUFFIXES, ImageSource, decode
 from cbmlib.errors import InputError
 
 _FORMS = "Give a click `x y`, a box `x0 y0 x1 y1`, or a mask's file."
+_MOST_OVERHANG = 0.1  # of the image's side: a box is often dragged a little past the edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,12 +41,14 @@ class ROI:
         if self.mask is not None:
             return _read_mask(self.mask, height, width)
         left, top, right, bottom = self.coordinates * 2 if self.is_click else self.coordinates
-        if min(left, top) < 0 or right > width or bottom > height:
+        overhang = max(-left / width, -top / height, right / width - 1, bottom / height - 1)
+        middle_inside = 0 <= left + right <= 2 * width and 0 <= top + bottom <= 2 * height
+        if overhang > _MOST_OVERHANG or not middle_inside:
             raise InputError(
                 f"The ROI {self} lies outside its image, which is {width} px wide and {height} px "
                 "high. Give x before y, in pixels from the top left corner."
             )
-        left, top = min(int(left), width - 1), min(int(top), height - 1)
+        left, top = np.clip(int(left), 0, width - 1), np.clip(int(top), 0, height - 1)
         inside = np.zeros((height, width), dtype=bool)
         inside[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)] = True
         return inside

@@ -8,7 +8,7 @@ from cbmlib.data.roi import ROI
 from cbmlib.errors import InputError, check_choice
 
 KINDS = ("click", "box", "mask")
-OFFERED = {"phantom": KINDS, "breast": KINDS, "cub": ("click", "box")}
+OFFERED = {"phantom": KINDS, "breast": KINDS, "cub": ("click", "box")}  # the finest last
 # A click's standard deviation, as a share of that of the lesion's pixels along the same axis.
 # For an oval lesion this is a quarter of the radius.
 _CLICK_SCATTER = 0.5

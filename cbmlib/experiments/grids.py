@@ -69,7 +69,7 @@ class Run:
 
     def source(self) -> Source:
         """Where the data is on this machine."""
-        roi = {"roi": self.roi} if self.roi else {}
+        roi = {"roi": self.roi or NO_ROI}
         if self.table_options is None:
             return Source(self.dataset, roi)
 

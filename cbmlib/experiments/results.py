@@ -11,12 +11,12 @@ import pandas as pd
 
 from cbmlib.errors import InputError
 from cbmlib.experiments.grids import Run
-from cbmlib.metrics import CONCEPT_METRICS
+from cbmlib.metrics import CONCEPT_METRICS, WITHIN_CLASS
 from cbmlib.storage.files import locked, replacing
 
 FORMAT_VERSION = 1  # raise it only when a column changes its meaning
 _KEYS = ["dataset", "method", "backbone", "frozen", "labeled", "seed"]
-_CONCEPT = [f"concept_{name}" for name in CONCEPT_METRICS]
+_CONCEPT = [f"concept_{name}" for name in [*CONCEPT_METRICS, WITHIN_CLASS]]
 MAIN_METRICS = [*_CONCEPT, "class_accuracy", "class_balanced_accuracy", "class_auroc"]
 _COLUMNS = [
     *_KEYS,

@@ -7,15 +7,19 @@ import time
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import cbmlib
+from cbmlib import trust
 from cbmlib.data.dataset import Dataset
+from cbmlib.datasets._rois import OFFERED
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.experiments.cluster import Outcomes
 from cbmlib.experiments.grids import Run
 from cbmlib.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
 from cbmlib.features.devices import choose_device
+from cbmlib.model import Model
 from cbmlib.study.source import Source
 from cbmlib.training.fit import fit
 
@@ -23,7 +27,7 @@ from cbmlib.training.fit import fit
 _one_at_a_time = threading.Lock()
 
 
-@lru_cache(maxsize=1)  # reading a table checks all its images
+@lru_cache(maxsize=2)  # reading a table checks all its images
 def _dataset(name: str, options: str) -> Dataset:
     return Source(name, json.loads(options)).load()
 
@@ -44,6 +48,8 @@ def _measure(run: Run, device: torch.device) -> Row:
         **run.settings,
     )
     on_val, on_test = model.evaluate(val), model.evaluate(test)
+    if model.locates:
+        on_test |= _pointing(model, run, test)
     row = {
         name: value for name, value in vars(run).items() if name not in ("table_options", "folder")
     }
@@ -65,6 +71,16 @@ def _measure(run: Run, device: torch.device) -> Row:
         "commit": commit,
         "format_version": FORMAT_VERSION,
     }
+
+
+def _pointing(model: Model, run: Run, test: Dataset) -> Row:
+    """Against the finest outlines that the data has. A table of clicks alone has none."""
+    if run.table_options is None:
+        outlined = _dataset(run.dataset, json.dumps({"roi": OFFERED[run.dataset][-1]}))
+        test = outlined.subset(np.isin(outlined.ids, test.ids))
+    if all(roi is None or roi.is_click for roi in test.rois or []):
+        return {}
+    return dict(trust.pointing(model, test))
 
 
 def attempt(run: Run, slot: int | None = None) -> Row | str:

@@ -39,6 +39,12 @@ class Backbone(nn.Module):
     def device(self) -> torch.device:
         return self.mean.device
 
+    @property
+    def depths(self) -> int:
+        """Of how many layers the channels are, side by side."""
+        asked = self.blueprint.get("depths", 1)
+        return 1 if self.shape[0] % asked else asked
+
     def place(self, device: torch.device) -> None:
         """Move to a device. Channels-last is faster, but a user's module may not expect it."""
         fast = self.blueprint["library"] != "module" and device.type != "mps"

@@ -33,8 +33,16 @@ def cached_features(
     backbone: Backbone,
     precision: torch.dtype = torch.float32,
     condense: Condense | None = None,
+    learned: bool = False,
 ) -> Iterator[np.ndarray]:
-    """The images' feature maps (n, C, H, W), or what `condense` makes of them, chunk by chunk."""
+    """The images' feature maps (n, C, H, W), or what `condense` makes of them, chunk by chunk.
+
+    A `learned` summary differs from one model to the next, so then only the maps are kept.
+    """
+    if condense and learned:
+        for computed in cached_features(images, backbone, precision):
+            yield np.stack([_apply(condense, each, backbone.device) for each in computed])
+        return
     store, maps = Store(), _Kind(_identify(backbone, precision), backbone.shape)
     wanted = maps if condense is None else maps.condensed(condense, backbone.device)
     # Whole maps are what explanations need later, so they are kept too where there is room.

@@ -93,6 +93,11 @@ class Preprocessing:
                     raise InputError(unreadable(sources[start:]) or str(error)) from error
                 yield chunk
 
+    def in_pixels(self, points: np.ndarray, height: int, width: int) -> np.ndarray:
+        """x, y, x, y and so on, from shares of the square's side to pixels of the image."""
+        left, top, right, bottom = self.window(height, width)
+        return (points.reshape(-1, 2) * [right - left, bottom - top] + [left, top]).flatten()
+
     def lay_over(self, maps: np.ndarray, height: int, width: int) -> np.ndarray:
         """Maps (K, h, w) over the square to (K, height, width) over the image; 0 where unseen."""
         left, top, right, bottom = self.window(height, width)

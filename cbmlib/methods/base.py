@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from cbmlib.data.schema import Schema
 from cbmlib.methods.concepts import ConceptState, Layout, masked_mean
+from cbmlib.methods.locator import Locator, Marks
 from cbmlib.settings import Settings
 from cbmlib.settings.methods import ConceptSettings
 
@@ -24,6 +25,8 @@ class Sizes:
     channels: int
     schema: Schema
     classes: int
+    depths: int = 1  # the channels are those of so many layers, side by side
+    has_rois: bool = False  # whether training has any
 
     @property
     def bits(self) -> int:
@@ -38,6 +41,7 @@ class TrainingSet:
     feature_maps: Callable[[], Iterator[Tensor]]  # in order, from the backbone as it is now
     frozen: bool
     labels: Tensor  # (N,)
+    patients: Tensor | None = None  # (N,) on the CPU, if some images share one
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,17 @@ class Method(nn.Module):
     def __init__(self, sizes: Sizes, settings: Any) -> None:
         super().__init__()
         self.sizes, self.settings = sizes, settings
+        self.locator: Locator | None = None  # `fit` teaches it from the ROIs, before all else
         self.register_buffer("center", torch.zeros(sizes.channels))
         self.register_buffer("scale", torch.ones(()))
 
     def condense(self, features: Tensor) -> Tensor:
         """What to keep of a frozen backbone's maps. The method must take it in their place."""
         return features
+
+    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
+        """As `condense`, but a method with a locator looks where these ROIs say."""
+        return self.condense(features)
 
     def pool(self, features: Tensor) -> Tensor:
         """One vector for each image: (B, C, H, W) to (B, C)."""

@@ -70,6 +70,12 @@ class Layout(nn.Module):
         sigmoid = self.spread(self.membership.sum(dim=0)) == 1
         return probabilities.logit().where(sigmoid, probabilities.log())
 
+    def mix(self, logits: Tensor, scores: Tensor) -> Tensor:
+        """The logits (B, T) of a mixture of L predictions (B, L, T), weighed by softmax(scores)."""
+        weights = scores[..., None] - self.spread(self._log_normalizers(logits))
+        # For a sigmoid, these are the logarithms of the mixed p and of the mixed 1 - p.
+        return (weights + logits).logsumexp(dim=1) - weights.logsumexp(dim=1)
+
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""
         losses = self._log_normalizers(logits) - self.total(targets.nan_to_num() * logits)

@@ -1,5 +1,6 @@
-"""Our recipe for few labels: a CBM on a rich summary, taught by guesses that know the class."""
+"""Our recipe for few labels: find the lesion, describe it, and let the class help."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -7,24 +8,30 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
-from cbmlib.methods.cbm import ScalarBottleneck
-from cbmlib.methods.concepts import masked_mean
-from cbmlib.methods.regression import fit_concepts, guess_labels
-from cbmlib.methods.summary import PARTS, WHOLE_MEAN, summarize
+from cbmlib.methods.concepts import ConceptState, masked_mean
+from cbmlib.methods.locator import Locator, Marks
+from cbmlib.methods.mixture import MixtureBottleneck, fit_findings, fit_probe
+from cbmlib.methods.summary import WINDOWS, summarize, windows
 from cbmlib.settings.methods import RecipeSettings
 
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
+_LESION_REGIONS = 4
+_CORRECTED_WEIGHT = 0.5
 
 
 class Recipe(ConceptMethod):
     """A CBM whose bottleneck is fitted in one step, before the loop trains its class head.
 
-    1. Summarise each frozen feature map by its channels' means and spreads (`summary.py`).
-    2. E-step: predict the missing labels from the summary and the class (`regression.py`).
-    3. M-step: fit a logistic regression from the summary to the labels and pseudo-labels.
-    4. Shift its logits towards the rare values, and put a linear class head on the probabilities.
+    1. If some images have ROIs, learn from them to find the lesion (`locator.py`).
+    2. Summarise a frozen feature map by its channels' means and spreads (`summary.py`): in the
+       lesion, its rim, its surroundings and the whole image, or with no ROIs in central windows.
+    3. Fit p(y | x) on all images, and p(c | x, y) on the labelled ones (`mixture.py`). The labels
+       decide how far each part of the summary is trusted (`relevance.py`).
+    4. Average the class out, shift the logits towards the rare values, and put a linear class head
+       on the probabilities.
 
-    Loss of the loop: class cross-entropy + a normal prior on the head.
+    Loss of the loop: class cross-entropy, from the predicted concepts and from ones drawn from the
+    labels and pseudo-labels, + a normal prior on the head.
 
     It is our own; chapter 10 of the book builds it.
 
@@ -34,67 +41,94 @@ class Recipe(ConceptMethod):
 
     Settings = RecipeSettings
     backbone = "facebook/dinov2-small"
-    defaults = {
-        "frozen": True,
-        "depths": 3,
-        "resize": "crop",
-        "learning_rate": 0.01,
-        "backbone_rate": 0.001,
-    }
+    defaults = {"frozen": True, "depths": 3, "learning_rate": 0.01, "backbone_rate": 0.001}
+    bottleneck: MixtureBottleneck
     pseudo_labels: Tensor
 
     def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
-        super().__init__(replace(sizes, channels=PARTS * sizes.channels), settings)
+        locates = sizes.has_rois and settings.pooling == "windows"
+        regions = _LESION_REGIONS if locates else len(WINDOWS)
+        super().__init__(replace(sizes, channels=2 * regions * sizes.channels), settings)
+        self.summary_shape = 2, regions, sizes.channels  # the last region is the whole image
         self.scale = torch.ones_like(self.center)
-        self.attach(ScalarBottleneck(self.sizes, settings.anchor).requires_grad_(False))
+        self.attach(MixtureBottleneck(self.sizes, self.layout, settings.anchor))
+        if locates:
+            self.locator = Locator(sizes.channels)
+
+    def regions(self, features: Tensor, marks: Marks | None = None) -> Tensor:
+        """The weights (B, R, H * W) under which each image is summarised."""
+        if self.locator:
+            return self.locator(features, marks).regions()
+        central = windows(features.shape[2], features.shape[3], features.device)
+        return central.expand(len(features), -1, -1)
+
+    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
+        return summarize(features, self.regions(features, marks))
 
     def condense(self, features: Tensor) -> Tensor:
-        return summarize(features) if features.ndim == 4 else features
+        return self.look(features, None) if features.ndim == 4 else features
 
     def pool(self, features: Tensor) -> Tensor:
         return (self.condense(features) - self.center) / self.scale
 
     def places(self, features: Tensor) -> Tensor:
-        return features.permute(0, 2, 3, 1) - self.center.view(PARTS, -1)[WHOLE_MEAN]
+        return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
 
     def prepare(self, data: TrainingSet) -> None:
-        images, targets = self._standardize(data), data.targets
-        guesses = torch.full_like(targets, torch.nan)
-        if self.settings.guess_from != "nothing" and targets.isnan().any():
-            classes = F.one_hot(data.labels, self.sizes.classes).float()
-            if self.settings.guess_from == "image":
-                classes = torch.zeros_like(classes)
-            inputs = images[:, :0] if self.settings.guess_from == "class" else images
-            guesses = guess_labels(inputs, classes, targets, self.layout)
-        self.pseudo_labels = guesses.where(targets.isnan(), torch.nan)
+        self.count_prevalence(data.targets)
+        usual = self.layout.logits(self.prevalence)
+        self.base_logits = -(1 if self.settings.balance else self.settings.lean) * usual
 
-        weight, bias = fit_concepts(images, guesses.where(targets.isnan(), targets), self.layout)
-        self.bottleneck.load_state_dict({"score.weight": weight, "score.bias": bias})
-        self.count_prevalence(targets)
-        lean = 1 if self.settings.balance else self.settings.lean
-        self.base_logits = -lean * self.layout.logits(self.prevalence)
+        # The fits need double precision in places, which not every GPU has.
+        parts, layout = self._standardize(data).cpu(), deepcopy(self.layout).cpu()
+        classes = F.one_hot(data.labels, self.sizes.classes).float().cpu()
+        patients = torch.arange(len(parts)) if data.patients is None else data.patients
+        source = self.settings.guess_from
+        probe, scores = fit_probe(parts, classes, patients)
+        uses = {"use_image": source != "class", "use_class": source in ("both", "class")}
+        targets = data.targets.cpu()
+        findings = fit_findings(parts, classes, scores, targets, layout, usual.cpu(), **uses)
+        self.bottleneck.load_state_dict(probe | findings)
+
+        device = self.center.device
+        self.class_scores, self.frozen = scores.to(device), data.frozen
+        of_image = self.bottleneck.of_image(parts.flatten(1).to(device), self.class_scores)
+        logits = of_image + self.bottleneck.of_class[data.labels]
+        guessed = data.targets.isnan() & (source != "nothing")
+        self.pseudo_labels = self.layout.probabilities(logits).where(guessed, torch.nan)
 
     def _standardize(self, data: TrainingSet) -> Tensor:
-        """Give all features a like spread, and the summaries (N, D) a length near 1."""
+        """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth."""
         summaries = torch.cat([self.condense(features) for features in data.feature_maps()])
-        spread = summaries.std(dim=0, correction=0).view(PARTS, -1)
-        used = torch.ones_like(spread, dtype=torch.bool)
-        if self.settings.pooling == "mean":
-            used[torch.arange(PARTS) != WHOLE_MEAN] = False
+        spread = summaries.std(dim=0, correction=0)
         steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
+        count = 2 * self.summary_shape[1] * self.sizes.depths
+        lengths = (spread / steadied).view(count, -1).norm(dim=1, keepdim=True).clamp(min=1e-3)
         self.center = summaries.mean(dim=0)
-        self.scale = (steadied * used.sum().sqrt()).where(used, torch.inf).flatten()
-        return summaries.sub_(self.center).div_(self.scale)
+        self.scale = (steadied.view(count, -1) * lengths).flatten()
+        if self.settings.pooling == "mean":
+            unused = torch.ones_like(self.scale, dtype=torch.bool).view(self.summary_shape)
+            unused[0, -1] = False
+            self.scale = self.scale.masked_fill(unused.flatten(), torch.inf)
+        return summaries.sub_(self.center).div_(self.scale).unflatten(1, (count, -1))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        state = self.encode(batch.features)
-        filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
+        # The probe knows its own training images too well, so the head gets the held-out scores.
+        scores = self.class_scores[batch.rows] if self.frozen else None
+        fitted, present, absent = self.bottleneck(self.pool(batch.features), scores)
+        logits = fitted + self.base_logits
+        state = ConceptState(logits, self.layout.probabilities(logits), present, absent)
         # Only a backbone that is being fine-tuned can lower the concept term.
-        errors, has_target = self.layout.cross_entropy(state.logits - self.base_logits, filled)
+        filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
+        errors, has_target = self.layout.cross_entropy(fitted, filled)
         # A standard normal prior on what each concept does to a class, shared out over the images.
-        effects = self.head.weight * (state.present - state.absent)[0, :, 0]
+        effects = self.head.weight * (present - absent)[0, :, 0]
+        # Findings as an expert might give them, so that the head can read a plain yes or no.
+        drawn = (torch.rand_like(filled) < filled).float().where(~filled.isnan(), torch.nan)
+        corrected = F.cross_entropy(self.classify(state.corrected(drawn)), batch.labels)
         return {
             "class": F.cross_entropy(self.classify(state), batch.labels),
+            "corrected": _CORRECTED_WEIGHT * corrected,
             "prior": effects.square().sum() / (2 * len(self.pseudo_labels)),
             "concept": self.settings.concept_weight * masked_mean(errors, has_target),
         }

@@ -1,4 +1,4 @@
-"""The recipe's two logistic regressions. Each has one best answer, so no seed or epoch matters."""
+"""Regressions with a normal prior. Each has one best answer, so no seed or epoch matters."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -9,7 +9,7 @@ from torch import Tensor
 from cbmlib.methods.concepts import Layout
 
 _STEPS = 100
-# The variances of the weights' priors, chosen on the validation images of BrEaST and WBCatt.
+# The priors of `guess_labels` and `fit_concepts`, which chapters of the first release import.
 _IMAGE_VARIANCE_PER_LABEL = 0.015  # in the E-step: few labels cannot say what an image shows
 _CLASS_VARIANCE = 2.0
 _IMAGE_VARIANCE_PER_ROOT = 1.5  # in the M-step, times the square root of the number of images
@@ -41,6 +41,27 @@ def most_probable(
 
     optimizer.step(objective)
     return [weight.detach() for weight in weights]
+
+
+def ridge(inputs: Tensor, targets: Tensor, patients: Tensor) -> tuple[Tensor, Tensor]:
+    """Least squares with a standard normal prior, for centred inputs (N, D).
+
+    Returns:
+        The weights (D, L), and for each image what the fit without its patient would predict, less
+        the targets' mean. That needs no further fit (Rasmussen and Williams, 2006, section 5.4.2).
+    """
+    count, size = inputs.shape
+    if count < size:  # both give the same, and the smaller system is the quicker
+        solver = torch.linalg.solve(inputs @ inputs.T + torch.eye(count), inputs)
+    else:
+        solver = torch.linalg.solve(inputs.T @ inputs + torch.eye(size), inputs.T).T
+    targets = targets - targets.mean(dim=0)
+    weight = solver.T @ targets
+    errors = targets - inputs @ weight
+    for rows in patients.argsort().split(patients.unique(return_counts=True)[1].tolist()):
+        pull_on_own_fit = solver[rows] @ inputs[rows].T + 1 / count  # the last is the intercept's
+        errors[rows] = torch.linalg.solve(torch.eye(len(rows)) - pull_on_own_fit, errors[rows])
+    return weight, targets - errors
 
 
 def guess_labels(images: Tensor, classes: Tensor, targets: Tensor, layout: Layout) -> Tensor:

@@ -1,5 +1,7 @@
 """Where each concept is seen: maps over the backbone's feature map."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,44 +9,75 @@ from torch import Tensor
 from cbmlib.errors import check_choice
 from cbmlib.methods.alignment import cosine_heatmaps, heatmaps
 from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.locator import Marks
+from cbmlib.methods.recipe import Recipe
+from cbmlib.methods.summary import shares, summarize
 
 KINDS = ("gradcam", "alignment")
 
 
-def concept_maps(method: ConceptMethod, features: Tensor, kind: str) -> np.ndarray:
+def kinds_of(method: ConceptMethod) -> tuple[str, ...]:
+    """The kinds of map that a method has, the most faithful first."""
+    return ("evidence", *KINDS) if isinstance(method, Recipe) else KINDS
+
+
+def concept_maps(
+    method: ConceptMethod, features: Tensor, kind: str, marks: Marks | None = None
+) -> np.ndarray:
     """A map (B, T, H, W) for each bit, scaled to reach 1 unless it is flat."""
-    check_choice("kind of map", kind, KINDS)
-    maps = grad_cam(method, features) if kind == "gradcam" else cosine_alignment(method, features)
+    check_choice("kind of map", kind, kinds_of(method))
     if kind == "alignment":
+        maps = cosine_alignment(method, features, marks)
         maps = maps - maps.amin(dim=(2, 3), keepdim=True)
         maps = maps * (maps.amax(dim=(2, 3), keepdim=True) > 1e-5)  # never magnify rounding noise
+    elif kind == "evidence" and isinstance(method, Recipe):
+        maps = evidence(method, features, marks).relu()
+    else:
+        maps = grad_cam(method, features, marks)
     return (maps / maps.amax(dim=(2, 3), keepdim=True).clamp(min=1e-12)).cpu().numpy()
 
 
-def grad_cam(method: ConceptMethod, features: Tensor) -> Tensor:
+def evidence(method: Recipe, features: Tensor, marks: Marks | None = None) -> Tensor:
+    """What each place adds to a bit's log-odds, through the regions that the recipe reads.
+
+    A map sums to the gradient of the log-odds, times how far the summary lies from the usual one.
+    """
+    regions = method.regions(features, marks)
+    pulls = torch.stack(list(_pulls(method, summarize(features, regions))), dim=1)  # (B, T, D)
+    return (pulls @ shares(features, regions, method.center).mT).unflatten(2, features.shape[2:])
+
+
+def grad_cam(method: ConceptMethod, features: Tensor, marks: Marks | None = None) -> Tensor:
     """Grad-CAM (Selvaraju et al., 2017): channels, weighted by their pull on a concept's logit."""
-    return heatmaps(features.permute(0, 2, 3, 1), _channel_weights(method, features)).relu()
+    return heatmaps(features.permute(0, 2, 3, 1), _channel_weights(method, features, marks)).relu()
 
 
 @torch.no_grad()
-def cosine_alignment(method: ConceptMethod, features: Tensor) -> Tensor:
+def cosine_alignment(method: ConceptMethod, features: Tensor, marks: Marks | None = None) -> Tensor:
     """The method's own cosine heatmaps. With none, the cosine with the concept's gradient."""
     own = method.alignment_maps(features)
     if own is not None:
         return own
-    return cosine_heatmaps(method.places(features), _channel_weights(method, features))
+    return cosine_heatmaps(method.places(features), _channel_weights(method, features, marks))
+
+
+def _channel_weights(method: ConceptMethod, features: Tensor, marks: Marks | None) -> Tensor:
+    """(B, T, C): the gradient of each bit's log-odds, averaged over the places."""
+    pulls = _pulls(method, features, lambda maps: method.look(maps, marks))
+    return torch.stack([pull.mean(dim=(2, 3)) for pull in pulls], dim=1)
 
 
 @torch.enable_grad()
-def _channel_weights(method: ConceptMethod, features: Tensor) -> Tensor:
-    """(B, T, C): the gradient of each bit's log-odds, averaged over the places."""
-    features = features.detach().requires_grad_()
-    logits = method.encode(features).logits  # (B, T)
+def _pulls(
+    method: ConceptMethod, inputs: Tensor, look: Callable[[Tensor], Tensor] = lambda same: same
+) -> Iterator[Tensor]:
+    """For each bit in turn, the gradient of its log-odds."""
+    inputs = inputs.detach().requires_grad_()
+    logits = method.encode(look(inputs)).logits  # (B, T)
     # In a softmax, a value's log-odds are its logit less the log-sum-exp of its rivals'.
     groups = method.layout.group_of_bit
     rivals = (groups[:, None] == groups).fill_diagonal_(False)  # (T, T)
     against = logits[:, None].masked_fill(~rivals, -1e9).logsumexp(dim=2) * rivals.any(dim=1)
     # Images do not meet in the method, so the gradient of their sum gives each its own.
-    totals = (logits - against).sum(dim=0)
-    pulls = (torch.autograd.grad(total, features, retain_graph=True)[0] for total in totals)
-    return torch.stack([pull.mean(dim=(2, 3)) for pull in pulls], dim=1)
+    for total in (logits - against).sum(dim=0):
+        yield torch.autograd.grad(total, inputs, retain_graph=True)[0]

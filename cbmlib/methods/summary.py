@@ -6,8 +6,6 @@ import torch
 from torch import Tensor
 
 WINDOWS = (0.2, 0.5, math.inf)  # their widths, where the map runs from -1 to 1
-PARTS = 2 * len(WINDOWS)  # of a summary: the means, then the spreads
-WHOLE_MEAN = WINDOWS.index(math.inf)
 
 
 def windows(height: int, width: int, device: torch.device) -> Tensor:
@@ -17,10 +15,26 @@ def windows(height: int, width: int, device: torch.device) -> Tensor:
     return torch.stack([(-distances / (2 * size**2)).softmax(dim=0) for size in WINDOWS])
 
 
-def summarize(features: Tensor) -> Tensor:
-    """Each channel's mean and spread in each window: (B, C, H, W) to (B, 2 * 3 * C)."""
+def summarize(features: Tensor, regions: Tensor | None = None) -> Tensor:
+    """Each channel's mean and spread in each of R regions: (B, C, H, W) to (B, 2 * R * C).
+
+    The regions are weights (B, R, H * W) that sum to 1. By default they are the `windows`.
+    """
+    if regions is None:
+        regions = windows(features.shape[2], features.shape[3], features.device)
     places = features.flatten(2).mT  # (B, H * W, C)
-    weights = windows(features.shape[2], features.shape[3], features.device)
-    mean = weights @ places  # (B, 3, C)
-    variance = (weights @ places.square() - mean.square()).clamp(min=1e-8)
+    mean = regions @ places  # (B, R, C)
+    variance = (regions @ places.square() - mean.square()).clamp(min=1e-8)
     return torch.cat([mean, variance.sqrt()], dim=1).flatten(1)
+
+
+def shares(features: Tensor, regions: Tensor, usual: Tensor) -> Tensor:
+    """Each place's share (B, H * W, D) in how far a summary lies from the usual one (D,)."""
+    places, weights = features.flatten(2).mT[:, :, None], regions.mT[..., None]
+    layout = 2, 1, regions.shape[1], features.shape[1]
+    mean, spread = summarize(features, regions).unflatten(1, layout).unbind(dim=1)
+    usual_mean, usual_spread = usual.view(layout)
+    of_variance = weights * ((places - mean).square() + 1e-8)
+    of_variance = of_variance / of_variance.sum(dim=1, keepdim=True)
+    parts = [weights * (places - usual_mean), of_variance * (spread - usual_spread)]
+    return torch.cat(parts, dim=2).flatten(2)

@@ -149,10 +149,12 @@ class RecipeSettings(ConceptSettings):
     """The recipe's own settings. Each can switch one of its parts off.
 
     Attributes:
-        pooling: "windows" reads each channel's mean and spread, mostly near the middle of the
-            image. "mean" reads only its mean over the whole image.
-        guess_from: What the guesses for the missing labels may see: "both", "class" or "image".
-            With "nothing", only the labelled images teach the concepts.
+        pooling: "windows" reads each channel's mean and spread in several regions: around the
+            lesion if training has ROIs, and otherwise around the middle of the image. "mean" reads
+            only its mean over the whole image, and uses no ROI.
+        guess_from: What a concept is learned from: "both" the class and the image, the "class"
+            alone, or the "image" alone. "nothing" is "image" with no pseudo-labels, which only a
+            fine-tuned backbone would learn from.
         lean: How far to lean towards rare values. 0 leaves the fitted probabilities, and 1 gives
             those of a world where all values are equally common, as `balance` does.
     """

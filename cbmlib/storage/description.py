@@ -50,7 +50,7 @@ def schema_of(saved: dict[str, Any]) -> Schema:
 
 
 def _migrate_from_1(saved: dict[str, Any]) -> None:
-    saved |= {"weights_sha256": None, "trained_on": ""}
+    saved |= {"weights_sha256": None, "trained_on": "", "locates": False}
     saved["preprocessing"] |= {"grey_range": None, "format_1": True}
     saved["training_settings"] = FIRST_DEFAULTS | saved["training_settings"]
     if saved["training_settings"]["frozen"]:

@@ -16,6 +16,7 @@ from cbmlib.errors import InputError
 from cbmlib.storage.description import DESCRIPTION, FORMAT_VERSION, check_version, read_description
 from cbmlib.storage.files import write_json
 from cbmlib.study.source import Source, find_source
+from cbmlib.tables.vocabulary import NO_ROI
 
 CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
 
@@ -94,6 +95,8 @@ def read_record(
         raise InputError(f"The run's table was {source.name}. If it has moved, give --table.")
 
     options = dict(source.options)
+    if saved["format_version"] == 1:
+        options["roi"] = NO_ROI  # that release read none, so a faulty one must not stop its runs
     options["more_labels"] = [*_sheets(source, table), *more_labels]
     if images:
         options["images"] = images

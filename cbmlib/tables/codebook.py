@@ -8,7 +8,7 @@ from cbmlib.data.schema import YES_NO, Concept
 from cbmlib.tables.vocabulary import SPLIT_WORDS
 from cbmlib.tables.words import fold, fold_name
 
-SINGLE_ROLES = ("image", "label", "patient", "split")
+SINGLE_ROLES = ("image", "label", "patient", "split", "roi")
 ROLES = (*SINGLE_ROLES, "concept", "ignored")
 MAX_CLASSES = 1_000
 MAX_CONCEPTS = 1_000

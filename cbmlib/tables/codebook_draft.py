@@ -16,7 +16,7 @@ _WIDTH = 100
 _INTRODUCTION = """\
 # A codebook for cbmlib. Check it, edit it, and give it with --codebook.
 #
-# Each column has a role: image, label, patient, split, concept or ignored.
+# Each column has a role: image, label, patient, split, roi, concept or ignored.
 # A concept without `values` is yes or no. Put `values` in order, and add any that no row has yet.
 # Other spellings go in `synonyms`, as in: synonyms = { ovoid = "oval" }
 # A comment that starts with CHECK marks a column where the reader was in doubt.

@@ -34,6 +34,7 @@ _KEYS_OF_ROLE = {
     "image": ("role",),
     "label": ("role", "values", "synonyms"),
     "patient": ("role",),
+    "roi": ("role",),
     "split": ("role", "synonyms"),
     "concept": _CONCEPT_KEYS,
     "ignored": _CONCEPT_KEYS,  # so that changing one word switches a concept off

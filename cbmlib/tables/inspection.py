@@ -23,10 +23,11 @@ class Inspection:
         dataset: The dataset, or None if there are problems.
         warnings: What deserves a look, but does not stop training.
         rows: The number of rows under the header.
-        roles: The column that gives the image, label, patient and split.
+        roles: The column that gives the image, label, patient, split and ROI.
         classes: The number of images in each class.
         splits: The number of images in each given split.
         patients: The number of patients, if a column names them.
+        rois: The number of rows with an ROI.
         concepts: Each concept, with its code in every row.
         left_out: Each unused column, with the reason.
         codebook: The codebook by which the table was read, whether given or guessed.
@@ -41,6 +42,7 @@ class Inspection:
     classes: dict[str, int] = field(default_factory=dict)
     splits: dict[str, int] = field(default_factory=dict)
     patients: int | None = None
+    rois: int = 0
     concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     codebook: Codebook | None = None
@@ -89,6 +91,7 @@ class Inspection:
         return {
             "rows": self.rows,
             "rows_with_concepts": int(labelled.sum()),
+            "rows_with_roi": self.rois,
             "columns": dict(self.roles),
             "classes": dict(self.classes),
             "patients": self.patients,
@@ -113,6 +116,8 @@ class Inspection:
         roles = {role: f"column {name!r}" for role, name in self.roles.items()}
         if self.patients:
             roles["patient"] += f": {count(self.patients, 'patient')}"
+        if "roi" in roles:
+            roles["roi"] += f": {count(self.rois, 'image')} marked"
         roles.setdefault("patient", "no column: each image counts as a patient")
         given = f"{roles.pop('split', 'by file')}: {_counts(self.splits)}"
         roles["split"] = given if self.splits else "not given: it will be drawn 7:1:2"

@@ -9,6 +9,7 @@ from cbmlib.tables.codebook import Codebook, Column
 from cbmlib.tables.image_column import locate_images
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.recoding import recode
+from cbmlib.tables.roi_column import ROI_TITLE, holds_rois, same_roi
 from cbmlib.tables.table_files import read_files
 from cbmlib.tables.vocabulary import NOT_LABELLED, count_words, not_known_marks
 from cbmlib.tables.words import few, fold, fold_name, quote
@@ -34,6 +35,11 @@ def fill_in(
         titles += [c.name for c in joined if c.role == "concept"]
     sheet, _ = read_files({"": path}, ["image", *titles], None, encoding, account)
     if sheet is not None:
+        brings_rois = "roi" not in found.roles and holds_rois(sheet.column(ROI_TITLE) or [])
+        if brings_rois and table.column(ROI_TITLE) is None:
+            titles.append(ROI_TITLE)
+            table.names.append(ROI_TITLE)
+            table.columns.append([""] * len(table.places))
         sheet = _with_titles(sheet, titles, found.roles, account)
         images = sheet.column(found.roles["image"])
         if images is None:
@@ -56,7 +62,7 @@ def _with_titles(
     """The columns of the sheet that the table has too, under the table's titles."""
     known = {fold_name(title): title for title in titles}
     known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
-    known |= {role: roles[role] for role in ("image", "label") if role in roles}
+    known |= {role: roles[role] for role in ("image", "label", "roi") if role in roles}
     matched, strangers = Cells([], [], sheet.places), []
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         if fold_name(name) in known:
@@ -101,6 +107,8 @@ def _blank_words(
     if codebook:
         blanks = {concept.name: {""} for concept in codebook.concepts()}
         blanks |= dict.fromkeys(roles.values(), NOT_LABELLED)
+        if ROI_TITLE not in codebook.by_name():
+            blanks |= {name: NOT_LABELLED for name in sheet.names if fold_name(name) == ROI_TITLE}
     else:
         blanks = {}
         for name, cells in zip(sheet.names, sheet.columns, strict=True):
@@ -129,7 +137,7 @@ def _copy(
             if fold(old) in blanks[name]:
                 target[row] = new
                 filled.add((row, sheet.places[line]))
-            elif fold(new) not in blanks[name]:
+            elif fold(new) not in blanks[name] and not same_roi(new, old):
                 account.add_problem(
                     "cells",
                     f"{sheet.places[line]}, column {name!r}: {quote(new)} contradicts "

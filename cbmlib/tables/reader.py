@@ -28,8 +28,11 @@ from cbmlib.tables.image_search import name_in
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.more_labels import fill_in
 from cbmlib.tables.recoding import read_concepts, recode
+from cbmlib.tables.roi_column import ROI_TITLE, claim_roi_column, read_rois
 from cbmlib.tables.roles import assign_roles, check_declared, declared_roles, keep_concepts
 from cbmlib.tables.table_files import read_files
+from cbmlib.tables.vocabulary import NO_ROI
+from cbmlib.tables.words import fold_name
 
 TablePath = str | Path | Mapping[str, str | Path]
 
@@ -47,6 +50,7 @@ def read_table(
     encoding: str | None = None,
     more_labels: str | Path | Sequence[str | Path] = (),
     codebook: str | Path | None = None,
+    roi: str | None = None,
 ) -> Dataset:
     """Read a CSV, TSV or xlsx table with a row for each image. A blank is not labelled.
 
@@ -63,6 +67,8 @@ def read_table(
         more_labels: Sheets from `suggest`, filled in. Their labels fill the table's blanks.
         codebook: A TOML file that declares each column's role and values, so that nothing is
             guessed. `cbmlib inspect --write-codebook` drafts one.
+        roi: The column that says where the lesion is: `x y`, `x0 y0 x1 y1`, or a mask's file. A
+            column of these that is named roi needs no option, and "none" leaves it unused.
 
     Raises:
         InputError: With every problem found, its row and column, and how to mend it.
@@ -79,6 +85,7 @@ def read_table(
         encoding=encoding,
         more_labels=more_labels,
         codebook=codebook,
+        roi=roi,
     )
     if found.dataset is None:
         raise InputError(found.describe_problems())
@@ -100,17 +107,20 @@ def inspect_table(
     encoding: str | None = None,
     more_labels: str | Path | Sequence[str | Path] = (),
     codebook: str | Path | None = None,
+    roi: str | None = None,
 ) -> Inspection:
     """Read a table as `read_table` does, and give an account of it instead of raising errors."""
     found = Inspection()
     asked = {"image": image, "label": label, "patient": patient, "split": split}
+    if roi not in (None, NO_ROI):
+        asked["roi"] = roi
     concepts = [concepts] if isinstance(concepts, str) else concepts
     sheets = [more_labels] if isinstance(more_labels, str | Path) else more_labels
     declared = None
     if codebook is not None:
         try:
             declared = read_codebook(codebook)
-            asked = declared_roles(declared, asked)
+            asked = declared_roles(declared, asked if roi == NO_ROI else {"roi": None} | asked)
             if concepts is not None:
                 declared = keep_concepts(declared, concepts)
         except InputError as error:
@@ -144,6 +154,17 @@ def inspect_table(
         for more in sheets:
             fill_in(table, Path(more).expanduser(), folder, located, encoding, declared, found)
 
+    # The ROIs, which the sheets may have brought.
+    spoken_for = [*(declared.by_name() if declared else []), *map(fold_name, concepts or [])]
+    if roi is None and "roi" not in found.roles and ROI_TITLE not in spoken_for:
+        claim_roi_column(table, found)
+    folders = [
+        folder,
+        first.parent,
+        *(Path(more).expanduser().absolute().parent for more in sheets),
+    ]
+    rois = read_rois(table, folders, located, found) if "roi" in found.roles else None
+
     # The labels. A codebook is guessed only now, so that it covers the sheets' values too.
     found.codebook = declared or guess_codebook(table, concepts, found)
     if not declared:
@@ -176,6 +197,7 @@ def inspect_table(
         ids=[name_in(folder, file) for file in located.values()],
         patients=patients or None,
         splits=splits or None,
+        rois=rois,
         name=first.stem if len(files) == 1 else first.parent.name,
     )
     return found

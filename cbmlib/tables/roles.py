@@ -14,7 +14,7 @@ _NEEDED_ROLES = ("image", "label")
 
 
 def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) -> None:
-    """Note the image, label, patient and split columns. A role given no name goes by its own."""
+    """Note the column of each role. A role that is given no name goes by its own."""
     claimed = {fold_name(name) for name in asked.values() if name}
     for role, name in asked.items():
         position = None

@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.format_1 import read_as_format_1
 from cbmlib.data.images import ImageSource
+from cbmlib.data.roi import ROI
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
 from cbmlib.model import Model
@@ -42,6 +43,7 @@ def identify(model: Model, train: Dataset, val: Dataset | None) -> dict[str, Any
         "method": model.method_name,
         "backbone": [model.backbone.blueprint["name"], _digest(weights)],
         "data": _digest(parts),
+        "rois": _digest(map(_roi_content, train.rois or [])) if model.locates else None,
         "grey_range": list(preprocessing.grey_range or []),
         "format_1": preprocessing.format_1,
         **asdict(model.training_settings),
@@ -102,7 +104,7 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
             check_version(about, path)
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
         if about["format_version"] == 1:
-            about["run"] |= {"grey_range": [], "format_1": True}
+            about["run"] |= {"grey_range": [], "format_1": True, "rois": None}
             about["progress"]["kept_epoch"] = about["progress"].pop("best_epoch")
         elif metadata["crc32"] != _checksum(metadata["cbmlib"], tensors):
             raise damaged
@@ -126,6 +128,10 @@ def _content(image: ImageSource) -> object:
     if isinstance(image, str | Path) and Path(image).is_file():
         return Path(image).read_bytes()
     return image if isinstance(image, np.ndarray) else read_as_format_1(image)
+
+
+def _roi_content(roi: ROI | None) -> object:
+    return roi and (roi.coordinates if roi.mask is None else _content(roi.mask))
 
 
 def _digest(parts: Iterable[object]) -> str:

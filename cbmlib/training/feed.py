@@ -35,9 +35,14 @@ class Feed:
         self.precision = choose_precision(settings.precision, backbone.device)
         self.labels = torch.from_numpy(data.labels).to(backbone.device)
         self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
+        _, owners = np.unique(
+            [] if data.patients is None else list(map(str, data.patients)), return_inverse=True
+        )
+        self.patients = torch.from_numpy(owners) if owners.any() else None
         if self.frozen:
             precision = getattr(torch, settings.prediction_precision)
-            chunks = cached_features(data.images, backbone, precision, method.condense)
+            learned = method.locator is not None
+            chunks = cached_features(data.images, backbone, precision, method.condense, learned)
         else:
             chunks = backbone.preprocessing.squares(data.images)
         if bar:
@@ -65,4 +70,4 @@ class Feed:
         return Batch(features, self.labels[rows], self.targets[rows], rows, stage.name, progress)
 
     def training_set(self) -> TrainingSet:
-        return TrainingSet(self.targets, self.feature_maps, self.frozen, self.labels)
+        return TrainingSet(self.targets, self.feature_maps, self.frozen, self.labels, self.patients)

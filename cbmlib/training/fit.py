@@ -18,6 +18,7 @@ from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.features.devices import choose_device, memory_advice, private_random_state
 from cbmlib.features.pretrained import create_backbone
+from cbmlib.location import marks_of
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.model import Model
@@ -44,7 +45,8 @@ def fit(
     """Train a model.
 
     Args:
-        train: The training images. Some, or all, have concept labels.
+        train: The training images. Some, or all, have concept labels. If some have ROIs, the
+            recipe learns from them where to look; the other methods do not use them.
         val: Guards against overfitting: see the setting `keep`. Without it, the last weights
             are kept.
         method: "blackbox", "cbm", "cem", "cbm+ssl", "cem+ssl", "sscbm", "hypercbm", "procosa"
@@ -68,6 +70,7 @@ def fit(
         raise InputError(f"The checkpoint {path} is a folder. Give the path of a file.")
     if earlier_run := path and begun_in_format_1(path):
         method, settings = _as_it_began(earlier_run, method, preset, settings)
+        train = replace(train, rois=None)  # which that release did not read
     method, backbone, training, own = resolve(method, backbone, preset, settings)
     _check_labels(train, method)
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
@@ -82,8 +85,14 @@ def fit(
         else:
             network.preprocessing = replace(network.preprocessing, grey_range=train.grey_range)
         torch.manual_seed(training.seed)  # the same layers, however the backbone was built
-        model = Model(network, method, own, training, train.schema, train.classes).to(device)
+        has_rois = bool(train.rois)
+        model = Model(network, method, own, training, train.schema, train.classes, has_rois)
+        model.to(device)
         run = identify(model, train, val) if path else {}
+        if model.method.locator:
+            marked = train.subset(train.has_roi)
+            marks = marks_of(marked.rois or [], marked.images, network)
+            model.method.locator.fit(model.feature_maps(marked), marks)
         trainer = Trainer(network, model.method, train, val, training, progress)
         state = resume(path, run, trainer.weights) if path and path.exists() else Progress()
         model._history, model._training_ids = state.history, train.ids
@@ -137,4 +146,5 @@ def _as_it_began(
     if method is None and preset is None and run["method"] == "cem":
         warn_of_cem("the checkpoint is that of an unfinished CEM")
         method = "cem"
-    return method, FIRST_DEFAULTS | {"learning_rate": run["learning_rate"]} | given
+    retuned = {name: run[name] for name in ("learning_rate", "resize")}
+    return method, FIRST_DEFAULTS | retuned | given

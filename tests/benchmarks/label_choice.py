@@ -1,47 +1,107 @@
-"""`suggest` against a random choice, on WBCatt. It writes book/results/suggest.csv.
+"""`suggest` against other ways to choose a few images to label, on BrEaST and the birds.
 
-Both sides start from the same random 2.5% of the training images, and add as many three times.
-The published labels play the expert.
+All start from the same six random images, and add more in three rounds. The published labels play
+the expert. It writes suggest.csv and suggest_birds.csv in book/results.
 """
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+from sklearn.cluster import KMeans
+from sklearn.metrics.pairwise import cosine_distances
 
 import cbmlib
+from cbmlib.methods.base import TrainingSet
+from cbmlib.metrics import concept_scores
 
-OUT = Path(__file__).resolve().parents[2] / "book/results/suggest.csv"
-SEEDS, STEP, ROUNDS = (1, 2, 42), 0.025, 3
-METRICS = ["concept_accuracy", "concept_macro_f1", "concept_auroc"]
+RESULTS = Path(__file__).resolve().parents[2] / "book/results"
+FIRST, BUDGETS = 6, (20, 40, 60)
+METRICS = ["concept_accuracy", "concept_balanced_accuracy", "concept_macro_f1", "concept_auroc"]
 
 
-def rows_of_seed(full, test, seed):
-    def train(labeled):
+# Each rule yields one image after another. Its caller marks each in `labeled` before the next.
+def at_random(labeled, random, **_):
+    while True:
+        yield random.choice(np.flatnonzero(~labeled))
+
+
+def by_class(labeled, classes, random, **_):
+    """A random image of a class that has the fewest labels."""
+    while True:
+        counts = np.bincount(classes, labeled)[classes] + random.random(len(classes))
+        yield np.where(labeled, np.inf, counts).argmin()
+
+
+def typiclust(labeled, distances, vectors, budget, **_):
+    """Hacohen et al. (2022): the most typical image of the largest, least labelled cluster."""
+    clusters = KMeans(budget, n_init=1, random_state=0).fit_predict(vectors)
+    while True:
+        with_room = np.unique(clusters[~labeled])
+        chosen = min(with_room, key=lambda k: (labeled[clusters == k].sum(), -sum(clusters == k)))
+        rows = np.flatnonzero(clusters == chosen)
+        to_neighbors = np.sort(distances[np.ix_(rows, rows)])[:, :21].mean(axis=1)
+        yield rows[np.where(labeled[rows], np.inf, to_neighbors).argmin()]
+
+
+def probcover(labeled, distances, classes, random, **_):
+    """Yehuda et al. (2022): the image whose ball covers most. 95% of the balls hold one class."""
+    to_other_class = np.where(classes[:, None] != classes, distances, np.inf).min(axis=1)
+    balls = distances <= np.quantile(to_other_class, 0.05)
+    while True:
+        gains = (balls & ~balls[labeled].any(axis=0)).sum(axis=1) + random.random(len(classes))
+        yield np.where(labeled, -1, gains).argmax()
+
+
+def suggest(labeled, model, data, budget, **_):
+    for name in cbmlib.suggest(model, data, int(budget - labeled.sum()))["image"]:
+        yield data.ids.index(name)
+
+
+RULES = {"random": at_random, "by class": by_class, "TypiClust": typiclust}
+RULES |= {"ProbCover": probcover, "suggest": suggest}
+
+
+def rows_of_seed(data, seed, **settings):
+    full, _, test = data.split(seed)
+    model = cbmlib.fit(full.hide_concepts(0.1), epochs=1, progress=False, **settings)
+    seen, unseen = (torch.cat(list(model.feature_maps(d, condensed=True))) for d in (full, test))
+    vectors = torch.nn.functional.normalize(model.method.pool(seen)).numpy()
+    facts = {"vectors": vectors, "distances": np.sqrt(2 * cosine_distances(vectors))}
+
+    def refit(labeled):
+        """The concepts are fitted before the first epoch, and only they are scored."""
         data = replace(full, concepts=np.where(labeled[:, None], full.concepts, -1))
-        # The concepts are fitted before the first epoch, and only they are scored.
-        model = cbmlib.fit(data, method="recipe", epochs=1, seed=seed, progress=False)
-        scores = model.evaluate(test)
-        return model, data, {"labels": labeled.sum()} | {name: scores[name] for name in METRICS}
+        targets = torch.from_numpy(data.schema.to_bits(data.concepts))
+        model.method.prepare(
+            TrainingSet(targets, lambda: iter([seen]), True, torch.tensor(full.labels))
+        )
+        return data
 
-    start = train(full.hide_concepts(STEP, seed).labeled)
-    count, random = start[2]["labels"], np.random.default_rng(seed)
-    for choice in ("random", "suggest"):
-        model, data, row = start
-        yield {"choice": choice, "seed": seed} | row
-        for _ in range(ROUNDS):
-            if choice == "random":
-                waiting = data.subset(~data.labeled).ids
-                chosen = random.choice(waiting, count, replace=False)
-            else:
-                chosen = cbmlib.suggest(model, data, count)["image"]
-            model, data, row = train(data.labeled | np.isin(full.ids, list(chosen)))
-            yield {"choice": choice, "seed": seed} | row
+    for name, rule in RULES.items():
+        random, labeled = np.random.default_rng(seed), np.zeros(len(full), dtype=bool)
+        labeled[random.choice(len(full), FIRST, replace=False)] = True
+        data = refit(labeled)
+        for budget in BUDGETS:
+            state = {"model": model, "data": data, "classes": full.labels, "random": random}
+            choices = rule(labeled=labeled, budget=budget, **state, **facts)
+            while labeled.sum() < budget:
+                labeled[next(choices)] = True
+            data = refit(labeled)
+            said = model.method.encode(unseen).probabilities.numpy()
+            scores = concept_scores(test.schema, test.concepts, said)
+            yield {"choice": name, "seed": seed, "labels": budget} | {m: scores[m] for m in METRICS}
 
 
 if __name__ == "__main__":
-    full, _, test = cbmlib.load_dataset("wbcatt").split()
-    table = pd.DataFrame(row for seed in SEEDS for row in rows_of_seed(full, test, seed))
-    table.to_csv(OUT, index=False)
-    print(table.groupby(["choice", "labels"])[METRICS].mean())
+    breast = cbmlib.load_dataset("breast")
+    birds = cbmlib.read_table(Path(os.environ["CBMLIB_DATA"]) / "birds/cases.csv", roi="none")
+    for file, data, seeds, size in [("suggest", breast, 20, 224), ("suggest_birds", birds, 3, 140)]:
+        table = pd.DataFrame(
+            row for seed in range(1, seeds + 1) for row in rows_of_seed(data, seed, image_size=size)
+        )
+        table.round(5).to_csv(RESULTS / f"{file}.csv", index=False)
+        print(table.groupby(["choice", "labels"])[METRICS].mean())

@@ -1,0 +1,88 @@
+"""The recipe's mathematics against plain loops, scipy and scikit-learn."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import multivariate_normal
+from sklearn.linear_model import Ridge
+from toy_methods import close, noise
+
+from cbmlib.methods.concepts import Layout
+from cbmlib.methods.mixture import fit_findings, fit_probe
+from cbmlib.methods.regression import ridge
+from cbmlib.methods.relevance import signal_to_noise, surprise
+
+
+def centred(*shape, seed=0):
+    values = noise(*shape, seed=seed)
+    return (values - values.mean(dim=0)) / shape[-1] ** 0.5
+
+
+@pytest.mark.parametrize("size", [5, 40], ids=["tall", "wide"])
+@pytest.mark.parametrize("per_patient", [1, 3])
+def test_ridge_holds_out_each_patient_as_a_new_fit_would(size, per_patient):
+    inputs, targets = 3 * centred(20, size), noise(20, 2, seed=1)
+    patients = torch.from_numpy(np.random.default_rng(0).permutation(20) // per_patient)
+    weight, held_out = ridge(inputs, targets, patients)
+    close(weight.T, Ridge().fit(inputs, targets).coef_, tolerance=1e-4)
+    for patient in patients.unique():
+        own = patients == patient
+        refit = Ridge().fit(inputs[~own], targets[~own]).predict(inputs[own])
+        close(held_out[own] + targets.mean(dim=0), refit, tolerance=1e-4)
+
+
+def test_surprise_is_the_normal_log_density():
+    factors, values = noise(3, 6, 8).double(), noise(6, 2, seed=1).double()
+    kernels, variances = factors @ factors.mT, torch.tensor([0.5, 2, 0.1]).double()
+    covariance = 1 + sum(v * kernel for v, kernel in zip(variances, kernels, strict=True))
+    density = multivariate_normal(cov=covariance).logpdf(values.T).sum()
+    close(surprise(kernels, variances, values), -density - 6 * np.log(2 * np.pi))
+
+
+@pytest.mark.parametrize("gaps", [0, 0.6])
+def test_the_labels_decide_which_part_is_trusted_and_whether_the_class_is(gaps):
+    parts, classes = centred(150, 3, 6), torch.eye(5).repeat(30, 1)
+    jitter = 0.2 * noise(150, 8, seed=1)
+    hidden = torch.from_numpy(np.random.default_rng(0).random((150, 8)) < gaps)
+
+    def trust(signal):
+        return signal_to_noise(parts, (signal + jitter).masked_fill(hidden, torch.nan), classes)
+
+    of_parts, of_class = trust(parts[:, 1] @ noise(6, 8, seed=2))
+    assert of_parts[1] > 5 and of_parts[1] > 20 * max(of_parts[0], of_parts[2], of_class)
+    of_parts, of_class = trust(classes @ noise(5, 8, seed=3))
+    assert of_class > 5 and of_class > 20 * of_parts.max()
+    of_parts, of_class = trust(0)
+    assert max(of_parts.max(), of_class) < 0.1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_mixing_averages_the_probabilities(seed):
+    layout, logits, scores = Layout([1, 3, 1]), 4 * noise(6, 4, 5, seed=seed), noise(6, 4, seed=9)
+    expected = sum(
+        scores.softmax(dim=1)[:, [label]] * layout.probabilities(logits[:, label])
+        for label in range(4)
+    )
+    close(layout.probabilities(layout.mix(logits, scores)), expected)
+    assert layout.mix(1000 * logits, 1000 * scores).isfinite().all()
+
+
+def test_a_patients_other_images_do_not_flatter_the_probe():
+    """The classes are a coin toss for each patient, whose three images are nearly the same."""
+    patients = torch.arange(90) // 3
+    parts = centred(30, 2, 200)[patients] + 0.05 * centred(90, 2, 200, seed=1)
+    labels = patients % 2
+    right = {}
+    for name, groups in {"patients": patients, "images": torch.arange(90)}.items():
+        _, scores = fit_probe(parts, torch.eye(2)[labels], groups)
+        right[name] = scores.softmax(dim=1)[torch.arange(90), labels].mean()
+    assert right["patients"] < 0.6 and right["images"] > 0.9
+
+
+def test_a_class_with_no_label_gets_the_usual_findings():
+    classes, layout = torch.eye(9).repeat(3, 1), Layout([1] * 8)
+    targets = classes[:, :8].masked_fill(classes[:, 8:] == 1, torch.nan)  # a finding for each class
+    usual = layout.logits(targets.nanmean(dim=0))
+    fitted = fit_findings(centred(27, 2, 4), classes, 0 * classes, targets, layout, usual)
+    rates = (fitted["score.bias"] + fitted["of_class"]).sigmoid()
+    assert rates.diagonal().min() > 0.9 and 0.02 < rates[8].min() < rates[8].max() < 0.2
