@@ -10,7 +10,7 @@ from tiny import SCHEMA, toy_data
 
 from cbmlib import Concept, Schema
 from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
-from cbmlib.metrics import class_scores, concept_scores, concept_table, score_codes
+from cbmlib.metrics import auroc_within, class_scores, concept_scores, concept_table, score_codes
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 seeds = st.integers(0, 10**6)
@@ -62,6 +62,27 @@ def test_one_variable_matches_plain_counting(count, values, seed):
     assert score_codes(truth, p) == pytest.approx(by_counting(truth, p), nan_ok=True)
 
 
+@given(st.integers(1, 30), st.integers(2, 4), seeds)
+def test_auroc_within_a_class_counts_the_pairs_that_share_one(count, values, seed):
+    random = np.random.default_rng(seed)
+    truth, p = random.integers(values, size=count), coarse_distributions(random, count, values)
+    labels = random.integers(3, size=count)
+    wins = {value: [] for value in range(values)}
+    for one, other in np.ndindex(count, count):
+        if labels[one] == labels[other] and truth[one] != truth[other]:
+            value = truth[one]
+            wins[value].append((1 + np.sign(p[one, value] - p[other, value])) / 2)
+    means = [np.mean(each) for each in wins.values() if each]
+    assert auroc_within(truth, p, labels) == pytest.approx(np.mean(means or np.nan), nan_ok=True)
+
+
+def test_retelling_the_class_earns_nothing_within_a_class():
+    data = toy_data(80)
+    retold = np.eye(3)[data.labels] @ np.array([[0.1], [0.5], [0.9]])
+    scores = concept_scores(Schema(["red"]), data.concepts[:, :1], retold, data.labels)
+    assert scores["concept_auroc"] > 0.7 and scores["concept_auroc_within_class"] == 0.5
+
+
 @settings(max_examples=8)
 @given(st.integers(3, 25), seeds)
 def test_weighted_resamples_score_as_repeated_rows_do(count, seed):
@@ -74,11 +95,11 @@ def test_weighted_resamples_score_as_repeated_rows_do(count, seed):
     classes = coarse_distributions(random, count, 3)
     weights = random.multinomial(count, np.full(count, 1 / count), 3)
     found = resampled_class_scores(data.labels, classes, weights).drop(columns="class_macro_f1")
-    found = found.join(resampled_concept_scores(SCHEMA, data.concepts, bits, weights))
+    found = found.join(resampled_concept_scores(SCHEMA, data.concepts, bits, data.labels, weights))
     for times, scores in zip(weights, found.to_dict("records"), strict=True):
         rows = np.arange(count).repeat(times)
         expected = class_scores(data.labels[rows], classes[rows])
-        expected |= concept_scores(SCHEMA, data.concepts[rows], bits[rows])
+        expected |= concept_scores(SCHEMA, data.concepts[rows], bits[rows], data.labels[rows])
         assert scores == pytest.approx({k: expected.get(k, np.nan) for k in scores}, nan_ok=True)
 
 

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from pretend_gpu import pretend_gpu
-from tiny import VARIANTS, toy_backbone, toy_data, toy_fit
+from tiny import VARIANTS, spotted_data, toy_backbone, toy_data, toy_fit
 
 import cbmlib
+from cbmlib import trust
 
 TRAIN, VAL = toy_data(16).hide_concepts(0.5, by="entry"), toy_data(6, seed=1)
 
@@ -59,6 +60,17 @@ def test_a_method_trains_resumes_predicts_explains_and_is_saved(kind, variant, f
     np.testing.assert_allclose(probabilities(on_cpu), on_gpu, atol=0.02)
 
 
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_the_recipe_finds_the_lesion_and_takes_a_corrected_place(kind):
+    data = spotted_data(24, "box")
+    with pretend_gpu(kind):
+        model = toy_fit(data.hide_concepts(0.5), method="recipe", image_size=48, device=None)
+        assert model.method.locator.weight.device.type == kind
+        assert trust.pointing(model, data)["pointing"] > 0.8
+        assert model.evaluate(data, roi=True)["concept_auroc"] > 0.8
+        assert model.explain(data.images[0], roi=(30, 20)).location["x"] == pytest.approx(30.5)
+
+
 BUGS = {
     "mixed devices": (lambda maps: maps + torch.zeros(maps.shape), "same device"),
     "an index on the GPU": (lambda maps: torch.ones(9999)[maps.argmax()[None]], "same device"),
@@ -76,7 +88,7 @@ def fit_with(bug, device):
 
     backbone = toy_backbone()
     backbone.register_forward_hook(plant)
-    return toy_fit(TRAIN, backbone=backbone, device=device, epochs=1)
+    return toy_fit(TRAIN, backbone=backbone, device=device, epochs=1, precision="float32")
 
 
 @pytest.mark.parametrize("name", BUGS)

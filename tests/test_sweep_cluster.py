@@ -1,5 +1,6 @@
 """Sweeps on a real scheduler with two worker processes, all on 127.0.0.1."""
 
+import asyncio
 import socket
 import sys
 import time
@@ -137,6 +138,20 @@ def test_two_sweeps_take_turns_on_a_worker_with_three_threads(grid):
         ]
         counts = [count for outcomes in pool.map(list, both) for _, count in outcomes]
     assert counts == [1] * 10
+
+
+def test_a_sweep_waits_while_another_equips_the_worker(grid, monkeypatch):
+    equip = distributed.Worker.set_resources
+
+    async def slowly(worker, **resources):
+        await asyncio.sleep(1)
+        await equip(worker, **resources)
+
+    monkeypatch.setattr(distributed.Worker, "set_resources", slowly)
+    pool, runs = ThreadPoolExecutor(2), read_grid(grid)[:1]
+    with in_this_process(1) as cluster:
+        both = [on_cluster(runs, cluster.scheduler_address, count_runs_here) for _ in "ab"]
+        assert list(pool.map(list, both, timeout=60)) == [[(runs[0], 1)]] * 2
 
 
 def wait_until(condition):

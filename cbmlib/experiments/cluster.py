@@ -60,7 +60,7 @@ def _hand_out(runs: list[Run], client: Any, attempt: _Attempt) -> Outcomes:
     submitted: dict[Any, Run] = {}
     while waiting or submitted:
         # No more runs than workers: Dask blames a worker's death on all the runs in its queue.
-        workers = len(client.nthreads())
+        workers = client.run_on_scheduler(plugins.count_equipped)
         while waiting and len(submitted) < workers:
             run = waiting.popleft()
             submitted[client.submit(plugins.with_slot, attempt, run, **options)] = run

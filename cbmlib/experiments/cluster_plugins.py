@@ -42,6 +42,16 @@ class ExpectResource(SchedulerPlugin):
         scheduler.add_resources(worker, ONE_RUN)
 
 
+def count_equipped(dask_scheduler: Scheduler) -> int:
+    """The workers that have the resource. A run that is submitted before any has it waits for ever.
+
+    Registering `EquipWorker` does not wait for them, if another sweep has just registered it.
+    """
+    return sum(
+        ONE_RUN.keys() <= worker.resources.keys() for worker in dask_scheduler.workers.values()
+    )
+
+
 def with_slot(attempt: Any, run: Any) -> Any:
     """Call `attempt` with the run and this worker's slot."""
     plugin: Any = get_worker().plugins[EquipWorker.name]
