@@ -119,6 +119,8 @@ def from_array(values: np.ndarray) -> Levels:
 
 def to_rgb(pixels: np.ndarray) -> np.ndarray:
     """Grey or RGB bytes as a new (height, width, 3) array."""
-    return np.broadcast_to(np.atleast_3d(pixels), (*pixels.shape[:2], 3)).astype(
-        np.uint8, order="C"
-    )
+    layers = np.broadcast_to(np.atleast_3d(pixels), (*pixels.shape[:2], 3))
+    rgb = np.empty(layers.shape, np.uint8)
+    for channel in range(3):  # NumPy copies whole planes much faster than triples
+        rgb[..., channel] = layers[..., channel]
+    return rgb

@@ -46,7 +46,7 @@ class Store:
     def put(self, key: str, array: np.ndarray) -> None:
         if array.nbytes > self.limit:
             return
-        values = array.astype(np.float32).tobytes()
+        values = np.asarray(array, np.float32).tobytes()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
             (self.folder / (key + _SUFFIX)).write_bytes(values + _checksum(key, values))

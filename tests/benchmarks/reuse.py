@@ -17,6 +17,7 @@ import cbmlib
 from cbmlib.features.preprocessing import CHUNK
 from cbmlib.features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
+from cbmlib.training.fit import fit
 
 RECIPE = "the recipe on DINOv2-small at 224 px"
 
@@ -67,10 +68,10 @@ def first_run(bench):
         train, val, test = data.split_and_hide(0.1, seed=1)
         with empty_cache():
             settings = {"image_size": size, "device": bench.device, "progress": False}
-            cbmlib.fit(train, val, **settings).evaluate(test)
+            fit(train, val, **settings).evaluate(test)
 
     bare_times, own = np.transpose(
-        [(seconds(bare), seconds(recipe)) for _ in range(bench.size(1, 2, 3))]
+        [(seconds(bare), seconds(recipe)) for _ in range(bench.size(1, 3, 3))]
     )
     row = partial(
         bench.row, "a first run", "breast", setup=f"{RECIPE}, 252 images", precision="float32"
@@ -82,8 +83,8 @@ def first_run(bench):
 def busy_machine(bench):
     train, val, _ = published("breast").split_and_hide(0.1, seed=1)
     settings = {"frozen": True, "image_size": 128, "epochs": bench.size(1, 10, 10)}
-    fit = partial(cbmlib.fit, train, val, method="sscbm", device="cpu", progress=False, **settings)
-    fit()  # fills the cache
+    small_fit = partial(fit, train, val, method="sscbm", device="cpu", progress=False, **settings)
+    small_fit()  # fills the cache
     setup = "SSCBM on cached ResNet-18 features at 128 px, ten epochs"
     for machine, others in [("quiet", 0), ("busy", torch.get_num_threads())]:
         with ExitStack() as stack:
@@ -91,8 +92,8 @@ def busy_machine(bench):
                 spinning = subprocess.Popen([sys.executable, "-c", "while True: pass"])
                 stack.callback(spinning.kill)
             with mock.patch("cbmlib.training.loop.one_thread", nullcontext):
-                every = [seconds(fit) for _ in range(3)]
-            one = [seconds(fit) for _ in range(3)]
+                every = [seconds(small_fit) for _ in range(3)]
+            one = [seconds(small_fit) for _ in range(3)]
         row = partial(
             bench.row, f"a small fit, {machine}", "breast", setup=setup, precision="float32"
         )
@@ -108,7 +109,7 @@ def sixteen_bits(bench):
         scores, settings = [], {"image_size": size, "precision": precision, "device": bench.device}
         for seed in range(5):
             train, val, test = data.split_and_hide(0.1, seed)
-            model = cbmlib.fit(train, val, seed=seed, progress=False, **settings)
+            model = fit(train, val, seed=seed, progress=False, **settings)
             scores.append(model.evaluate(test))
             probabilities[precision, seed] = model.class_probabilities(test)
         for metric in ("concept_auroc", "class_auroc"):
