@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cbmlib
-from cbmlib import InputError
+from cbmlib import InputError, trust
 from cbmlib.datasets import phantom
 from cbmlib.experiments import sweep, trials
 from cbmlib.experiments.grids import read_grid
@@ -276,3 +276,16 @@ def test_a_grid_may_name_a_table(clinic, tmp_path, monkeypatch):
     settings = json.loads(row.settings) | {"backbone": "test_resnet", "device": "cpu"}
     scores = cbmlib.fit(train, val, method="cbm", **settings).evaluate(test)
     assert row[list(scores)].to_dict() == pytest.approx(scores)
+
+
+def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp_path):
+    lines = 'method = "recipe"\nlabeled = 0.1\nimage_size = 64\nroi = ["none", "click"]\n'
+    (tmp_path / "grid.toml").write_text(TINY.replace("image_size = 32\n", "") + lines)
+    table = sweep(tmp_path / "grid.toml", tmp_path / "out.csv", progress=False).table
+    assert table["pointing"].isna().tolist() == table["roi"].isna().tolist() == [True, False]
+
+    train, val, _ = phantom.load(roi="click").split_and_hide(0.1, seed=0)
+    settings = json.loads(table["settings"].iloc[1])
+    model = cbmlib.fit(train, val, backbone="test_resnet", device="cpu", progress=False, **settings)
+    by_hand = trust.pointing(model, phantom.load(roi="mask").split(seed=0)[2])
+    assert table.iloc[1][by_hand.index].tolist() == pytest.approx(by_hand.tolist(), abs=1e-4)
