@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from cbmlib.data.schema import Concept, Schema
     from cbmlib.datasets import load_dataset
     from cbmlib.model import Model, load
+    from cbmlib.study.folds import cross_validate
     from cbmlib.suggestion import suggest
     from cbmlib.tables.reader import read_table
     from cbmlib.training.fit import fit
@@ -23,6 +24,7 @@ __all__ = [
     "Model",
     "Schema",
     "TrainingError",
+    "cross_validate",
     "fit",
     "load",
     "load_dataset",
@@ -37,6 +39,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "read_table": "tables.reader",
     "load_dataset": "datasets",
+    "cross_validate": "study.folds",
     "fit": "training.fit",
     "Model": "model",
     "load": "model",

@@ -6,15 +6,28 @@ A resample is a row of `weights` (R, N): how often each image was drawn.
 import numpy as np
 import pandas as pd
 
+from cbmlib.clinical import proportions
 from cbmlib.data.schema import MISSING, Schema
 from cbmlib.metrics import WITHIN_CLASS
 
 
+@np.errstate(invalid="ignore")
 def resampled_class_scores(
-    labels: np.ndarray, probabilities: np.ndarray, weights: np.ndarray
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray,
+    predicted: np.ndarray | None = None,
+    positive: int | None = None,
 ) -> pd.DataFrame:
-    """A row for each resample, and a column for each metric."""
-    return _scores(labels, probabilities, weights).add_prefix("class_")
+    """A row for each resample, and a column for each metric of `metrics.class_scores`."""
+    predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+    table = _scores(labels, probabilities, predicted, weights).add_prefix("class_")
+    if positive is not None:
+        truth = labels == positive
+        for name, (rows, right) in proportions(truth, predicted == positive).items():
+            table[name] = (weights @ (rows & right)) / (weights @ rows)
+        table["brier"] = weights @ (probabilities[:, positive] - truth) ** 2 / weights.sum(axis=1)
+    return table
 
 
 def resampled_concept_scores(
@@ -29,7 +42,8 @@ def resampled_concept_scores(
     distributions = schema.distributions(probabilities.astype(float))
     for codes, distribution, bits in zip(truth.T, distributions, schema.widths, strict=True):
         known = codes != MISSING
-        table = _scores(codes[known], distribution[known], weights[:, known])
+        likeliest = distribution[known].argmax(axis=1)
+        table = _scores(codes[known], distribution[known], likeliest, weights[:, known])
         table[WITHIN_CLASS] = _within(
             codes[known], distribution[known], classes[known], weights[:, known]
         )
@@ -51,9 +65,11 @@ def resampled_concept_scores(
 
 
 @np.errstate(invalid="ignore")  # a value that a resample lacks scores 0 / 0, and is left out
-def _scores(truth: np.ndarray, distribution: np.ndarray, weights: np.ndarray) -> pd.DataFrame:
+def _scores(
+    truth: np.ndarray, distribution: np.ndarray, said: np.ndarray, weights: np.ndarray
+) -> pd.DataFrame:
     one_hot = np.eye(distribution.shape[1])
-    is_true, is_predicted = one_hot[truth], one_hot[distribution.argmax(axis=1)]  # (N, V)
+    is_true, is_predicted = one_hot[truth], one_hot[said]  # (N, V)
     actual, predicted, right = (
         weights @ x for x in (is_true, is_predicted, is_true * is_predicted)
     )

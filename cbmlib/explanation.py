@@ -52,14 +52,16 @@ class Explanation:
     classes: pd.Series
     concepts: pd.DataFrame
     location: pd.Series | None
+    _prediction: str
     _heatmaps: np.ndarray  # (K, H, W), over the square that the backbone saw
     _preprocessing: Preprocessing
-    _untouched: pd.Series  # the classes before any correction
+    _untouched: tuple[str, float]  # the diagnosis before any correction, and its probability
     _scored: list[str]  # for each concept, the value whose probability is given
 
     @property
     def prediction(self) -> str:
-        return str(self.classes.idxmax())
+        """The diagnosis: the likeliest class, unless the model has a threshold."""
+        return self._prediction
 
     @property
     def maps(self) -> np.ndarray:
@@ -68,14 +70,14 @@ class Explanation:
 
     def __repr__(self) -> str:
         table = self.concepts.to_string(float_format="{:.2f}".format)
-        return f"{self.prediction} ({self.classes.max():.1%})\n{table}"
+        return f"{self.prediction} ({self.classes.rename(str)[self.prediction]:.1%})\n{table}"
 
     def _repr_html_(self) -> str:
         from cbmlib.pages.case import case_html  # the core needs no HTML until now
 
         cards = self.concepts.assign(scored=self._scored)
         seen = self._heatmaps, self._preprocessing, self.location
-        return case_html(self.image, self.classes, cards, *seen, self._untouched)
+        return case_html(self.image, self.classes, self.prediction, cards, *seen, self._untouched)
 
 
 def explain_case(
@@ -104,9 +106,11 @@ def explain_case(
     heatmaps, location = sight.maps[shown] * fading, None
     if sight.lesion is not None:
         location = pd.Series(preprocessing.in_pixels(sight.lesion, *image.shape[:2]), COORDINATES)
-    untouched = pd.Series(case.class_probabilities()[0], case.classes)
+    before = case.class_probabilities()[0]
+    first, now = (int(case.decision(each)) for each in (before, classes.to_numpy()))
+    prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
     return Explanation(
-        image, classes, concepts, location, heatmaps, preprocessing, untouched, scored
+        image, classes, concepts, location, prediction, heatmaps, preprocessing, untouched, scored
     )

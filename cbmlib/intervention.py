@@ -154,7 +154,7 @@ def smallest_change(case: Reading) -> Counterfactual | None:
     change grow on, and the result says that it may not be the smallest.
     """
     schema, options = _single(case).schema, _options(case.schema)
-    before = case.class_probabilities()[0].argmax()
+    before = case.decision(case.class_probabilities()[0])
     width = max(1, _BITS_AT_ONCE // schema.to_bits(options).size)
     sets, exact = np.full((1, len(schema)), MISSING), True
     for size in range(1, len(schema) + 1):
@@ -162,10 +162,11 @@ def smallest_change(case: Reading) -> Counterfactual | None:
         sets = np.unique(grown[(grown != MISSING).sum(axis=1) == size], axis=0)
         after = case.class_probabilities(schema.to_bits(sets)[None])[0]  # (sets, L)
         lead = after[:, before] - np.delete(after, before, axis=1).max(axis=1)
-        if lead[best := lead.argmin()] < 0:
+        if len(changed := np.flatnonzero(case.decision(after) != before)):
+            best = changed[lead[changed].argmin()]
             pairs = zip(schema, sets[best], strict=True)
             named = {c.name: c.choices[code] for c, code in pairs if code != MISSING}
-            winner = after[best].argmax()
+            winner = int(case.decision(after[best]))
             return Counterfactual(named, case.classes[winner], float(after[best, winner]), exact)
         exact = exact and len(sets) <= width
         sets = sets[lead.argsort()[:width]]

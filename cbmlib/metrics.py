@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 
+from cbmlib.clinical import clinical_scores
 from cbmlib.data.schema import MISSING, Concept, Schema
 
 CONCEPT_METRICS = ("accuracy", "value_accuracy", "balanced_accuracy", "macro_f1", "auroc")
 WITHIN_CLASS = "auroc_within_class"
+_SPELLINGS = {"auroc": "AUROC", "f1": "F1", "ppv": "PPV", "npv": "NPV", "brier": "Brier score"}
 
 
 class Scores(dict[str, float]):
@@ -24,6 +26,8 @@ class Scores(dict[str, float]):
     - `concept_auroc_coverage`: the share of concepts that have an AUROC. One that takes a single
       value in the split has none, and no balanced accuracy either.
     - `class_accuracy`, `class_balanced_accuracy`, `class_auroc` (one class against the rest).
+    - `sensitivity`, `specificity`, `ppv`, `npv`, `brier`: if a positive class is named. Only the
+      Brier score is better when it is lower. Their floor calls as many cases positive at random.
     - `floor_<metric>`: what the split's most common value scores.
     - `class_floor_<metric>`: what the most common value for the true class scores.
     """
@@ -48,12 +52,15 @@ class Scores(dict[str, float]):
 
 
 def in_words(metric: str) -> str:
-    return metric.replace("_", " ").replace("auroc", "AUROC").replace("f1", "F1")
+    return " ".join(_SPELLINGS.get(word, word) for word in metric.split("_"))
 
 
-def score_codes(truth: np.ndarray, distribution: np.ndarray) -> dict[str, float]:
+def score_codes(
+    truth: np.ndarray, distribution: np.ndarray, predicted: np.ndarray | None = None
+) -> dict[str, float]:
     """Score distributions (N, V) against true codes (N,). Undefined scores are NaN."""
-    predicted, present = distribution.argmax(axis=1), np.unique(truth)
+    predicted = distribution.argmax(axis=1) if predicted is None else predicted
+    present = np.unique(truth)
     # Over every value that is true or predicted somewhere.
     _, recall, f1, counts = precision_recall_fscore_support(truth, predicted, zero_division=0)
     return {
@@ -159,15 +166,51 @@ def concept_scores(
     return Scores(scores, [f"{note}{', '.join(left_out)}."] if left_out else [])
 
 
-def class_scores(labels: np.ndarray, probabilities: np.ndarray) -> Scores:
-    """The class metrics, from true classes (N,) and probabilities (N, L)."""
+def class_scores(
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    predicted: np.ndarray | None = None,
+    positive: int | None = None,
+) -> Scores:
+    """The class metrics, from true classes (N,) and probabilities (N, L).
+
+    The diagnoses `predicted` (N,) are by default the likeliest classes. `positive` is the position
+    of the class for the clinical scores.
+    """
+    predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+    guess = _guess_without_image(labels, probabilities.shape[1], 0 * labels)
+    scored = {
+        "": score_codes(labels, probabilities, predicted),
+        "floor_": score_codes(labels, guess),
+    }
     scores = {
         f"{prefix}class_{name}": float(value)
-        for prefix, values in _score_with_floors(
-            labels, probabilities, {"floor_": 0 * labels}
-        ).items()
+        for prefix, values in scored.items()
         for name, value in values.items()
         if name != "macro_f1" and not np.isnan(value)
     }
+    if positive is not None:
+        risk = probabilities[:, positive]
+        scores |= clinical_scores(labels == positive, predicted == positive, risk)
     note = "All images here are of one class, so there is no class AUROC or balanced accuracy."
     return Scores(scores, [] if "class_auroc" in scores else [note])
+
+
+def all_scores(
+    schema: Schema,
+    truth: np.ndarray,
+    concepts: np.ndarray | None,
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    predicted: np.ndarray,
+    positive: int | None,
+) -> Scores:
+    """`concept_scores`, if there are concept probabilities, and `class_scores` together."""
+    classes = class_scores(labels, probabilities, predicted, positive)
+    if concepts is None:
+        return classes
+    scores = concept_scores(schema, truth, concepts, labels)
+    notes, labeled = scores.notes + classes.notes, (truth != MISSING).any(axis=1).sum()
+    if 0 < labeled < len(truth):
+        notes.append(f"The concept scores rest on {labeled} of the {len(truth)} images.")
+    return Scores(scores | classes, notes)

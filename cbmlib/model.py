@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 import cbmlib
+from cbmlib.clinical import Decision
 from cbmlib.data.dataset import Dataset, name_images
 from cbmlib.data.folders import find_images
-from cbmlib.data.images import ImageSource, fingerprint
+from cbmlib.data.images import ImageSource
 from cbmlib.data.pixels import GreyRange
-from cbmlib.data.schema import Schema, column_title
+from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError, check_choice
 from cbmlib.explanation import Explanation, explain_case, sights
 from cbmlib.features.backbones import Backbone
@@ -31,13 +32,18 @@ from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.locator import Locator, Marks
-from cbmlib.metrics import Scores, class_scores
+from cbmlib.metrics import Scores
+from cbmlib.novelty import Novelty
+from cbmlib.predictions import Predictions, prediction_table
+from cbmlib.provenance import Provenance
 from cbmlib.reading import Reading, check_finite
 from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.storage import saved_model
 from cbmlib.storage.description import schema_of
 
 Images = Dataset | ImageSource | Sequence[ImageSource]
+Corrections = Mapping[str, object]
+_MOST_FOR_EFFECTS = 100  # images
 
 
 class Model:
@@ -68,7 +74,9 @@ class Model:
         self.method = METHODS[method_name](sizes, method_settings)
         self._history: list[dict[str, Any]] = []
         self._training_ids: Sequence[str] = ()
-        self._trained_on: set[str] = set()  # fingerprints
+        self._effect_spread: list[list[float]] | None = None  # over the folds
+        self.decision, self.provenance = Decision(), Provenance()
+        self.novelty = Novelty(backbone.shape[0])  # which stays on the CPU
 
     def __repr__(self) -> str:
         state = "frozen" if self.training_settings.frozen else "fine-tuned"
@@ -157,58 +165,88 @@ class Model:
         table.insert(0, "image", list(names))
         return table
 
-    @torch.no_grad()
     def read(self, images: Images, roi: Any = None) -> Reading:
         """Run the backbone once, and keep the concepts for questions and corrections."""
-        return self._read(images, roi, labeled=True)
+        self.concept_method()
+        if not isinstance(images, Dataset):
+            return self._reading(self._seen(images, roi), _listed(images)[1])
+        data = images.recoded(self.schema, self.classes)
+        reading = self._reading(self._seen(data, roi), data.ids)
+        return replace(reading, labels=data.labels, truth=data.concepts)
 
-    def _read(self, images: Images, roi: Any, labeled: bool) -> Reading:
-        method, labels, truth = self.concept_method(), None, None
-        if labeled and isinstance(images, Dataset):
-            images = images.recoded(self.schema, self.classes)
-            labels, truth = images.labels, images.concepts
+    def _seen(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
-            seen = self.feature_maps(images, condensed=True)
-        else:
-            seen = (method.look(*marked) for marked in self._marked_maps(images, roi))
-        state = ConceptState(*map(torch.cat, zip(*map(method.encode, seen), strict=True)))
-        return Reading(method, state, self.schema, self.classes, _listed(images)[1], labels, truth)
+            return self.feature_maps(images, condensed=True)
+        return (self.method.look(*marked) for marked in self._marked_maps(images, roi))
 
     @torch.no_grad()
+    def _reading(self, seen: Iterable[Tensor], names: Sequence[str]) -> Reading:
+        method = self.concept_method()
+        state = ConceptState(*map(torch.cat, zip(*map(method.encode, seen), strict=True)))
+        return Reading(method, state, self.schema, self.classes, names, decision=self.decision)
+
+    @torch.no_grad()
+    def _classes(self, seen: Iterable[Tensor]) -> np.ndarray:
+        logits = torch.cat([self.method(features) for features in seen])
+        return check_finite(logits).cpu().double().softmax(dim=1).numpy()
+
+    def _warning_of_novelty(self, seen: Iterable[Tensor], names: Sequence[str]) -> Iterator[Tensor]:
+        """Pass features on, and at their end name the images that are unfamiliar."""
+        flags = []
+        for features in seen:
+            flags += self.novelty(self.method.overview(features)).tolist()
+            yield features
+        if odd := [Path(str(name)).name for name, flag in zip(names, flags, strict=True) if flag]:
+            warnings.warn(
+                f"{len(odd)} of these {len(names)} images are unlike the training images, so "
+                f"their probabilities may mean nothing: {', '.join(odd[:5])}"
+                + (" and more." if odd[5:] else "."),
+                stacklevel=1,
+            )
+
+    def unfamiliar(self, images: Images) -> np.ndarray:
+        """(N,) whether each image is unlike the training images, in the backbone's eyes.
+
+        It catches another kind of image, and can miss a subtle shift. It flags nothing if the
+        model has format 1, or was trained on fewer than 20 images.
+        """
+        flags = [self.novelty(self.method.overview(each)) for each in self._seen(images)]
+        return torch.cat(flags).numpy()
+
     def predict(
-        self, images: Images, corrections: Mapping[str, object] | None = None, roi: Any = None
+        self,
+        images: Images,
+        corrections: Corrections | Sequence[Corrections] | None = None,
+        roi: Any = None,
     ) -> pd.DataFrame:
         """One row an image: `image`, `prediction`, `p(<class>)` and the concepts' probabilities.
 
-        A categorical concept has a column `<concept>=<value>` for each value.
+        A categorical concept has a column `<concept>=<value>` for each value. `corrections` may be
+        a list with one mapping for each image. A warning names the images that are `unfamiliar`.
         """
-        (sources, names), concepts = _listed(images), {}
+        (sources, names), concepts = _listed(images), None
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
+        seen = self._warning_of_novelty(self._seen(images, roi), names)
         if self.has_concepts or corrections or roi is not None:
             bits = self._bits(corrections)
-            reading = self._read(images, roi, labeled=False)
+            if bits.ndim == 2 and len(bits) != len(names):
+                raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
+            reading = self._reading(seen, names)
             classes = reading.class_probabilities(bits)
-            probabilities = reading.concept_probabilities(bits).T
-            concepts = dict(zip(self.schema.bit_names, probabilities, strict=True))
+            concepts = reading.concept_probabilities(bits)
         else:
-            classes = self.class_probabilities(images)
-        columns: dict[str, Any] = {"image": list(names)}
-        columns["prediction"] = [self.classes[best] for best in classes.argmax(axis=1)]
-        columns |= {f"p({name})": p for name, p in zip(self.classes, classes.T, strict=True)}
-        columns |= {column_title(name, columns): p for name, p in concepts.items()}
-        return pd.DataFrame(columns)
+            classes = self._classes(seen)
+        predicted = self.decision(classes)
+        return prediction_table(names, self.classes, classes, predicted, self.schema, concepts)
 
-    @torch.no_grad()
     def class_probabilities(self, images: Images) -> np.ndarray:
         """(N, L), in the order of `classes`."""
-        chunks = self.feature_maps(images, condensed=True)
-        logits = torch.cat([self.method(features) for features in chunks])
-        return check_finite(logits).cpu().double().softmax(dim=1).numpy()
+        return self._classes(self._seen(images))
 
     def explain(
         self,
         image: ImageSource,
-        corrections: Mapping[str, object] | None = None,
+        corrections: Corrections | None = None,
         maps: str | None = None,
         roi: Any = None,
     ) -> Explanation:
@@ -222,37 +260,62 @@ class Model:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
         features, marks = next(self._marked_maps(image, roi))
-        with torch.no_grad():
-            state = method.encode(method.look(features, marks))
-        case = Reading(method, state, self.schema, self.classes, names)
+        case = self._reading(self._warning_of_novelty([method.look(features, marks)], names), names)
         preprocessing = self.backbone.preprocessing
         sight = sights(method, features, maps, marks)[0]
         return explain_case(case, bits, preprocessing.read(sources[0]), sight, preprocessing)
 
-    def evaluate(self, data: Dataset, roi: Any = None) -> Scores:
-        """Metric name to a number in 0..1, over the whole of `data`, with the no-image floors."""
+    def effects(self, images: Images | None = None) -> pd.DataFrame:
+        """What setting each concept's value does to each class's log-odds against the others.
+
+        There is a row for each concept and value, and a column for each class. Each is measured
+        from a case whose concepts all stand at their prevalence in training. The model that
+        `cross_validate` gives also has the columns `sd(<class>)`: the spread over the folds.
+
+        In a CEM and its kin, an effect depends on the image. It is then the mean over up to 100 of
+        the `images`, or by default the effect on the mean of the training images' features.
+        """
+        if images is not None:
+            sources = _listed(images)[0]
+            rows = np.random.default_rng(0).permutation(len(sources))[:_MOST_FOR_EFFECTS]
+            return self.read([sources[row] for row in rows]).effects()
+        self.method.eval()
+        average = self.novelty.mean.view(1, -1, 1, 1).to(self.backbone.device)
+        reading = self._reading([average], ["the average image"])
+        if reading.state.present.shape[-1] > 1 and not self.provenance.counts:
+            raise InputError("A model of format 1 knows no average image. Call effects(images).")
+        table = reading.effects()
+        if self._effect_spread is not None:
+            table[[f"sd({name})" for name in self.classes]] = self._effect_spread
+        return table
+
+    def evaluate(self, data: Dataset, roi: Any = None, positive: str | None = None) -> Scores:
+        """Metric name to a number in 0..1, over the whole of `data`, with the no-image floors.
+
+        If a class is named as `positive`, here or in `fit`, its clinical scores are among them.
+        """
         if not isinstance(data, Dataset):
             raise InputError("evaluate needs a dataset with labels. For bare images, use predict.")
-        if self.has_concepts or roi is not None:
-            scores = self.read(data, roi).scores()
-        else:
-            labels = data.recoded(self.schema, self.classes).labels
-            scores = class_scores(labels, self.class_probabilities(data))
+        scores = self.predictions(data, roi, positive).scores()
         scores.notes += self.warn_if_trained_on(data)
         return scores
 
+    def predictions(self, data: Dataset, roi: Any = None, positive: object = None) -> Predictions:
+        decision = self.decision.about(positive, self.classes)
+        data, concepts = data.recoded(self.schema, self.classes), None
+        if self.has_concepts or roi is not None:
+            reading = self.read(data, roi)
+            classes, concepts = reading.class_probabilities(), reading.concept_probabilities()
+        else:
+            classes = self.class_probabilities(data)
+        return Predictions(data, classes, decision(classes), concepts, decision.positive)
+
     def warn_if_trained_on(self, data: Dataset) -> list[str]:
-        """Warn of images that training saw, under any name, and return that warning in a list."""
-        pairs = zip(data.ids, data.images, strict=True)
-        shared = [name for name, image in pairs if fingerprint(image) in self._trained_on]
-        if not shared:
-            return []
-        message = (
-            f"The model was trained on {len(shared)} of these {len(data)} images, such as "
-            f"{Path(str(shared[0])).name}, which flatters the scores."
-        )
-        warnings.warn(message, stacklevel=3)
-        return [message]
+        """Warn of the images and patients that training saw, and return those warnings."""
+        messages = self.provenance.overlaps(data)
+        for message in messages:
+            warnings.warn(message, stacklevel=3)
+        return messages
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
@@ -267,13 +330,16 @@ class Model:
             "backbone": self.backbone.blueprint,
             "locates": self.locates,
             "history": self._history,
-            "trained_on": " ".join(sorted(self._trained_on)),
+            "decision": asdict(self.decision),
+            "effect_spread": self._effect_spread,
+            **self.provenance.to_save(),
         }
         folder = Path(path).expanduser()
         saved_model.write_model(folder, description, self._weights().state_dict(), overwrite)
 
     def _weights(self) -> nn.Module:
-        return nn.ModuleDict({"backbone": self.backbone, "method": self.method})
+        parts = {"backbone": self.backbone, "method": self.method, "novelty": self.novelty}
+        return nn.ModuleDict(parts)
 
     def concept_method(self) -> ConceptMethod:
         """The method, for what a black box cannot do."""
@@ -283,9 +349,11 @@ class Model:
             )
         return self.method
 
-    def _bits(self, corrections: Mapping[str, object] | None) -> np.ndarray:
+    def _bits(self, corrections: Corrections | Sequence[Corrections] | None) -> np.ndarray:
         self.concept_method()
-        return self.schema.to_bits(self.schema.codes(corrections or {}))
+        if corrections and isinstance(corrections, Sequence):
+            return np.stack([self._bits(each) for each in corrections])
+        return self.schema.to_bits(self.schema.codes(dict(corrections or {})))
 
 
 def load(
@@ -311,7 +379,13 @@ def load(
             network = rebuild_backbone(saved["backbone"], preprocessing, backbone)
             classes, has_rois = saved["classes"], saved["locates"]
             model = Model(network, saved["method"], own, training, schema, classes, has_rois)
-        model._history, model._trained_on = saved["history"], set(saved["trained_on"].split())
+        model._history, model._effect_spread = saved["history"], saved["effect_spread"]
+        model.decision, model.provenance = (
+            Decision(**saved["decision"]),
+            Provenance.from_saved(saved),
+        )
+        if saved["format_version"] == 1:
+            weights |= model.novelty.state_dict(prefix="novelty.")
         model._weights().eval().load_state_dict(weights)
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(

@@ -6,15 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.special import logsumexp, softmax
 
-from cbmlib.data.schema import MISSING, Schema
+from cbmlib.clinical import Decision
+from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.features.threads import one_thread
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.metrics import Scores, auroc, class_scores, concept_scores
+from cbmlib.metrics import Scores, all_scores, auroc
 
 _BITS_AT_ONCE = 2**15  # bounds the memory of a pass through the class head
 
@@ -44,6 +46,7 @@ class Reading:
     ids: Sequence[str]
     labels: np.ndarray | None = None  # (N,) true classes, if a dataset was read
     truth: np.ndarray | None = None  # (N, K) true concept codes, likewise
+    decision: Decision = Decision()
 
     def __post_init__(self) -> None:
         check_finite(self.state.logits)
@@ -83,6 +86,10 @@ class Reading:
             return predicted
         return np.where(np.isnan(corrections), predicted, corrections)
 
+    def hardened(self) -> np.ndarray:
+        """Corrections (N, T) that set each concept to its likeliest value."""
+        return self.schema.to_bits(self.schema.decide(self.concept_probabilities()))
+
     @torch.no_grad()
     @one_thread()
     def class_logits(self, corrections: np.ndarray | None = None) -> np.ndarray:
@@ -114,8 +121,9 @@ class Reading:
         if corrections is not None and not np.isnan(corrections).all():
             logits = logits.round(4)  # or images corrected alike are ranked by floating-point noise
         labels = self.known()[0]
-        accuracy = float(np.mean(logits.argmax(axis=1) == labels))
-        return {"class_accuracy": accuracy, "class_auroc": auroc(labels, softmax(logits, axis=1))}
+        probabilities = softmax(logits, axis=1)
+        accuracy = float(np.mean(self.decision(probabilities) == labels))
+        return {"class_accuracy": accuracy, "class_auroc": auroc(labels, probabilities)}
 
     def contributions(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """(N, K): what each concept adds to the log-odds of the predicted class.
@@ -127,17 +135,26 @@ class Reading:
         blanked = np.repeat(np.eye(len(self.schema), dtype=bool), self.schema.widths, axis=1)
         without = np.where(blanked, self.method.prevalence.cpu().numpy(), current)  # (N, K, T)
         logits = self.class_logits(np.concatenate([current, without], axis=1))
-        predicted = logits[:, :1].argmax(axis=2, keepdims=True)
+        predicted = self.decision(softmax(logits[:, :1], axis=2))[..., None]
         chosen = np.arange(len(self.classes)) == predicted  # (N, 1, L)
         odds = (logits * chosen).sum(axis=2) - logsumexp(np.where(chosen, -np.inf, logits), axis=2)
         return odds[:, :1] - odds[:, 1:]
 
+    def effects(self) -> pd.DataFrame:
+        """What `Model.effects` returns, as a mean over these images."""
+        schema, usual = self.schema, self.method.prevalence.cpu().numpy()
+        values = [(concept.name, value) for concept in schema for value in concept.choices]
+        bits = schema.to_bits(np.stack([schema.codes({name: value}) for name, value in values]))
+        versions = np.vstack([usual, np.where(np.isnan(bits), usual, bits)])
+        logits = self.class_logits(versions[None])  # (N, 1 + values, L)
+        one_hot = np.eye(len(self.classes), dtype=bool)
+        rivals = [logsumexp(logits[..., ~own], axis=2) for own in one_hot]
+        odds = (logits - np.stack(rivals, axis=2)).mean(axis=0)
+        index = pd.MultiIndex.from_tuples(values, names=["concept", "value"])
+        return pd.DataFrame(odds[1:] - odds[0], index, list(self.classes))
+
     def scores(self) -> Scores:
         """What `Model.evaluate` returns."""
-        labels, truth = self.known()
-        concepts = concept_scores(self.schema, truth, self.concept_probabilities(), labels)
-        classes = class_scores(labels, self.class_probabilities())
-        notes, labeled = concepts.notes + classes.notes, (truth != MISSING).any(axis=1).sum()
-        if 0 < labeled < len(self):
-            notes.append(f"The concept scores rest on {labeled} of the {len(self)} images.")
-        return Scores(concepts | classes, notes)
+        (labels, truth), probabilities = self.known(), self.class_probabilities()
+        classes = labels, probabilities, self.decision(probabilities), self.decision.positive
+        return all_scores(self.schema, truth, self.concept_probabilities(), *classes)

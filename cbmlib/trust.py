@@ -5,14 +5,13 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import as_roi
 from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
 from cbmlib.methods.saliency import concept_maps, kinds_of
-from cbmlib.metrics import class_scores
 from cbmlib.model import Model
+from cbmlib.predictions import DRAWS, LEVEL
 from cbmlib.reading import Reading
 
 __all__ = [
@@ -23,11 +22,9 @@ __all__ = [
     "pointing",
     "reliability",
     "selective_risk",
+    "soft_leakage",
     "stress_test",
 ]
-
-_FEWEST_PATIENTS = 10
-_DRAWS, _LEVEL = 500, 0.95
 
 
 def reliability(probabilities: np.ndarray, labels: np.ndarray, bins: int = 10) -> pd.DataFrame:
@@ -66,50 +63,20 @@ def selective_risk(
 
 
 def intervals(
-    model: Model, data: Dataset, draws: int = _DRAWS, level: float = _LEVEL, seed: int = 0
+    model: Model, data: Dataset, draws: int = DRAWS, level: float = LEVEL, seed: int = 0
 ) -> pd.DataFrame:
     """Each metric's `score`, its bootstrap interval from `low` to `high`, and its floors.
 
     Patients are drawn with replacement; images, if the patients are not known. The interval
     covers the luck of the test sample, not that of training. A score that rests on fewer than ten
     patients gets none (NaN), because resampling so few would claim a certainty that is not there.
+    Sensitivity, specificity, PPV and NPV have Wilson's interval, however few the patients.
     """
     check_share("The level", level)
     check_count("draws", draws)
     data = data.recoded(model.schema, model.classes)
     model.warn_if_trained_on(data)
-    reading = model.read(data) if model.has_concepts else None
-    classes = reading.class_probabilities() if reading else model.class_probabilities(data)
-    return bootstrap(data, classes, reading, draws, level, seed)
-
-
-def bootstrap(
-    data: Dataset,
-    classes: np.ndarray,
-    reading: Reading | None,
-    draws: int = _DRAWS,
-    level: float = _LEVEL,
-    seed: int = 0,
-) -> pd.DataFrame:
-    """`intervals`, for a caller that has the model's class probabilities and reading already."""
-    owners = (
-        np.arange(len(data)) if data.patients is None else pd.Index(data.patients).factorize()[0]
-    )
-    random, patients = np.random.default_rng(seed), owners.max() + 1
-    times_drawn = random.multinomial(patients, np.full(patients, 1 / patients), draws)
-    weights = times_drawn[:, owners].astype(float)
-    drawn = resampled_class_scores(data.labels, classes, weights)
-    if reading and len(data.schema):
-        concepts = data.schema, data.concepts, reading.concept_probabilities(), data.labels
-        drawn = drawn.join(resampled_concept_scores(*concepts, weights))
-    table = (reading.scores() if reading else class_scores(data.labels, classes)).to_frame()
-    table.insert(1, "low", drawn.quantile((1 - level) / 2))
-    table.insert(2, "high", drawn.quantile((1 + level) / 2))
-    behind = np.where(
-        table.index.str.startswith("concept"), len(set(owners[data.labeled])), patients
-    )
-    table.loc[behind < _FEWEST_PATIENTS, ["low", "high"]] = np.nan
-    return table
+    return model.predictions(data).intervals(draws, level, seed)
 
 
 def stress_test(reading: Reading) -> pd.DataFrame:
@@ -121,7 +88,7 @@ def stress_test(reading: Reading) -> pd.DataFrame:
     schema = reading.schema
     versions = {
         "predicted": None,
-        "rounded": schema.to_bits(schema.decide(reading.concept_probabilities())),
+        "rounded": reading.hardened(),
         "blank": reading.method.prevalence.cpu().numpy(),
         "true": schema.to_bits(expert_answers(reading)),
         "flipped": schema.to_bits(expert_answers(reading, error_rate=1)),
@@ -135,7 +102,7 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
     Each image is given all the concept probabilities of donors that were diagnosed otherwise. The
     result is how often it keeps its own diagnosis nonetheless; NaN if all diagnoses are the same.
     A scalar bottleneck scores 0, though it can still hide information in its soft probabilities:
-    compare "rounded" with "predicted" in `stress_test`.
+    see `soft_leakage`.
     """
     check_count("donors", donors)
     own = reading.class_probabilities().argmax(axis=1)
@@ -147,6 +114,16 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
         chosen[own == label] = random.choice(np.flatnonzero(own != label), shape)
     after = reading.class_probabilities(reading.concept_probabilities()[chosen]).argmax(axis=2)
     return float(np.mean(after == own[:, None]))
+
+
+def soft_leakage(reading: Reading) -> float:
+    """The class AUROC that is lost when each concept is hardened to its likeliest value.
+
+    That much of the diagnosis travels in the fine gradations of the probabilities, which a list of
+    findings does not show. It is NaN if all images are of one class.
+    """
+    soft, hard = (reading.class_metrics(bits) for bits in (None, reading.hardened()))
+    return soft["class_auroc"] - hard["class_auroc"]
 
 
 def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.DataFrame:

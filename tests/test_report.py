@@ -1,74 +1,177 @@
+"""The report says what the model did, and its export is safe to open and to work on."""
+
+import io
+from dataclasses import replace
+from xml.etree import ElementTree
+
 import numpy as np
+import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
-from tiny import toy_data, toy_fit
+from tiny import toy_backbone, toy_data, toy_fit
 
-from cbmlib import Concept, Schema
+import cbmlib
+from cbmlib import Concept, InputError, Schema
 from cbmlib.report import write_report
+from cbmlib.report.wording import verdict
 
 ODD = Schema(["<script>", Concept("a$b_c", ("<b>", "$x$", "&amp;")), "blue", "stripes"])
-DATA = toy_data(40, schema=ODD, classes=("=SUM(A1)", "</h3><i>", "c"))
+CLASSES = ("=SUM(A1)", "</h3><i>", "c")
+TRAIN, DATA = (toy_data(40, seed, schema=ODD, classes=CLASSES) for seed in (0, 1))
 
 
 @pytest.fixture(scope="module")
 def model():
-    return toy_fit(DATA, frozen=True)
+    return toy_fit(TRAIN.hide_concepts(0.5), frozen=True, positive="c")
 
 
-def written(model, data, folder):
-    write_report(model, data, folder / "report.html")
+def written(model, data, folder, **options):
+    write_report(model, data, folder / "report.html", progress=False, **options)
     return BeautifulSoup((folder / "report.html").read_text(encoding="utf-8"), "html.parser")
 
 
+def rows_of(page, table):
+    rows = page.select(f"#{table} tbody tr")
+    return {row.th.text: [td.get_text("|").split("|") for td in row("td")] for row in rows}
+
+
 @pytest.fixture(scope="module")
-def report(model, tmp_path_factory):
-    return written(model, DATA, tmp_path_factory.mktemp("report"))
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("report")
+
+
+@pytest.fixture(scope="module")
+def report(model, folder):
+    return written(model, DATA, folder, export=folder / "paper")
+
+
+def test_it_opens_with_the_data_and_what_was_missed(model, report):
+    called, truth = model.predict(DATA)["prediction"] == "c", DATA.labels == 2
+    text = report.select_one("#summary").text
+    assert "tested on 40 images" in text and "40 images, of which 20 had findings" in text
+    assert f"missed {sum(truth & ~called)} of {sum(truth)} c cases" in text
+    assert f"called {sum(called & ~truth)} of the {sum(~truth)} others c" in text
 
 
 def test_scores_and_floors_are_the_models(model, report):
-    rows = {row.th.text: [td.text for td in row("td")] for row in report.select("#scores tbody tr")}
-    scores = model.evaluate(DATA)
-    for title in ["Concept accuracy", "Class AUROC"]:
-        name = title.lower().replace(" ", "_")
-        assert float(rows[title][0]) == pytest.approx(100 * scores[name], abs=0.051)
-        assert float(rows[title][2]) == pytest.approx(100 * scores[f"floor_{name}"], abs=0.051)
+    rows, scores = (
+        rows_of(report, "scores") | rows_of(report, "finding-scores"),
+        model.evaluate(DATA),
+    )
+    titles = {"Accuracy of the findings": "concept_value_accuracy", "Sensitivity": "sensitivity"}
+    for title, name in titles.items():
+        assert rows[title][0][0] == f"{100 * scores[name]:.1f}%"
+        assert rows[title][1] == [f"{100 * scores[f'floor_{name}']:.1f}%"]
 
 
-def test_the_worst_error_comes_first(model, report):
-    of_the_truth = model.class_probabilities(DATA)[np.arange(len(DATA)), DATA.labels]
-    first = report.find("h2", string="The worst errors").find_next("h3")
-    assert first.text == DATA.ids[of_the_truth.argmin()]
+def test_the_accuracy_over_bits_is_nowhere_to_be_quoted(report, folder):
+    assert "oncept accuracy" not in report.text
+    assert "concept_accuracy" not in set(pd.read_csv(folder / "paper/scores.csv")["metric"])
 
 
-def test_images_that_were_trained_on_are_warned_of(report):
-    assert "trained on 40 of these 40 images" in report.select(".notice")[1].text
+def test_yes_needs_an_interval_above_both_floors():
+    def says(metric, low, high, given=np.nan):
+        row = {"low": low, "high": high, "floor": 0.5, "floor given the class": given}
+        return verdict(metric, pd.Series(row))
+
+    assert says("x", 0.6, 0.7) == says("x", 0.6, 0.7, 0.55) == says("brier", 0.1, 0.2) == "yes"
+    assert says("x", 0.6, 0.7, 0.8) == "not shown, if the guess knows the class"
+    assert says("x", 0.4, 0.7) == says("brier", 0.6, 0.7) == "not shown"
 
 
-def test_users_text_stays_text_and_nothing_is_fetched(report):
-    assert [row.th.text for row in report.select("#concepts tbody tr")] == ODD.names
+def test_each_finding_says_how_many_were_found(model, report):
+    called, truth = model.predict(DATA)["blue"] > 0.5, DATA.concepts[:, 2] == 1
+    found, alarms = rows_of(report, "concepts")["blue"][:2]
+    assert found == [f"found {sum(called & truth)} of {sum(truth)}"]
+    assert alarms == [f"{sum(called & ~truth)} of {sum(~truth)}"]
+
+
+def test_a_finding_that_is_never_found_is_named_at_the_top(tmp_path):
+    blind = toy_fit(TRAIN, frozen=True)
+    blind.method.base_logits[-1] = -100
+    text = written(blind, DATA, tmp_path).select_one("#summary").text
+    assert "no true case of" in text and "stripes" in text
+
+
+def test_errors_of_both_kinds_are_shown_with_their_wrong_findings(tmp_path):
+    data = toy_data(40, classes=("a", "b"))
+    model = toy_fit(data, frozen=True, method="cbm", positive="b", epochs=30, learning_rate=0.03)
+    flipped = replace(data, labels=1 - data.labels)
+    page, table = written(model, flipped, tmp_path), model.predict(data)
+    missed, alarm = (
+        table["p(b)"][data.labels == 0].idxmin(),
+        table["p(b)"][data.labels == 1].idxmax(),
+    )
+    for title, row in {"Missed: b": missed, "False alarms: called b": alarm}.items():
+        case = page.find("h2", string=title).find_next("article")
+        said = data.schema.decide(table.loc[row, data.schema.bit_names].to_numpy(float))
+        wrong = np.array(data.schema.names)[said != data.concepts[row]]
+        assert case.h3.text == str(row)
+        assert [each.th.text for each in case.select("tr.wrong")] == list(wrong)
+    assert "trained on 40 of these 40 images" in page.select_one("#summary .warning").text
+
+
+def test_users_text_stays_text_and_nothing_is_fetched(report, folder):
+    assert list(rows_of(report, "concepts"))[:2] == ["<script>", "a$b_c: <b>"]
     assert "</h3><i>" in report.text and "not a medical device" in report.text
     assert report.select("script") == []
     links = [tag.get("src") or tag["href"] for tag in report.select("[src], [href]")]
-    assert links and all(link.startswith("data:") for link in links)
+    assert links and all(link.startswith(("data:", "#")) for link in links)
+    card = (folder / "paper/model_card.md").read_text(encoding="utf-8")
+    assert r"\<script\>" in card and "<script>" not in card
+    assert "'=SUM(A1)" in (folder / "paper/predictions.csv").read_text(encoding="utf-8")
+
+
+def test_the_export_holds_vector_figures_and_each_prediction(model, report, folder):
+    paper = folder / "paper"
+    for name in ["roc", "calibration", "confusion", "effects"]:
+        drawing = ElementTree.parse(paper / f"{name}.svg")
+        assert drawing.findall(".//{*}text") and not drawing.findall(".//{*}image")
+        assert (paper / f"{name}.pdf").read_bytes().startswith(b"%PDF")
+    assert np.allclose(pd.read_csv(paper / "predictions.csv")["p(c)"], model.predict(DATA)["p(c)"])
+    assert "16 × 16 pixels" in (paper / "methods.md").read_text(encoding="utf-8")
+    assert "TRIPOD+AI" in (paper / "checklist.md").read_text(encoding="utf-8")
+
+
+def test_an_export_replaces_its_own_files_and_none_that_were_edited(model, tmp_path):
+    box, paper = toy_fit(TRAIN, method="blackbox"), tmp_path / "paper"
+    written(model, DATA, tmp_path, export=paper)
+    page = written(box, DATA, tmp_path, export=paper)
+    assert not (paper / "findings.csv").exists() and (paper / "scores.csv").exists()
+    assert "The findings" not in [title.text for title in page("h2")]
+    (paper / "methods.md").write_text("My own words")
+    with pytest.raises(InputError, match=r"methods\.md exists"):
+        written(box, DATA, tmp_path, export=paper)
 
 
 def test_a_split_with_one_class_and_no_concept_labels_says_so(model, tmp_path):
     text = written(model, DATA.subset(DATA.labels == 0).hide_concepts(0), tmp_path).text
-    assert "concepts are not scored" in text and "no class AUROC" in text
-
-
-def test_a_black_box_gets_the_parts_that_need_no_concepts(tmp_path):
-    page = written(toy_fit(DATA, method="blackbox"), DATA, tmp_path)
-    titles = [title.text for title in page("h2")]
-    assert titles[:3] == ["Scores", "Calibration", "The worst errors"]
+    assert "findings are not scored" in text and "no AUROC" in text
 
 
 def test_two_labelled_images_prove_nothing(model, tmp_path):
     page = written(model, DATA.hide_concepts(2 / len(DATA)), tmp_path)
-    rows = {row.th.text: [td.text for td in row("td")] for row in page.select("#scores tbody tr")}
-    assert (rows["Concept accuracy"][1], rows["Concept accuracy"][-1]) == (
-        "too few labels",
-        "cannot tell",
+    row = rows_of(page, "finding-scores")["Accuracy of the findings"]
+    assert (row[0][1], row[-1]) == ("too few cases", ["cannot tell"])
+    assert "scored on the 2 test images" in page.text
+
+
+def test_repeated_folds_are_counted_once(tmp_path):
+    data = replace(DATA, patients=[f"p{row // 2}" for row in range(40)])
+    small = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "progress": False}
+    result = cbmlib.cross_validate(data, 2, 2, backbone=toy_backbone(), resize="crop", **small)
+    page = written(result, data, tmp_path, positive="c", export=tmp_path / "paper")
+    text = page.select_one("#summary").text
+    assert "40 images of 20 patients" in text and f"of {sum(data.labels == 2)} c cases" in text
+    assert "only the middle of each image" in text and rows_of(page, "patients")
+    confusion = pd.read_csv(
+        io.BytesIO((tmp_path / "paper/confusion.csv").read_bytes()), index_col=0
     )
-    assert " to " in rows["Class accuracy"][1]
-    assert "rest on 2 of the 40 images" in page.text
+    assert confusion.to_numpy().sum() == 40
+
+
+@pytest.mark.browser
+def test_the_page_fits_a_phone(page, report, folder):
+    page.set_viewport_size({"width": 375, "height": 700})
+    page.set_content((folder / "report.html").read_text(encoding="utf-8"))
+    assert page.evaluate("document.body.scrollWidth") <= 375 and page.problems == []

@@ -18,11 +18,11 @@ PACKAGE = Path(cbmlib.__file__).parent
 MAP = Path(__file__).parents[1] / "book/reference/package.md"
 RELEASED = (Path(__file__).parent / "fixtures/released_names.txt").read_text().split()
 # A layer may import those before it.
-CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "metrics"]
-CORE += ["bootstrap", "location", "reading", "explanation", "intervention", "model", "trust"]
-CORE += ["training"]
-WORKBENCH = ["tables", "datasets", "pages", "plots", "panel", "widgets", "report", "suggestion"]
-WORKBENCH += ["study", "experiments", "lesson", "cli"]
+CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "clinical"]
+CORE += ["metrics", "bootstrap", "predictions", "location", "novelty", "provenance", "reading"]
+CORE += ["explanation", "intervention", "model", "trust", "training"]
+WORKBENCH = ["tables", "datasets", "pages", "plots", "panel", "widgets", "suggestion", "study"]
+WORKBENCH += ["report", "experiments", "lesson", "cli"]
 MODULES = {
     ".".join(["cbmlib", *path.relative_to(PACKAGE).with_suffix("").parts]).removesuffix(
         ".__init__"

@@ -11,11 +11,14 @@ import pandas as pd
 import psutil
 import pytest
 import torch
+from tiny import toy_backbone, toy_data
 
+import cbmlib
 from cbmlib import InputError, TrainingError
 from cbmlib.experiments import sweep, trials
-from cbmlib.experiments.cluster import on_cluster
 from cbmlib.experiments.grids import read_grid
+from cbmlib.study import folds
+from cbmlib.study.cluster import on_cluster
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
@@ -58,6 +61,16 @@ def start_cluster(workers):
 def client():
     with start_cluster(2) as cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
+
+
+def test_the_folds_of_a_study_run_on_the_workers(client, monkeypatch):
+    data = toy_data(30)
+    options = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "device": "cpu"}
+    options |= {"backbone": toy_backbone(), "progress": False, "folds": 3}
+    here = cbmlib.cross_validate(data, **options)
+    monkeypatch.setattr(folds, "_train", None)  # in this process only
+    there = cbmlib.cross_validate(data, scheduler=client.scheduler.address, **options)
+    pd.testing.assert_frame_equal(here.predictions, there.predictions, atol=1e-5)
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from cbmlib.cli import inspect, predict, report, suggest, sweep, train
+from cbmlib.cli import compare, inspect, predict, report, suggest, sweep, train
 from cbmlib.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -42,6 +42,8 @@ for command in (
     train.train,
     predict.predict,
     report.report,
+    report.evaluate,
+    compare.compare,
     suggest.suggest,
     sweep.sweep,
 ):

@@ -30,6 +30,13 @@ More = Annotated[
 Codebook = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
 ]
+Positive = Annotated[
+    str | None, typer.Option(metavar="CLASS", help="The class to look for, such as malignant.")
+]
+Groups = Annotated[
+    list[str] | None,
+    typer.Option("--group", metavar="COLUMN", help="Also score within its groups; repeatable."),
+]
 MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has moved.")]
 MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
 MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has moved.")]

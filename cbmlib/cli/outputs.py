@@ -32,29 +32,42 @@ def is_report(path: Path) -> bool:
     return all(mark in start for mark in _REPORT_MARKS)
 
 
-def holds_predictions(path: Path, concept_columns: int) -> bool:
+def holds_predictions(path: Path, saved: dict[str, Any]) -> bool:
     """Whether a file is what `predict` wrote, with no column, sheet or cell added or changed."""
+    from cbmlib.clinical import Decision
+    from cbmlib.storage.description import schema_of
+    from cbmlib.study.case_sheet import is_untouched
     from cbmlib.tables.spreadsheet import unescape
 
     try:
         table = _read(path)
+        if is_untouched(table):
+            return True
         classes = [title for title in table if title.startswith("p(")]
         probabilities = table.iloc[:, 2:].astype(float)
-        likeliest = probabilities[classes].idxmax(axis=1)
+        said = [classes.index(f"p({unescape(name)})") for name in table["prediction"]]
+        rules = Decision(), Decision(**saved["decision"])
+        follows_a_rule = any(
+            said == list(rule(probabilities[classes].to_numpy())) for rule in rules
+        )
     except Exception:  # whatever cannot be read like this is not ours
         return False
-    concepts = probabilities.iloc[:, len(classes) :]
+    own = 0 if saved["method"] == "blackbox" else len(schema_of(saved).bit_names)
     # Columns past this model's are another model's concepts, or else the user's own 0s and 1s.
-    added = concepts.iloc[:, concept_columns:].isin([0, 1]).all().any()
+    added = probabilities.iloc[:, len(classes) + own :].isin([0, 1]).all().any()
     return (
         list(table.columns[:2]) == ["image", "prediction"]
-        and all(
-            f"p({unescape(name)})" == best
-            for name, best in zip(table["prediction"], likeliest, strict=True)
-        )
+        and follows_a_rule
         and bool(((probabilities >= 0) & (probabilities <= 1 + 1e-6)).all(axis=None))
         and not added
     )
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    try:
+        return list(_read(path).columns) == list(columns)
+    except Exception:  # whatever cannot be read is not ours
+        return False
 
 
 def _read(path: Path) -> Any:

@@ -1,7 +1,7 @@
-"""`cbmlib predict`: the concepts and the class of images."""
+"""`cbmlib predict`: the concepts and the class of images, or of a table's cases."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,41 +12,76 @@ from cbmlib.errors import InputError
 
 def predict(
     run: options.Run,
-    images: Annotated[list[Path], typer.Argument(metavar="IMAGE...", help="Files or folders.")],
+    inputs: Annotated[
+        list[Path], typer.Argument(metavar="IMAGE...", help="Files or folders, or one table.")
+    ],
     out: Annotated[Path | None, typer.Option(help="A .csv, .tsv or .xlsx; else print.")] = None,
-    corrections: Annotated[
+    settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="CONCEPT=VALUE", help="Correct a concept; repeatable."),
+    ] = None,
+    corrections: Annotated[
+        Path | None, typer.Option(metavar="SHEET", help="Corrections, with a row for each image.")
     ] = None,
     roi: Annotated[
         str | None,
         typer.Option(metavar="'X Y'", help="For one image: a click, a box or a mask to look at."),
     ] = None,
+    images: options.Images = None,
+    image: options.Column = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Predict the concepts and the class of images."""
+    """Predict the concepts and the class of images, or of the cases in a table."""
     from cbmlib.data.folders import find_images
     from cbmlib.data.roi import as_roi
     from cbmlib.storage.description import read_description, schema_of
+    from cbmlib.study.case_sheet import CHECK, case_sheet
+    from cbmlib.study.second_table import image_column
+    from cbmlib.tables.corrections import read_corrections
     from cbmlib.tables.spreadsheet import SUFFIXES, write_spreadsheet
+    from cbmlib.tables.unlabeled import read_unlabeled
     from cbmlib.training.arguments import check_device_name
 
     check_device_name(device)
-    saved, values = read_description(run), options.pairs(corrections, "--set")
+    saved, values = read_description(run), options.pairs(settings, "--set")
     schema = schema_of(saved)
     schema.codes(values)
     if out:
-        columns = 0 if saved["method"] == "blackbox" else len(schema.bit_names)
         outputs.check_out(
-            out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, columns)
+            out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, saved)
         )
-    files = find_images(images)
+    table, folder = None, images
+    if any(path.suffix.lower() in SUFFIXES for path in inputs):
+        if len(inputs) > 1:
+            raise InputError("Give one table, or else images and folders, and not both.")
+        image = image or image_column(run, inputs[0], sheet, encoding)
+        table = read_unlabeled(inputs[0], images, image=image, sheet=sheet, encoding=encoding)
+        folder = images or inputs[0].parent
+    files = table.images if table else find_images(inputs)
     if roi is not None and len(files) > 1:
         raise InputError(f"--roi is a place in one image, and {len(files)} are given. Name one.")
-    place = None if roi is None else as_roi(roi)
 
-    table = cbmlib.load(run, device=device).predict(files, values, place)
+    own: list[dict[str, object]] = [{} for _ in files]
+    places: list[Any] = [None] * len(files)
+    if corrections:
+        folder = folder or (inputs[0] if inputs[0].is_dir() else inputs[0].parent)
+        image = image_column(run, corrections, None, None)
+        fixes = read_unlabeled(corrections, folder, image=image)
+        own, places = read_corrections(fixes, files, schema, folder)
+    # A row's own correction wins over one for all rows.
+    everywhere = {schema.names[schema.index(name)]: value for name, value in values.items()}
+    each = [everywhere | row for row in own]
+    places = places if roi is None else [as_roi(roi)]
+
+    model = cbmlib.load(run, device=device)
+    if table:
+        result = case_sheet(model, table, each, places)
+    else:
+        result = model.predict(files, each if any(each) else None, places if any(places) else None)
     if out:
-        write_spreadsheet(table, out)
-    typer.echo(f"Wrote {out}." if out else table.round(3).to_string(index=False))
+        write_spreadsheet(result, out)
+    shown = result.drop(columns=CHECK) if table else result
+    typer.echo(f"Wrote {out}." if out else shown.round(3).to_string(index=False))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from cbmlib.cli import options
+from cbmlib.errors import InputError
 
 
 def train(
@@ -22,6 +23,20 @@ def train(
         list[str] | None,
         typer.Option("--setting", metavar="NAME=VALUE", help="Any other setting; repeatable."),
     ] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validate, in so many folds.")] = None,
+    repeats: Annotated[int, typer.Option(help="Repeat the cross-validation.")] = 1,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler for the folds.")] = None,
+    positive: options.Positive = None,
+    sensitivity: Annotated[
+        float | None, typer.Option(help="Choose a threshold that reaches this, such as 0.9.")
+    ] = None,
+    groups: options.Groups = None,
+    blank: Annotated[
+        str | None,
+        typer.Option(
+            metavar="'X0 Y0 X1 Y1'", help="Paint this part black; '0 0 1 0.1' is the top."
+        ),
+    ] = None,
     device: options.Device = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.")] = False,
     images: options.Images = None,
@@ -37,17 +52,31 @@ def train(
     codebook: options.Codebook = None,
 ) -> None:
     """Train on a table or a named dataset. If interrupted, the same command goes on."""
-    from cbmlib.study.runs import train_run
+    from cbmlib.study.runs import cross_validate_run, train_run
     from cbmlib.study.source import find_source
 
     reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
     columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    columns |= {"roi": roi, "concepts": concepts, "codebook": codebook}
+    columns |= {"roi": roi, "concepts": concepts, "codebook": codebook, "group": groups}
     flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
     numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
+    clinical = {"positive": positive, "sensitivity": sensitivity, "blank": blank}
     given = {
         name: options.typed(value) for name, value in options.pairs(settings, "--setting").items()
     }
-    given |= {name: value for name, value in (flags | numbers).items() if value is not None}
-    scores = train_run(find_source(source, reading | columns), out, labeled, overwrite, given)
-    typer.echo(f"On the test split:\n{scores!r}\nThe model and metrics.json are in {out}.")
+    given |= {name: v for name, v in (flags | numbers | clinical).items() if v is not None}
+    if folds is None and (repeats != 1 or scheduler):
+        raise InputError("--repeats and --scheduler belong to cross-validation. Add --folds 5.")
+    data = find_source(source, reading | columns)
+    if folds is None:
+        said, scores = train_run(data, out, labeled, overwrite, given)
+        typer.echo(f"On the test split:\n{scores!r}")
+    else:
+        given |= {"folds": folds, "repeats": repeats, "scheduler": scheduler}
+        said, result = cross_validate_run(data, out, labeled, overwrite, given)
+        typer.echo(f"Out of fold:\n{result!r}")
+    from cbmlib.cli.printing import show_groups
+
+    show_groups(said, data.groups(), repeats)
+    also = "" if folds is None else ", predictions.csv"
+    typer.echo(f"The model{also} and metrics.json are in {out}.")

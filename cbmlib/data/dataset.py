@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -206,6 +207,7 @@ class Dataset:
         """The same labels in the terms of another dataset or of a model, matched by name.
 
         A concept that this dataset lacks is not labelled; one that the schema lacks is dropped.
+        A value that the schema lacks counts as not labelled, with a warning.
         """
         if schema == self.schema and tuple(classes) == self.classes:
             return self
@@ -221,7 +223,14 @@ class Dataset:
                 column = schema.index(concept.name)
                 for code in set(codes) - {MISSING}:
                     value = concept.choices[code]
-                    concepts[codes == code, column] = schema.concepts[column].code(value)
+                    try:
+                        concepts[codes == code, column] = schema.concepts[column].code(value)
+                    except InputError:
+                        warnings.warn(
+                            f"The model does not know the value {value!r} of {concept.name!r}. It "
+                            f"is left out of {np.sum(codes == code)} of these images.",
+                            stacklevel=2,
+                        )
         changes: dict[str, Any] = {"schema": schema, "classes": classes, "regions": None}
         return self._changed(labels=labels, concepts=concepts, **changes)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 from tqdm.auto import tqdm
 
-from cbmlib.experiments.cluster import on_cluster
 from cbmlib.experiments.grids import read_grid
 from cbmlib.experiments.results import ResultTable
+from cbmlib.study.cluster import on_cluster
 
 
 @dataclass(frozen=True)

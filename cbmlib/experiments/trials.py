@@ -2,29 +2,23 @@
 
 import json
 import subprocess
-import threading
 import time
 from functools import cache, lru_cache
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import cbmlib
 from cbmlib import trust
 from cbmlib.data.dataset import Dataset
-from cbmlib.datasets._rois import OFFERED
-from cbmlib.errors import InputError, TrainingError
-from cbmlib.experiments.cluster import Outcomes
 from cbmlib.experiments.grids import Run
 from cbmlib.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
 from cbmlib.features.devices import choose_device
 from cbmlib.model import Model
+from cbmlib.study.attempts import attempt_on
+from cbmlib.study.cluster import Outcomes
 from cbmlib.study.source import Source
 from cbmlib.training.fit import fit
-
-# Seeds belong to the whole process, so two runs must never share one at the same time.
-_one_at_a_time = threading.Lock()
 
 
 @lru_cache(maxsize=2)  # reading a table checks all its images
@@ -75,26 +69,15 @@ def _measure(run: Run, device: torch.device) -> Row:
 
 def _pointing(model: Model, run: Run, test: Dataset) -> Row:
     """Against the finest outlines that the data has. A table of clicks alone has none."""
-    if run.table_options is None:
-        outlined = _dataset(run.dataset, json.dumps({"roi": OFFERED[run.dataset][-1]}))
-        test = outlined.subset(np.isin(outlined.ids, test.ids))
+    test = run.source().outlined(test)
     if all(roi is None or roi.is_click for roi in test.rois or []):
         return {}
     return dict(trust.pointing(model, test))
 
 
 def attempt(run: Run, slot: int | None = None) -> Row | str:
-    """A row, or a message. Workers on one machine have different slots, and so different GPUs."""
-    try:
-        with _one_at_a_time:
-            device = choose_device(run.device)
-            if slot is not None and device == torch.device("cuda"):
-                device = torch.device("cuda", slot % torch.cuda.device_count())
-            return _measure(run, device)
-    except (InputError, TrainingError) as error:
-        return str(error)
-    except Exception as error:  # whatever it was, the other runs go on
-        return f"{type(error).__name__}: {error}"
+    """A row, or a message."""
+    return attempt_on(run.device, slot, lambda device: _measure(run, device))
 
 
 @cache
@@ -115,7 +98,7 @@ def _commit() -> str:
         return ""
 
 
-def in_this_process(runs: list[Run]) -> Outcomes:
+def in_this_process(runs: list[Run]) -> Outcomes[Run, Row]:
     for name in {run.device for run in runs}:
         choose_device(name)
     try:

@@ -24,9 +24,10 @@ def gather(chunks: Iterable[np.ndarray], count: int) -> np.ndarray:
     return rows
 
 
-def in_chunks(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Copies of a few rows at a time, so that an array on disk is never read whole."""
-    return (np.array(array[start : start + _ROWS]) for start in range(0, len(array), _ROWS))
+def in_chunks(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.ndarray]:
+    """Copies of these rows or all, a few at a time, since an array on disk may not fit at once."""
+    rows = np.arange(len(array)) if rows is None else rows
+    return (np.asarray(array[rows[start : start + _ROWS]]) for start in range(0, len(rows), _ROWS))
 
 
 def _empty(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:

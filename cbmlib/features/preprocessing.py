@@ -16,6 +16,7 @@ from cbmlib.data.format_1 import read_as_format_1
 from cbmlib.data.images import ImageSource, decode
 from cbmlib.data.pixels import GreyRange, Levels, to_rgb
 from cbmlib.errors import InputError
+from cbmlib.settings.base import boxes
 
 CHUNK = 16  # images that are decoded, and pass a backbone, at a time; more overflow a CPU's cache
 _READERS = 4  # threads, since Pillow decodes outside Python's lock
@@ -34,6 +35,7 @@ class Preprocessing:
         zoom: Above 1, only the middle of that is shown.
         grey_range: That of the training set, if it has images of more than 8 bits.
         format_1: Scale such images as the first release did.
+        blank: The boxes that are painted black, as in the setting of that name.
     """
 
     size: int
@@ -43,6 +45,7 @@ class Preprocessing:
     zoom: float = 1.0
     grey_range: GreyRange | None = None
     format_1: bool = False
+    blank: str = ""
 
     def read(self, source: ImageSource) -> np.ndarray:
         """One image as (height, width, 3) bytes, in the greys that the model was trained on."""
@@ -80,7 +83,16 @@ class Preprocessing:
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
         pixels = self.read(source)
-        seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
+        whole, (height, width) = Image.fromarray(pixels), pixels.shape[:2]
+        for x0, y0, x1, y1 in boxes(self.blank):
+            corners = (
+                int(x0 * width),
+                int(y0 * height),
+                math.ceil(x1 * width),
+                math.ceil(y1 * height),
+            )
+            whole.paste((0, 0, 0), corners)
+        seen = whole.crop(self.window(height, width))
         return np.asarray(transforms.resize(seen, [self.size, self.size]))
 
     def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:

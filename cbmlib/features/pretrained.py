@@ -44,7 +44,9 @@ def create_backbone(source: str | nn.Module, settings: TrainingSettings) -> Back
 
     def preprocessing(mean: Any, std: Any) -> Preprocessing:
         size, resize = settings.image_size, settings.resize
-        return Preprocessing(size, resize, list(mean), list(std), settings.zoom)
+        return Preprocessing(
+            size, resize, list(mean), list(std), settings.zoom, blank=settings.blank
+        )
 
     blueprint: dict[str, Any]
     if isinstance(source, nn.Module):

@@ -87,6 +87,10 @@ class Method(nn.Module):
         """As `condense`, but a method with a locator looks where these ROIs say."""
         return self.condense(features)
 
+    def overview(self, features: Tensor) -> Tensor:
+        """The backbone's mean over the whole image (B, C), from a map or what `condense` kept."""
+        return features.mean(dim=(2, 3))
+
     def pool(self, features: Tensor) -> Tensor:
         """One vector for each image: (B, C, H, W) to (B, C)."""
         return (features.mean(dim=(2, 3)) - self.center) / self.scale

@@ -68,6 +68,9 @@ class Recipe(ConceptMethod):
     def condense(self, features: Tensor) -> Tensor:
         return self.look(features, None) if features.ndim == 4 else features
 
+    def overview(self, features: Tensor) -> Tensor:
+        return self.condense(features).unflatten(1, self.summary_shape)[:, 0, -1]
+
     def pool(self, features: Tensor) -> Tensor:
         return (self.condense(features) - self.center) / self.scale
 

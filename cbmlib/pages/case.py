@@ -20,7 +20,7 @@ def _overlay(image: np.ndarray, heat: np.ndarray) -> np.ndarray:
     return (image * (1 - opacity) + 255 * tint * opacity).astype(np.uint8)
 
 
-def _boxed(image: np.ndarray, location: pd.Series) -> np.ndarray:
+def boxed(image: np.ndarray, location: pd.Series) -> np.ndarray:
     drawn = Image.fromarray(image)
     box = location[["x0", "y0", "x1", "y1"]].tolist()
     ImageDraw.Draw(drawn).rectangle(box, outline=_BOX_COLOR, width=2)
@@ -30,18 +30,19 @@ def _boxed(image: np.ndarray, location: pd.Series) -> np.ndarray:
 def case_html(
     image: np.ndarray,
     classes: pd.Series,
+    prediction: str,
     concepts: pd.DataFrame,
     heatmaps: np.ndarray,
     preprocessing: Preprocessing,
     location: pd.Series | None,
-    untouched: pd.Series,
+    untouched: tuple[str, float],
 ) -> str:
     """A scan, its diagnosis, and a card for each concept."""
     scan = shrink(image)
     small = shrink(scan, 150)
     heats = preprocessing.lay_over(heatmaps, *small.shape[:2])
     if location is not None:
-        scan = _boxed(scan, location * scan.shape[1] / image.shape[1])
+        scan = boxed(scan, location * scan.shape[1] / image.shape[1])
     cards = [
         row | {"name": name, "map": _tinted(small, heat, f"Where {name} is seen")}
         for (name, row), heat in zip(concepts.to_dict("index").items(), heats, strict=True)
@@ -50,7 +51,7 @@ def case_html(
         "scan": _tinted(scan, np.zeros(scan.shape[:2]), "The scan"),
         "located": location is not None,
         "cards": cards,
-        "prediction": classes.idxmax(),
+        "prediction": prediction,
         # A few classes keep their places as a slider moves; of many, the likeliest come first.
         "classes": classes if len(classes) <= 5 else classes.nlargest(4),
         "others": len(classes) - 4 if len(classes) > 5 else 0,

@@ -24,6 +24,21 @@ def choice(*names: str) -> Any:
     return field(default=names[0], metadata={"choices": names})
 
 
+def boxes(text: str) -> list[list[float]]:
+    """From "x0 y0 x1 y1", in shares of an image's sides. Semicolons separate several boxes."""
+    parts = [part.replace(",", " ").split() for part in str(text).split(";") if part.strip()]
+    try:
+        found = [[float(number) for number in part] for part in parts]
+        if all(0 <= x0 < x1 <= 1 and 0 <= y0 < y1 <= 1 for x0, y0, x1, y1 in found):
+            return found
+    except ValueError:
+        pass
+    raise InputError(
+        f'{text!r} is no box. Give "x0 y0 x1 y1" as text, in shares of the image from 0 to 1: '
+        '"0 0 1 0.1" is its top tenth.'
+    )
+
+
 @dataclass(frozen=True)
 class Settings:
     """Base of all settings: each field is checked against its default's type and its bounds."""
@@ -33,6 +48,9 @@ class Settings:
             name, value = setting.name, getattr(self, setting.name)
             if "choices" in setting.metadata:
                 check_choice(name, value, setting.metadata["choices"])
+                continue
+            if "parse" in setting.metadata:
+                setting.metadata["parse"](value)
                 continue
             if value is None and setting.default is None:
                 continue

@@ -1,8 +1,8 @@
 """The settings of the backbone and the training loop."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from cbmlib.settings.base import Settings, choice, number
+from cbmlib.settings.base import Settings, boxes, choice, number
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,9 @@ class TrainingSettings(Settings):
         image_size: The side of the square that the backbone sees.
         resize: "stretch" the whole image to that square, or "crop" its centre.
         zoom: Above 1, the backbone sees only the middle: at 2, half the width and height.
+        blank: A part of every image to paint black, such as a caption, in training and ever after.
+            It is "x0 y0 x1 y1" in shares of the image's sides, so "0 0 1 0.1" is the top tenth.
+            Semicolons separate several.
         augment: "mild" mirrors, shifts, zooms and changes contrast. "rotate" also turns by any
             angle, for images with no up. "none" does nothing. Frozen runs never augment.
         epochs: The most passes over the training set.
@@ -55,6 +58,7 @@ class TrainingSettings(Settings):
     depths: int = number(1, 1, 12)
     schedule: str = choice("cosine", "constant")
     keep: str = choice("late", "last", "best")
+    blank: str = field(default="", metadata={"parse": boxes})
 
     @property
     def prediction_precision(self) -> str:

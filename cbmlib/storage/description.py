@@ -51,7 +51,8 @@ def schema_of(saved: dict[str, Any]) -> Schema:
 
 def _migrate_from_1(saved: dict[str, Any]) -> None:
     saved |= {"weights_sha256": None, "trained_on": "", "locates": False}
-    saved["preprocessing"] |= {"grey_range": None, "format_1": True}
+    saved |= {"patients": "", "counts": {}, "decision": {}, "effect_spread": None}
+    saved["preprocessing"] |= {"grey_range": None, "format_1": True, "blank": ""}
     saved["training_settings"] = FIRST_DEFAULTS | saved["training_settings"]
     if saved["training_settings"]["frozen"]:
         saved["training_settings"]["precision"] = "auto"  # it had no effect on a frozen backbone
@@ -66,6 +67,7 @@ def _faults(saved: dict[str, Any]) -> list[str]:
     preprocessing, classes = saved["preprocessing"], saved["classes"]
     mean, std, grey_range = (preprocessing[key] for key in ("mean", "std", "grey_range"))
     square = preprocessing["size"], preprocessing["resize"], preprocessing.get("zoom", 1)
+    positive, threshold = (saved["decision"].get(key) for key in ("positive", "threshold"))
     holds = {
         "the classes need two or more different names": (
             isinstance(classes, list)
@@ -75,6 +77,7 @@ def _faults(saved: dict[str, Any]) -> list[str]:
         "each concept needs a name": all(isinstance(name, str) for name in schema.names),
         "the preprocessing differs from the training settings": (
             square == (training.image_size, training.resize, training.zoom)
+            and preprocessing["blank"] == training.blank
         ),
         "mean needs three numbers from 0 to 1": _numbers(mean, 3)
         and 0 <= min(mean) <= max(mean) <= 1,
@@ -88,7 +91,11 @@ def _faults(saved: dict[str, Any]) -> list[str]:
         ),
         "the weights need a file's name and a checksum": isinstance(saved["weights"], str)
         and (saved["format_version"] == 1 or isinstance(saved["weights_sha256"], str)),
-        "trained_on must be text": isinstance(saved["trained_on"], str),
+        "trained_on and patients must be text": isinstance(saved["trained_on"], str)
+        and isinstance(saved["patients"], str),
+        "the positive class must be one of the classes": positive in [None, *range(len(classes))],
+        "a threshold needs a positive class, and a value from 0 to 1": threshold is None
+        or (positive is not None and _numbers([threshold], 1) and 0 <= threshold <= 1),
     }
     return [rule for rule, kept in holds.items() if not kept]
 

@@ -19,6 +19,8 @@ from cbmlib.study.source import Source, find_source
 from cbmlib.tables.vocabulary import NO_ROI
 
 CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
+# Of a cross-validated run only. The folder of folds is there while the run is unfinished.
+PREDICTIONS, OUT_OF_FOLD, FOLDS = "predictions.csv", "out-of-fold.npz", "unfinished-folds"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Record:
     source: Source
     labeled: float
     test: dict[str, str | None]  # each test image's name, and its fingerprint if that was stored
+    cross_validated: bool = False  # every image is then a test image, of one fold in each repeat
 
     def held_out(self) -> Dataset:
         data = self.source.load()
@@ -50,17 +53,22 @@ class Record:
 
     def trained_on(self, seed: int) -> Dataset:
         """The training split, as the same command would draw it today, less any of the test set."""
+        if self.cross_validated:
+            return self.source.load().hide_concepts(self.labeled, seed)
         train = self.source.load().split_and_hide(self.labeled, seed)[0]
         return train.subset(np.array([name not in self.test for name in train.ids]))
 
 
-def write_record(folder: Path, source: Source, labeled: float, test: Dataset) -> None:
+def write_record(
+    folder: Path, source: Source, labeled: float, test: Dataset, cross_validated: bool
+) -> None:
     """For the model that the folder holds now."""
     record = {
         "format_version": FORMAT_VERSION,
         "weights_sha256": read_description(folder)["weights_sha256"],
         "source": asdict(source),
         "labeled": labeled,
+        "cross_validated": cross_validated,
         "test": list(test.ids),
         "test_fingerprints": [fingerprint(image) for image in test.images],
     }
@@ -78,8 +86,9 @@ def read_record(
     path = folder / RECORD
     if not path.is_file():
         raise InputError(
-            f"{folder} has no {RECORD}, so its images are unknown. For a model saved from Python, "
-            "call cbmlib.report.write_report(model, test, 'report.html') or "
+            f"{folder} has no {RECORD}, so its images are unknown. To score a model that was saved "
+            "from Python, give --table to report, or use evaluate. In Python, call "
+            "cbmlib.report.write_report(model, test, 'report.html') or "
             "cbmlib.suggest(model, train)."
         )
     try:
@@ -88,6 +97,7 @@ def read_record(
         source, labeled, names = Source(**saved["source"]), saved["labeled"], saved["test"]
         fingerprints = saved.get("test_fingerprints") or [None] * len(names)  # format 1 has none
         test = dict(zip(names, fingerprints, strict=False))
+        folded = saved.get("cross_validated", False)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
         raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
     _check_model(folder, saved)
@@ -108,7 +118,7 @@ def read_record(
             raise InputError(
                 f"The run's codebook was {recorded}. If it has moved, give --codebook."
             )
-    return Record(find_source(str(table or source.name), options), labeled, test)
+    return Record(find_source(str(table or source.name), options), labeled, test, folded)
 
 
 def _check_model(folder: Path, record: dict[str, Any]) -> None:

@@ -2,55 +2,134 @@
 
 from __future__ import annotations
 
+import shutil
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from cbmlib.clinical import plan_decision
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_share
-from cbmlib.storage.description import DESCRIPTION
+from cbmlib.storage.description import DESCRIPTION, read_description
 from cbmlib.storage.files import locked, write_json
-from cbmlib.study.record import CHECKPOINT, METRICS, RECORD, write_record
+from cbmlib.study.limits import check_folds
+from cbmlib.study.record import (
+    CHECKPOINT,
+    FOLDS,
+    METRICS,
+    OUT_OF_FOLD,
+    PREDICTIONS,
+    RECORD,
+    write_record,
+)
 from cbmlib.study.source import Source
+from cbmlib.tables.spreadsheet import write_spreadsheet
 from cbmlib.training.arguments import check_arguments
 
 if TYPE_CHECKING:
     from cbmlib.metrics import Scores
     from cbmlib.model import Model
+    from cbmlib.predictions import Predictions
+    from cbmlib.study.folds import CrossValidation
+
+_RUN_FILES = (DESCRIPTION, METRICS, RECORD)
 
 
 def train_run(
     source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
-) -> Scores:
+) -> tuple[Predictions, Scores]:
     """Split, hide, fit, test and save. An unfinished run in `folder` goes on where it stopped."""
-    check_share("--labeled", labeled)
-    seed = check_arguments(**options).seed
-    _check_folder(folder, overwrite)
-    if labeled < 1 and "more_labels" in source.options:
-        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=2)
-    train, val, test = source.load().split_and_hide(labeled, seed)
+    data, seed = _check(source, folder, labeled, overwrite, options, _RUN_FILES)
+    train, val, test = data.split_and_hide(labeled, seed)
 
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _check_folder(folder, overwrite)  # another command may have ended meanwhile
+        _check_folder(folder, overwrite, _RUN_FILES)  # another command may have ended meanwhile
         model = _fit(train, val, folder / CHECKPOINT, overwrite, options)
-        scores = model.evaluate(test)
-        (folder / METRICS).unlink(missing_ok=True)  # a kill must not leave them to the new model
-        model.save(folder, overwrite=True)
-        write_record(folder, source, labeled, test)
-        write_json(folder / METRICS, scores)
-        for draft in folder.glob(f".draft-*-{CHECKPOINT}"):
-            draft.unlink()
-        (folder / CHECKPOINT).unlink()  # last, so that the same command mends a save cut short
-    return scores
+        said = model.predictions(test)
+        scores = said.scores()
+        scores.notes += model.warn_if_trained_on(test)
+        _save(model, folder)
+        write_record(folder, source, labeled, test, cross_validated=False)
+        _finish(folder, scores)
+    return said, scores
 
 
-def _check_folder(folder: Path, overwrite: bool) -> None:
+def cross_validate_run(
+    source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
+) -> tuple[Predictions, CrossValidation]:
+    """As `train_run`, where the options are those of `cross_validate`."""
+    design = {name: options[name] for name in ("folds", "repeats", "scheduler")}
+    options = {name: value for name, value in options.items() if name not in design}
+    check_folds(design["folds"], design["repeats"])
+    files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD)
+    data, seed = _check(source, folder, labeled, overwrite, options, files)
+    from cbmlib.study.folds import cross_validate  # torch, after all the checks
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        _check_folder(folder, overwrite, files)
+        options |= design | {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
+        result = cross_validate(data, **options)
+        _save(result.model, folder)
+        weights = np.array(read_description(folder)["weights_sha256"])
+        result._assessment.save(folder / OUT_OF_FOLD, weights_sha256=weights)
+        write_spreadsheet(result.predictions, folder / PREDICTIONS)
+        write_record(folder, source, labeled, data, cross_validated=True)
+        _finish(folder, result.scores)
+    return result._assessment.beside(data, result.model.decision.positive), result
+
+
+def _check(
+    source: Source,
+    folder: Path,
+    labeled: float,
+    overwrite: bool,
+    options: dict[str, Any],
+    files: Sequence[str],
+) -> tuple[Dataset, int]:
+    """Refuse what can be refused without torch, and give the data and the seed."""
+    check_share("--labeled", labeled)
+    seed = check_arguments(**options).seed
+    _check_folder(folder, overwrite, files)
+    if labeled < 1 and "more_labels" in source.options:
+        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=3)
+    data = source.load()
+    source.groups()
+    plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
+    return data, seed
+
+
+def _check_folder(folder: Path, overwrite: bool, files: Sequence[str]) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out the name of a folder.")
-    taken = any((folder / name).exists() for name in (DESCRIPTION, METRICS, RECORD))
-    if taken and not overwrite and not (folder / CHECKPOINT).exists():
-        raise InputError(f"{folder} already holds a run. Choose another --out, or add --overwrite.")
+    taken = [name for name in files if (folder / name).exists()]
+    unfinished = FOLDS if OUT_OF_FOLD in files else CHECKPOINT
+    if taken and not overwrite and not (folder / unfinished).exists():
+        what = PREDICTIONS if taken == [PREDICTIONS] else "a run"
+        raise InputError(
+            f"{folder} already holds {what}. Choose another --out, or add --overwrite."
+        )
+
+
+def _save(model: Model, folder: Path) -> None:
+    """The earlier run's results go first, or a kill would leave them to the new model."""
+    if (folder / OUT_OF_FOLD).exists():  # without it, a table of that name is the user's
+        (folder / PREDICTIONS).unlink(missing_ok=True)
+    for name in (OUT_OF_FOLD, METRICS):
+        (folder / name).unlink(missing_ok=True)
+    model.save(folder, overwrite=True)
+
+
+def _finish(folder: Path, scores: Scores) -> None:
+    """The signs of an unfinished run go last, so that the same command mends a save cut short."""
+    write_json(folder / METRICS, scores)
+    for path in [*folder.glob(f".draft-*-{CHECKPOINT}"), folder / CHECKPOINT]:
+        path.unlink(missing_ok=True)
+    shutil.rmtree(folder / FOLDS, ignore_errors=True)
 
 
 def _fit(

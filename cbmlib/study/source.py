@@ -1,32 +1,73 @@
 """Where a study's data comes from: a table, or a dataset's name."""
 
-from dataclasses import dataclass
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import Schema
 from cbmlib.datasets import DATASETS, load_dataset
+from cbmlib.datasets._rois import OFFERED
 from cbmlib.errors import InputError
+from cbmlib.tables.codebook_file import read_codebook
+from cbmlib.tables.groups import read_groups
 from cbmlib.tables.reader import read_table
 from cbmlib.tables.table_files import not_a_table
+from cbmlib.tables.unlabeled import read_unlabeled
 from cbmlib.tables.vocabulary import NO_ROI
+from cbmlib.tables.words import fold_name
 
 
 @dataclass(frozen=True)
 class Source:
-    """A dataset's name with its kind of ROI, or a table's path with `read_table`'s arguments."""
+    """A dataset's name with its kind of ROI, or a table's path with `read_table`'s arguments.
+
+    The option `group` lists the table's columns within which to score. They are no concepts.
+    """
 
     name: str
     options: dict[str, Any]
 
     def load(self) -> Dataset:
         if self.name not in DATASETS:
-            return read_table(self.name, **self.options)
+            options = dict(self.options)
+            groups = set(map(fold_name, options.pop("group", [])))
+            data = read_table(self.name, **options)
+            concepts = [concept for concept in data.schema if fold_name(concept.name) not in groups]
+            return data.recoded(Schema(concepts), data.classes)
         if for_tables := self.options.keys() - {"roi"}:
             flag = min(for_tables).replace("_", "-")
             raise InputError(f"{self.name} is a named dataset. Drop --{flag}.")
         roi = self.options.get("roi")
         return load_dataset(self.name, roi=None if roi == NO_ROI else roi)
+
+    def groups(self, more: Sequence[str] = ()) -> pd.DataFrame:
+        """Each image's group in each of those columns, and in `more` of them."""
+        columns = list(dict.fromkeys([*self.options.get("group", []), *more]))
+        if not columns:
+            return pd.DataFrame()
+        if self.name in DATASETS:
+            raise InputError(f"{self.name} is a named dataset. Drop --group.")
+        reading = {key: self.options.get(key) for key in ("images", "image", "sheet", "encoding")}
+        if "codebook" in self.options:
+            codebook = read_codebook(self.options["codebook"])
+            if declared := codebook.with_role("image"):
+                reading["image"] = declared.name
+            reading["encoding"] = reading["encoding"] or codebook.encoding
+        with warnings.catch_warnings(action="ignore"):  # `load` gives them
+            return read_groups(read_unlabeled(self.name, **reading), columns)
+
+    def outlined(self, data: Dataset) -> Dataset:
+        """Some of its images, with the finest ROIs that a named dataset has, to judge maps by."""
+        if self.name not in OFFERED:
+            return data
+        finest = load_dataset(self.name, roi=OFFERED[self.name][-1])
+        roi_of = dict(zip(finest.ids, finest.rois or [], strict=True))
+        return replace(data, rois=[roi_of[name] for name in data.ids])
 
 
 def find_source(name: str, options: dict[str, Any]) -> Source:

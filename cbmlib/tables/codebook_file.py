@@ -41,8 +41,10 @@ _KEYS_OF_ROLE = {
 }
 
 
-def read_codebook(path: str | Path) -> Codebook:
-    """Read and check a codebook. An error names the file, the key and the mend."""
+def read_codebook(path: str | Path | Codebook) -> Codebook:
+    """Read and check a codebook's file. An error names the file, the key and the mend."""
+    if isinstance(path, Codebook):
+        return path
     path = Path(path).expanduser()
     with _within(f"In the codebook {path}"):
         content = _load(path)

@@ -53,13 +53,16 @@ def _storable(value: object) -> object:
 
 
 def _write_text(frame: pd.DataFrame, path: Path) -> None:
+    path.write_bytes(as_csv(frame, "\t" if path.suffix.lower() == ".tsv" else ","))
+
+
+def as_csv(frame: pd.DataFrame, separator: str = ",") -> bytes:
     safe = frame.rename(columns=_escape)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
             safe.isetitem(position, frame.iloc[:, position].astype(object).map(_escape).to_numpy())
     # Excel needs the byte-order mark to see UTF-8. With CRLF, a cell with either half is quoted.
-    separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    safe.to_csv(path, sep=separator, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+    return safe.to_csv(sep=separator, index=False, lineterminator="\r\n").encode("utf-8-sig")
 
 
 def _write_workbook(frame: pd.DataFrame, path: Path) -> None:

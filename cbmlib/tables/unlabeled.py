@@ -23,11 +23,13 @@ class UnlabeledTable:
         ids: Each image's name, as `read_table` gives it.
         images: Each image's file.
         columns: All other columns, as text, with "" for a blank. No two have the same title.
+        places: Where a person finds each row, such as "row 7".
     """
 
     ids: list[str]
     images: list[Path]
     columns: pd.DataFrame
+    places: list[str]
 
     def column(self, name: str) -> list[str] | None:
         """The cells of a column, whatever the letter case of its title, if there is one."""
@@ -72,4 +74,4 @@ def read_unlabeled(
             others[name] = cells
     files = list(located.values())
     columns = pd.DataFrame(others, index=range(len(files)), dtype=object)
-    return UnlabeledTable([name_in(folder, each) for each in files], files, columns)
+    return UnlabeledTable([name_in(folder, each) for each in files], files, columns, table.places)

@@ -65,6 +65,8 @@ def check_arguments(
     backbone: Any = None,
     preset: str | None = None,
     device: object = None,
+    positive: object = None,
+    sensitivity: object = None,
     **given: Any,
 ) -> TrainingSettings:
     """Refuse at once what `fit` would refuse after its imports, as far as that can be known."""

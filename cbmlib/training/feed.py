@@ -49,9 +49,9 @@ class Feed:
             chunks = iter(tqdm(chunks, "Reading images", math.ceil(len(data) / CHUNK), leave=False))
         self.inputs = gather(chunks, len(data))
 
-    def feature_maps(self) -> Iterator[Tensor]:
-        """Of all images in order, without augmentation or gradient."""
-        chunks = in_chunks(self.inputs)
+    def feature_maps(self, rows: np.ndarray | None = None) -> Iterator[Tensor]:
+        """Of these rows or all, in order, without augmentation or gradient."""
+        chunks = in_chunks(self.inputs, rows)
         if self.frozen:
             return (send(torch.from_numpy(chunk), self.backbone.device) for chunk in chunks)
         return self.backbone.scan(chunks, self.precision)

@@ -12,19 +12,24 @@ import torch
 from torch import nn
 from tqdm.auto import tqdm
 
+from cbmlib.clinical import check_both_kinds, plan_decision
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.images import fingerprint
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.features.devices import choose_device, memory_advice, private_random_state
 from cbmlib.features.pretrained import create_backbone
+from cbmlib.features.threads import one_thread
 from cbmlib.location import marks_of
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.model import Model
+from cbmlib.novelty import SAMPLE
+from cbmlib.predictions import owners_of
+from cbmlib.provenance import Provenance
 from cbmlib.settings.training import FIRST_DEFAULTS
 from cbmlib.training.arguments import resolve, warn_of_cem
 from cbmlib.training.checkpoints import begun_in_format_1, identify, resume, save_checkpoint
+from cbmlib.training.feed import Feed
 from cbmlib.training.loop import Trainer
 from cbmlib.training.progress import Progress
 
@@ -40,6 +45,8 @@ def fit(
     checkpoint: str | Path | None = None,
     progress: bool = True,
     after_epoch: Callable[[Model], object] | None = None,
+    positive: str | None = None,
+    sensitivity: float | None = None,
     **settings: Any,
 ) -> Model:
     """Train a model.
@@ -62,6 +69,10 @@ def fit(
             it and ends as if it had never stopped.
         progress: Show a progress bar.
         after_epoch: Called with the model after each epoch.
+        positive: The class to look for, such as "malignant". The scores then include its
+            sensitivity, specificity, PPV, NPV and Brier score.
+        sensitivity: Choose a threshold for the positive class that reaches this sensitivity on
+            `val`, and save it with the model. By default, the likeliest class is the diagnosis.
         **settings: Those of `TrainingSettings`, such as `frozen`, `epochs` and `seed`, and the
             method's own.
     """
@@ -74,6 +85,8 @@ def fit(
     method, backbone, training, own = resolve(method, backbone, preset, settings)
     _check_labels(train, method)
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
+    decision = plan_decision(positive, sensitivity, train.classes)
+    check_both_kinds(val.labels if val else np.zeros(0), decision)
     device = choose_device(device)
     progress = progress and not os.environ.get("TQDM_DISABLE")
 
@@ -96,7 +109,7 @@ def fit(
         trainer = Trainer(network, model.method, train, val, training, progress)
         state = resume(path, run, trainer.weights) if path and path.exists() else Progress()
         model._history, model._training_ids = state.history, train.ids
-        model._trained_on = {fingerprint(image) for image in train.images}
+        model.provenance = Provenance.of(train, val)
 
         total = training.epochs * len(model.method.stages())
         done = len(state.history)
@@ -111,7 +124,18 @@ def fit(
                 if after_epoch:
                     after_epoch(model)
             bar.total = bar.n  # stopping early is no failure
+        _learn_what_is_usual(model, train, trainer.feeds[0])
+        if val and sensitivity:
+            decision = decision.tuned(val.labels, model.class_probabilities(val))
+    model.decision = decision
     return model
+
+
+def _learn_what_is_usual(model: Model, train: Dataset, feed: Feed) -> None:
+    rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SAMPLE])
+    vectors = torch.cat([model.method.overview(maps).cpu() for maps in feed.feature_maps(rows)])
+    with one_thread():
+        model.novelty.fit(vectors, torch.from_numpy(owners_of(train)[rows]))
 
 
 def _check_labels(train: Dataset, method: str) -> None:

@@ -1,4 +1,4 @@
-"""Hand runs to the workers of a Dask cluster."""
+"""Hand a sweep's runs, or a study's folds, to the workers of a Dask cluster."""
 
 import time
 import warnings
@@ -6,20 +6,19 @@ from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import CancelledError
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from cbmlib.errors import InputError, TrainingError
-from cbmlib.experiments.grids import Run
-from cbmlib.experiments.results import Row
 
 _RETRIES = 2  # after an error; after a worker's death, Dask's own `allowed-failures` applies
 _POLL_SECONDS = 0.1
 
+Run, Row = TypeVar("Run"), TypeVar("Row")  # a piece of work, and its result
 Outcomes = Generator[tuple[Run, Row | str], None, None]  # a row, or why there is none
 _Attempt = Callable[[Run, int], Row | str]
 
 
-def on_cluster(runs: list[Run], address: str, attempt: _Attempt) -> Outcomes:
+def on_cluster(runs: list[Run], address: str, attempt: _Attempt[Run, Row]) -> Outcomes[Run, Row]:
     """Each run's outcome as it ends. Workers call `attempt` with the run and their slot."""
     try:
         from distributed import Client
@@ -40,13 +39,13 @@ def on_cluster(runs: list[Run], address: str, attempt: _Attempt) -> Outcomes:
         except (OSError, RuntimeError, CancelledError) as error:
             raise TrainingError(
                 f"Lost the Dask scheduler at {address}. The finished runs are stored: start it "
-                "again, and repeat the sweep for the rest."
+                "again, and repeat the command for the rest."
             ) from error
 
 
-def _hand_out(runs: list[Run], client: Any, attempt: _Attempt) -> Outcomes:
+def _hand_out(runs: list[Run], client: Any, attempt: _Attempt[Run, Row]) -> Outcomes[Run, Row]:
     """Dask places the runs, keeps them to one at a time on a worker, and retries them."""
-    from cbmlib.experiments import cluster_plugins as plugins  # it needs Dask
+    from cbmlib.study import cluster_plugins as plugins  # it needs Dask
 
     try:
         client.register_plugin(plugins.EquipWorker())
@@ -69,7 +68,7 @@ def _hand_out(runs: list[Run], client: Any, attempt: _Attempt) -> Outcomes:
         time.sleep(_POLL_SECONDS)
 
 
-def _outcome(future: Any) -> Row | str:
+def _outcome(future: Any) -> Any:
     if future.status != "error":
         return future.result()  # a run's own errors come back as messages
     cause = type(future.exception()).__name__

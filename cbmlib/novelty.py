@@ -1,0 +1,55 @@
+"""Tell when an image is unlike those that a model was trained on."""
+
+import torch
+from torch import Tensor, nn
+
+SAMPLE = 600  # training images, which are enough to describe them all
+_DIRECTIONS = 32
+_FOLDS, _FEWEST_IMAGES = 5, 20
+_USUAL_SHARE, _MARGIN = 0.99, 1.1  # the limit is a tenth past all but a hundredth of the images
+_LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
+
+
+class Novelty(nn.Module):
+    """What is left of an image's mean features outside the training images' main directions.
+
+    It keeps each channel's mean and spread and a few directions, and no training image's own features.
+    """
+
+    mean: Tensor
+    spread: Tensor
+    directions: Tensor
+    limit: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels))
+        self.register_buffer("spread", torch.ones(channels))
+        self.register_buffer("directions", torch.zeros(_DIRECTIONS, channels))
+        self.register_buffer("limit", torch.zeros(()))  # 0 until it is fitted
+
+    def fit(self, vectors: Tensor, patients: Tensor) -> None:
+        """The limit comes from held-out patients, since they are as new as later ones will be."""
+        folds, held_out = patients.unique(return_inverse=True)[1] % _FOLDS, []
+        if len(vectors) >= _FEWEST_IMAGES and folds.any():
+            for fold in folds.unique():
+                self._describe(vectors[folds != fold])
+                held_out.append(self.distances(vectors[folds == fold]))
+            self.limit.copy_(_MARGIN * torch.cat(held_out).quantile(_USUAL_SHARE))
+        self._describe(vectors)
+
+    def _describe(self, vectors: Tensor) -> None:
+        self.mean.copy_(vectors.mean(dim=0))
+        spread = vectors.std(dim=0, correction=0)
+        self.spread.copy_(spread + _LEAST_SPREAD * spread.mean() + 1e-6)
+        count = min(_DIRECTIONS, min(vectors.shape) // 4)
+        main = torch.linalg.svd((vectors - self.mean) / self.spread, full_matrices=False).Vh[:count]
+        self.directions.zero_()[:count] = main
+
+    def distances(self, vectors: Tensor) -> Tensor:
+        centred = (vectors.cpu() - self.mean) / self.spread
+        return (centred - centred @ self.directions.T @ self.directions).norm(dim=1)
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """(B,) whether each vector (B, C) is unfamiliar."""
+        return (self.distances(vectors) > self.limit) & (self.limit > 0)
