@@ -86,3 +86,13 @@ def test_a_class_with_no_label_gets_the_usual_findings():
     fitted = fit_findings(centred(27, 2, 4), classes, 0 * classes, targets, layout, usual)
     rates = (fitted["score.bias"] + fitted["of_class"]).sigmoid()
     assert rates.diagonal().min() > 0.9 and 0.02 < rates[8].min() < rates[8].max() < 0.2
+
+
+def test_labels_that_the_class_settles_do_not_upset_the_search():
+    """With this seed, an unbounded line search reaches a covariance that it cannot factorise."""
+    generator = torch.Generator().manual_seed(67)
+    parts = torch.randn(20, 6, 3, generator=generator) / 3**0.5
+    classes = torch.eye(10)[torch.arange(20) % 10]
+    targets = classes @ (torch.rand(10, 100, generator=generator) < 0.3).float()
+    of_parts, of_class = signal_to_noise(parts, targets, classes)
+    assert of_class > 100 * of_parts.sum()

@@ -16,6 +16,7 @@ _STEPS = 30
 _FIRST_GUESS = torch.tensor([0.5, 0.2, 0.5])  # from the image, from the class, and noise
 _LOG_SPREAD, _LOG_SPREAD_BETWEEN_PARTS = 1.5, 0.7
 _LEAST_NOISE = 0.01
+_FARTHEST = 8  # standard deviations of those priors; a line search may try steps far beyond
 
 
 @torch.enable_grad()
@@ -33,8 +34,8 @@ def signal_to_noise(
     shared, own = torch.zeros(3, requires_grad=True), torch.zeros(parts.shape[1]).requires_grad_()
 
     def variances() -> tuple[Tensor, Tensor, Tensor]:
-        image, of_class, noise = _FIRST_GUESS * (_LOG_SPREAD * shared).exp()
-        of_parts = image / len(own) * (_LOG_SPREAD_BETWEEN_PARTS * own).exp()
+        image, of_class, noise = _FIRST_GUESS * (_LOG_SPREAD * _bounded(shared)).exp()
+        of_parts = image / len(own) * (_LOG_SPREAD_BETWEEN_PARTS * _bounded(own)).exp()
         return of_parts, of_class, noise + _LEAST_NOISE
 
     def objective() -> Tensor:
@@ -51,6 +52,10 @@ def signal_to_noise(
     optimizer.step(objective)
     of_parts, of_class, noise = (variance.detach() for variance in variances())
     return of_parts / noise, of_class / noise
+
+
+def _bounded(deviations: Tensor) -> Tensor:
+    return deviations.clamp(-_FARTHEST, _FARTHEST)
 
 
 def surprise(kernels: Tensor, variances: Tensor, values: Tensor) -> Tensor:
@@ -75,8 +80,9 @@ def _groups(
     groups = []
     for index in pattern_of.bincount().argsort(descending=True, stable=True)[:_MOST_GROUPS]:
         rows = order[patterns[index][order]][:_MOST_IMAGES]
-        chosen, noise = parts[rows].transpose(0, 1), torch.eye(len(rows))
+        # In single precision, rounding can give a kernel a negative eigenvalue.
+        chosen, noise = parts[rows].transpose(0, 1).double(), torch.eye(len(rows))
         same_class = 0 * noise if classes is None else classes[rows] @ classes[rows].T
         kernels = torch.cat([chosen @ chosen.mT, same_class[None], noise[None]])
-        groups.append((kernels.double(), targets[rows][:, pattern_of == index].double()))
+        groups.append((kernels, targets[rows][:, pattern_of == index].double()))
     return groups
