@@ -98,7 +98,7 @@ def clinical_scores(truth: np.ndarray, called: np.ndarray, risk: np.ndarray) -> 
         "ppv": prevalence,
         "npv": 1 - prevalence,
     }
-    scores = {}
+    scores: dict[str, float] = {}
     for name, (rows, right) in proportions(truth, called).items():
         if rows.any():
             scores |= {name: right[rows].mean(), f"floor_{name}": floors[name]}

@@ -216,7 +216,7 @@ class Model:
     def predict(
         self,
         images: Images,
-        corrections: Corrections | Sequence[Corrections] | None = None,
+        corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
     ) -> pd.DataFrame:
         """One row an image: `image`, `prediction`, `p(<class>)` and the concepts' probabilities.
@@ -349,11 +349,11 @@ class Model:
             )
         return self.method
 
-    def _bits(self, corrections: Corrections | Sequence[Corrections] | None) -> np.ndarray:
+    def _bits(self, corrections: Corrections | list[Corrections] | None) -> np.ndarray:
         self.concept_method()
-        if corrections and isinstance(corrections, Sequence):
-            return np.stack([self._bits(each) for each in corrections])
-        return self.schema.to_bits(self.schema.codes(dict(corrections or {})))
+        if isinstance(corrections, list):
+            return np.stack([self._bits(c) for c in corrections]) if corrections else self._bits({})
+        return self.schema.to_bits(self.schema.codes(corrections or {}))
 
 
 def load(

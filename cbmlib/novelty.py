@@ -6,7 +6,7 @@ from torch import Tensor, nn
 SAMPLE = 600  # training images, which are enough to describe them all
 _DIRECTIONS = 32
 _FOLDS, _FEWEST_IMAGES = 5, 20
-_USUAL_SHARE, _MARGIN = 0.99, 1.1  # the limit is a tenth past all but a hundredth of the images
+_USUAL_SHARE, _MARGIN = 0.99, 1.1  # the limit lies a tenth past that quantile
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 
 

@@ -60,7 +60,7 @@ class Provenance:
         if seen.any():
             messages.append(
                 f"The model was trained on {seen.sum()} of these {len(data)} images, such as "
-                f"{Path(str(data.ids[seen.argmax()])).name}, which flatters the scores."
+                f"{Path(str(data.ids[int(seen.argmax())])).name}, which flatters the scores."
             )
         others = data.subset(~seen)
         pairs = zip(

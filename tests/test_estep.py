@@ -15,7 +15,7 @@ from cbmlib.methods.concepts import ConceptState, Layout
 from cbmlib.methods.estep import derived_e_step, gate, literal_e_step
 
 SCHEMAS = {
-    "binary": Schema("abcdefgh"),
+    "binary": Schema(list("abcdefgh")),
     "categorical": Schema(
         [Concept("a", "xyz"), "b", Concept("c", "wxyz"), Concept("d", "xy"), "e"]
     ),

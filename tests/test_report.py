@@ -32,7 +32,7 @@ def written(model, data, folder, **options):
 
 def rows_of(page, table):
     rows = page.select(f"#{table} tbody tr")
-    return {row.th.text: [td.get_text("|").split("|") for td in row("td")] for row in rows}
+    return {next(row.th.strings): [list(td.strings) for td in row("td")] for row in rows}
 
 
 @pytest.fixture(scope="module")
@@ -152,7 +152,8 @@ def test_a_split_with_one_class_and_no_concept_labels_says_so(model, tmp_path):
 def test_two_labelled_images_prove_nothing(model, tmp_path):
     page = written(model, DATA.hide_concepts(2 / len(DATA)), tmp_path)
     row = rows_of(page, "finding-scores")["Accuracy of the findings"]
-    assert (row[0][1], row[-1]) == ("too few cases", ["cannot tell"])
+    assert row[0][1] == "too few cases"
+    assert {each.text for each in page.select("#finding-scores th b")} == {"cannot tell"}
     assert "scored on the 2 test images" in page.text
 
 

@@ -64,9 +64,10 @@ def test_names_may_not_repeat():
 
 
 def test_one_string_is_not_taken_for_a_list_of_letters():
-    for build in (lambda: Concept("shape", "round"), lambda: Schema("halo")):
-        with pytest.raises(InputError, match="as a list"):
-            build()
+    with pytest.raises(InputError, match="as a list"):
+        Concept("shape", "round")
+    with pytest.warns(UserWarning, match="Each letter"):
+        assert len(Schema("abc")) == 3  # as in the first release
 
 
 def test_y_and_n_are_yes_and_no_either_way_round():

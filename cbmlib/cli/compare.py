@@ -21,8 +21,9 @@ def compare(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Compare runs with the first, and each with a logistic regression on its own features."""
+    from cbmlib.predictions import Predictions
     from cbmlib.storage.description import read_description
-    from cbmlib.study.comparison import COLUMNS, compare
+    from cbmlib.study.comparison import AT_A_THRESHOLD, COLUMNS, compare
     from cbmlib.study.record import read_record
     from cbmlib.tables.spreadsheet import SUFFIXES, write_spreadsheet
     from cbmlib.training.arguments import check_device_name
@@ -38,13 +39,18 @@ def compare(
     records = [read_record(run, table, images, codebook=codebook) for run in runs]
     from cbmlib.study.evidence import baseline_of, of_run  # torch, after the checks
 
-    sides, pairs = {}, [(str(run), str(runs[0])) for run in runs[1:]]
+    tuned = []  # the baselines of runs with a threshold, which they lack
+    sides: dict[str, Predictions] = {}
+    pairs = [(str(run), str(runs[0])) for run in runs[1:]]
     for run, record in zip(runs, records, strict=True):
         evidence = of_run(run, cbmlib.load(run, device=device), record, positive)
         regression = f"logistic regression on the features of {run}"
         sides |= {str(run): evidence.said, regression: baseline_of(evidence, record)}
         pairs.append((str(run), regression))
+        if evidence.model.decision.threshold is not None:
+            tuned.append(regression)
     result = compare(sides, pairs)
+    result = result[~(result["against"].isin(tuned) & result["metric"].isin(AT_A_THRESHOLD))]
     for (one, other), part in result.groupby(["run", "against"], sort=False):
         shown = part.drop(columns=["run", "against"]).set_index("metric").rename_axis(None)
         typer.echo(f"{one} against {other}\n{shown.to_string(float_format='{:.3f}'.format)}\n")

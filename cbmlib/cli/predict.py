@@ -73,7 +73,7 @@ def predict(
         own, places = read_corrections(fixes, files, schema, folder)
     # A row's own correction wins over one for all rows.
     everywhere = {schema.names[schema.index(name)]: value for name, value in values.items()}
-    each = [everywhere | row for row in own]
+    each: list[Any] = [everywhere | row for row in own]
     places = places if roi is None else [as_roi(roi)]
 
     model = cbmlib.load(run, device=device)

@@ -30,7 +30,7 @@ def figures(content: Content) -> dict[str, Figure]:
     return drawn
 
 
-def _canvas(label: str, height: float = 3.6, **labels: str) -> tuple[Figure, Any]:
+def _canvas(label: str, height: float = 3.6, /, **labels: str) -> tuple[Figure, Any]:
     figure = Figure((4.2, height), layout="constrained", label=label)
     ax = figure.subplots()
     ax.spines[["top", "right"]].set_visible(False)

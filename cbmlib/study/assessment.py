@@ -6,6 +6,7 @@ import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -71,7 +72,7 @@ class Assessment:
     def subset(self, rows: np.ndarray) -> Assessment:
         return Assessment(**{name: values[rows] for name, values in vars(self).items()})
 
-    def save(self, path: Path, **more: np.ndarray) -> None:
+    def save(self, path: Path, **more: Any) -> None:
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **vars(self), **more)
 

@@ -13,7 +13,8 @@ from cbmlib.errors import InputError, TrainingError
 _RETRIES = 2  # after an error; after a worker's death, Dask's own `allowed-failures` applies
 _POLL_SECONDS = 0.1
 
-Run, Row = TypeVar("Run"), TypeVar("Row")  # a piece of work, and its result
+Run = TypeVar("Run")  # a piece of work
+Row = TypeVar("Row")  # its result
 Outcomes = Generator[tuple[Run, Row | str], None, None]  # a row, or why there is none
 _Attempt = Callable[[Run, int], Row | str]
 

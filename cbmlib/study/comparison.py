@@ -11,7 +11,8 @@ from cbmlib.predictions import FEWEST_PATIENTS, LEVEL, Predictions, draw_patient
 
 COLUMNS = ["run", "against", "metric", "score", "other", "difference", "low", "high"]
 _DRAWS = 2000
-_METRICS = ["class_auroc", "class_accuracy", "sensitivity", "specificity", "brier"]
+AT_A_THRESHOLD = ["class_accuracy", "sensitivity", "specificity"]
+_METRICS = ["class_auroc", "brier", *AT_A_THRESHOLD]
 _OF_CONCEPTS = ["concept_auroc", "concept_balanced_accuracy"]
 
 
@@ -56,7 +57,7 @@ def _on_shared_cases(sides: Mapping[str, Predictions]) -> dict[str, Predictions]
             "The runs share no test image. Train them on one table with the same --seed, or with "
             "--folds."
         )
-    if unlike := sorted(name for name in shared if len({each[name] for each in classes}) > 1):
+    if unlike := sorted(str(name) for name in shared if len({each[name] for each in classes}) > 1):
         raise InputError(
             f"The runs give {unlike[0]} different classes, so they answer different questions. "
             "Compare runs that have the same label column."

@@ -124,7 +124,7 @@ def cross_validate(
     in_order = np.argsort(np.concatenate([f.repeat * len(data) + f.rows for f in work]))
     assessment = join([part for part, _ in outcomes]).subset(in_order)
 
-    model = fit(hidden, checkpoint=store and store.epochs("final"), **options)
+    model = fit(hidden, checkpoint=store.epochs("final") if store else None, **options)
     said = assessment.beside(data, decision.positive)
     model.decision = decision.tuned(said.data.labels, said.probabilities)
     if model.has_concepts:

@@ -16,7 +16,7 @@ from cbmlib.study.probes import mean_features, regress
 
 BORDER = 0.15  # of each side of what the model sees
 SUSPICIOUS = 0.75  # the share of the whole image's lead over chance that a shortcut keeps
-MOST_IMAGES, _MOST_CLASSES, _FEWEST_PATIENTS, _FOLDS = 160, 8, 20, 5
+MOST_IMAGES, _MOST_CLASSES, _FEWEST_PATIENTS, _FOLDS = 128, 8, 20, 5
 _MARGIN = 0.25  # around the lesion's box, as a share of its sides, so that its rim goes too
 
 _Alteration = Callable[[np.ndarray, ROI | None], np.ndarray]

@@ -40,9 +40,9 @@ def by_patient(said: Predictions, repeat: np.ndarray) -> Predictions:
     """
     data, rows, labels, probabilities, predicted = said.data, [], [], [], []
     keys = pd.DataFrame({"repeat": repeat, "patient": owners_of(data)})
-    for own in keys.groupby(["repeat", "patient"]).indices.values():
+    for own in map(np.asarray, keys.groupby(["repeat", "patient"]).indices.values()):
         rows.append(own[0])
-        labels.append(np.bincount(data.labels[own]).argmax())
+        labels.append(int(np.bincount(data.labels[own]).argmax()))
         if said.positive is None:
             probabilities.append(said.probabilities[own].mean(axis=0))
             predicted.append(probabilities[-1].argmax())

@@ -22,7 +22,7 @@ def read_corrections(
     row_of = {file.resolve(): row for row, file in enumerate(files)}
     concept_of = {fold_name(column_title(c.name, _OWN_COLUMNS)): c for c in schema}
     known = concept_of.keys() | {*_OWN_COLUMNS}
-    if unknown := [title for title in sheet.columns if fold_name(title) not in known]:
+    if unknown := [title for title in sheet.columns if fold_name(str(title)) not in known]:
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
 

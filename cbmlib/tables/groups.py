@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.extensions import ExtensionArray
 
 from cbmlib.errors import InputError
 from cbmlib.tables.unlabeled import UnlabeledTable
@@ -28,7 +29,7 @@ def read_groups(table: UnlabeledTable, columns: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(groups, index=table.ids)
 
 
-def _grouped(name: str, cells: list[str]) -> pd.Categorical:
+def _grouped(name: str, cells: list[str]) -> ExtensionArray:
     group_of = spellings(cell for cell in cells if fold(cell) not in BLANK_WORDS)
     numbers = {word: number for word in group_of if (number := as_number(word)) is not None}
     if len(numbers) > _MOST_CODES:  # any word among them, such as ">89", stays a group of its own

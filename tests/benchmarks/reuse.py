@@ -36,7 +36,8 @@ def command(*words, check=True):
 def commands(bench):
     published("breast")
     size = bench.size(28, 224, 224)
-    times = {"first": [], "second, another seed": [], "with a wrong method": []}
+    targets = {"second, another seed": "<= 0.333", "five folds": "<= 1.5"}
+    times = {side: [] for side in ["first", *targets, "with a wrong method"]}
     for _ in range(bench.size(1, 2, 3)):
         with empty_cache() as folder:
             train = ["train", "breast", "--labeled", 0.1, "--setting", f"image_size={size}"]
@@ -45,9 +46,12 @@ def commands(bench):
                 times[side].append(seconds(command, *words))
             wrong = [*train, "--method", "wrong", "--out", folder / "wrong"]
             times["with a wrong method"].append(seconds(partial(command, check=False), *wrong))
+        with empty_cache() as folder:
+            words = [*train, "--device", bench.device, "--folds", 5, "--out", folder / "folds"]
+            times["five folds"].append(seconds(command, *words))
     for side, own in times.items():
-        second = side.startswith("second")
-        against, target = (ratio(own, times["first"]), "<= 0.333") if second else (None, "")
+        against = ratio(own, times["first"]) if side in targets else None
+        target = targets.get(side, "")
         setup = f"{RECIPE}, 252 images, a new process each time"
         yield bench.row("cbmlib train", "breast", side, "s", own, setup, against, target, "float32")
 
