@@ -13,7 +13,7 @@ _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be ma
 class Novelty(nn.Module):
     """What is left of an image's mean features outside the training images' main directions.
 
-    It keeps each channel's mean and spread and a few directions, and no training image's own features.
+    It keeps a mean, a spread and a few directions, and no training image's own features.
     """
 
     mean: Tensor

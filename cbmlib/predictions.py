@@ -21,7 +21,7 @@ DRAWS, LEVEL = 500, 0.95
 
 def owners_of(data: Dataset) -> np.ndarray:
     """(N,) a number for each image's patient. Where they are not known, each image is its own."""
-    return pd.Index(data.ids if data.patients is None else data.patients).factorize()[0]
+    return np.arange(len(data)) if data.patients is None else pd.Index(data.patients).factorize()[0]
 
 
 def draw_patients(count: int, draws: int = DRAWS, seed: int = 0) -> np.ndarray:

@@ -87,6 +87,7 @@ def test_other_splits_and_a_reloaded_model_run_no_backbone(method, passes, tmp_p
 
 def test_a_fine_tuned_backbone_sees_each_test_image_once(passes, tmp_path):
     model, test = toy_fit(toy_data(), epochs=1), toy_data(12, seed=1)
+    passes.clear()  # the training images' last pass, which describes what is usual
     test = replace(test, regions=[lambda: np.ones((4, 20, 28), dtype=bool)] * 12)
     write_report(model, test, tmp_path / "report.html")
     CaseExplorer(model, test)

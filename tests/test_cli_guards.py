@@ -106,7 +106,7 @@ def test_a_run_that_another_command_holds_is_refused_until_that_is_killed(
 
 
 def test_after_a_kill_during_overwrite_the_old_record_is_not_used(copy, command, monkeypatch):
-    def killed(*_):
+    def killed(*_, **__):
         raise KeyboardInterrupt
 
     folder, report = copy

@@ -17,7 +17,7 @@ from cbmlib.methods.estep import derived_e_step, gate, literal_e_step
 SCHEMAS = {
     "binary": Schema(list("abcdefgh")),
     "categorical": Schema(
-        [Concept("a", "xyz"), "b", Concept("c", "wxyz"), Concept("d", "xy"), "e"]
+        [Concept("a", list("xyz")), "b", Concept("c", list("wxyz")), Concept("d", list("xy")), "e"]
     ),
 }
 

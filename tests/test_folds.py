@@ -150,3 +150,9 @@ def test_a_mistake_is_refused_before_training(monkeypatch, options, message):
     monkeypatch.setattr(folds, "fit", None)
     with pytest.raises(InputError, match=message):
         validate(**options)
+
+
+def test_repeats_bring_no_new_cases():
+    data = replace(DATA, patients=None)
+    said = validate(data, repeats=3)._assessment.beside(data, None)
+    assert (len(said.data), len(set(said.data.patients))) == (180, 60)

@@ -48,12 +48,12 @@ def test_control_characters_do_not_stop_a_workbook(tmp_path):
 
 
 def test_a_failed_write_leaves_the_earlier_file(tmp_path, monkeypatch):
-    def fill_the_disk(frame, path, **options):
+    def fill_the_disk(path, content):
         path.write_text("half")
         raise OSError(28, "No space left on device")
 
     (tmp_path / "out.csv").write_text("earlier")
-    monkeypatch.setattr(pd.DataFrame, "to_csv", fill_the_disk)
+    monkeypatch.setattr(type(tmp_path), "write_bytes", fill_the_disk)
     with pytest.raises(InputError, match="No space left"):
         write_spreadsheet(FRAME, tmp_path / "out.csv")
     assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]

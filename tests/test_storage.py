@@ -155,8 +155,9 @@ def test_missing_or_truncated_weights(folder, damage):
 def test_weights_with_a_few_bytes_zeroed(folder, share):
     path = next(folder.glob("*.safetensors"))
     content = bytearray(path.read_bytes())
-    start = int(share * len(content))
-    content[start : start + 16] = bytes(16)
+    filled = np.flatnonzero(content)  # zeroing a zero would damage nothing
+    start = filled[int(share * len(filled))]
+    content[start : start + 4] = bytes(4)
     path.write_bytes(content)
     with pytest.raises(InputError, match="damaged"):
         load(folder)

@@ -35,7 +35,7 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
     predictions = evidence.assessment.table(evidence.said)
     patients, unfamiliar = evidence.said.data.patients, evidence.assessment.unfamiliar
     predictions.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
-    if patients is not None:
+    if patients is not None and evidence.data.patients is not None:
         predictions.insert(1, "patient", list(patients), allow_duplicates=True)
     return {
         "scores": scores.reset_index(),

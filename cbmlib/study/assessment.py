@@ -53,6 +53,8 @@ class Assessment:
         # Where names repeat, only their order can tell the images apart.
         in_order = list(map(str, data.ids)) * self.repeats == self.ids.tolist()
         rows = np.arange(len(self.ids)) % len(data) if in_order else [row_of[n] for n in self.ids]
+        if self.repeats > 1 and data.patients is None:  # an image's predictions belong together
+            data = replace(data, patients=list(map(str, range(len(data)))))
         concepts = self.concepts if self.concepts.shape[1] else None
         return Predictions(
             data.subset(rows), self.probabilities, self.predicted, concepts, positive

@@ -23,7 +23,7 @@ def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) 
     """
     sides = _on_shared_cases(sides)
     # Any side that knows the patients knows them for all.
-    known = max(sides.values(), key=lambda side: side.data.patients is not None).data
+    known = min((side.data for side in sides.values()), key=lambda data: owners_of(data).max())
     owner_of = dict(zip(known.ids, owners_of(known), strict=True))
     patients = max(owner_of.values()) + 1
     if patients < FEWEST_PATIENTS:
