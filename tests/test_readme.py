@@ -69,6 +69,14 @@ def test_the_headline_figures_are_the_recipes():
         assert [score, floor] == [f"{100 * own[m].mean():.1f}" for m in (metric, f"floor_{metric}")]
 
 
+def test_the_figures_with_clicks_are_the_recipes():
+    runs = results("recipe_roi").query("dataset == 'breast' and roi == 'click' and labeled == 0.1")
+    rows = re.findall(r"^\| BrEaST \| ([^|]+) \|.*\*\*([\d.]+)\*\* \|$", README, re.M)
+    assert len(rows) == 4 and f"{runs['pointing'].mean():.0%} of new scans" in README
+    for words, score in rows:
+        assert score == f"{100 * runs[words.lower().replace(' ', '_')].mean():.1f}"
+
+
 def test_its_links_lead_to_files():
     targets = re.findall(r"\]\((?!http)([^)#]+)", README)
     assert targets and [target for target in targets if not (ROOT / target).exists()] == []
