@@ -76,8 +76,9 @@ def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
     present = np.unique(truth)
     if len(present) < 2:
         return np.nan
-    values = [1] if distribution.shape[1] == 2 else present
-    return float(np.mean([roc_auc_score(truth == v, distribution[:, v]) for v in values]))
+    if distribution.shape[1] == 2:
+        return float(roc_auc_score(truth == 1, distribution[:, 1]))
+    return auroc_within(truth, distribution, 0 * truth)  # one ranking, and not a call for each
 
 
 def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray) -> float:

@@ -71,8 +71,7 @@ def of_run(folder: Path, model: Model, record: Record, positive: str | None = No
         evidence = replace(on_images(model, test, positive), own_split=True)
         if not model.training_settings.frozen:  # a tuned backbone may know its images by heart
             return evidence
-        with warnings.catch_warnings(action="ignore"):  # reading the table has just given them
-            return replace(evidence, audited=record.source.outlined(record.source.load()))
+        return replace(evidence, audited=record.source.outlined(record.data))
     assessment, more = load_assessment(folder / OUT_OF_FOLD)
     if more.get("weights_sha256") != read_description(folder)["weights_sha256"]:
         raise InputError(f"{folder / OUT_OF_FOLD} belongs to another model. Train the run again.")
@@ -85,9 +84,8 @@ def baseline_of(evidence: Evidence, record: Record) -> Predictions:
     """A logistic regression on the same features and training images, with no threshold."""
     model, probabilities = evidence.model, evidence.assessment.baseline
     if not evidence.cross_validated:
-        with warnings.catch_warnings(action="ignore"):
-            train = record.trained_on(model.training_settings.seed)
-            train = train.recoded(model.schema, model.classes)
+        train = record.trained_on(model.training_settings.seed)
+        train = train.recoded(model.schema, model.classes)
         probabilities = probes.baseline(model, train, evidence.data)
     predicted = probabilities.argmax(axis=1)
     return Predictions(evidence.said.data, probabilities, predicted, None, evidence.positive)

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,12 @@ class Record:
     test: dict[str, str | None]  # each test image's name, and its fingerprint if that was stored
     cross_validated: bool = False  # every image is then a test image, of one fold in each repeat
 
+    @cached_property
+    def data(self) -> Dataset:
+        return self.source.load()
+
     def held_out(self) -> Dataset:
-        data = self.source.load()
+        data = self.data
         if lost := sorted(self.test.keys() - set(data.ids)):
             raise InputError(
                 f"{len(lost)} of the run's {len(self.test)} test images, such as {lost[0]}, are no "
@@ -54,8 +59,8 @@ class Record:
     def trained_on(self, seed: int) -> Dataset:
         """The training split, as the same command would draw it today, less any of the test set."""
         if self.cross_validated:
-            return self.source.load().hide_concepts(self.labeled, seed)
-        train = self.source.load().split_and_hide(self.labeled, seed)[0]
+            return self.data.hide_concepts(self.labeled, seed)
+        train = self.data.split_and_hide(self.labeled, seed)[0]
         return train.subset(np.array([name not in self.test for name in train.ids]))
 
 
