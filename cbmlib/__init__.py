@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cbmlib.data.schema import Concept, Schema
     from cbmlib.datasets import load_dataset
     from cbmlib.model import Model, load
-    from cbmlib.study.folds import cross_validate
+    from cbmlib.study.folds import CrossValidation, cross_validate
     from cbmlib.suggestion import suggest
     from cbmlib.tables.reader import read_table
     from cbmlib.training.fit import fit
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Concept",
+    "CrossValidation",
     "Dataset",
     "InputError",
     "Model",
@@ -39,6 +40,7 @@ _HOMES = {
     "Dataset": "data.dataset",
     "read_table": "tables.reader",
     "load_dataset": "datasets",
+    "CrossValidation": "study.folds",
     "cross_validate": "study.folds",
     "fit": "training.fit",
     "Model": "model",

@@ -69,5 +69,5 @@ def test_it_trains_explains_and_reports(kind, source, tmp_path):
     assert files(source / "cbmlib") <= files(site / "cbmlib")
     shutil.rmtree(source)
     run(python, "-I", "-c", PROGRAM, cwd=tmp_path)
-    assert "The worst errors" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "What the model sees" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "suggest" in run(home / "bin/cbmlib", "--help", cwd=tmp_path)

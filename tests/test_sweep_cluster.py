@@ -17,7 +17,7 @@ import cbmlib
 from cbmlib import InputError, TrainingError
 from cbmlib.experiments import sweep, trials
 from cbmlib.experiments.grids import read_grid
-from cbmlib.study import folds
+from cbmlib.study import attempts, folds
 from cbmlib.study.cluster import on_cluster
 
 dask = pytest.importorskip("dask")
@@ -132,7 +132,7 @@ def in_this_process(workers):
 
 def test_workers_on_one_machine_take_different_gpus(grid, monkeypatch, tmp_path):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(trials, "choose_device", lambda name: torch.device("cuda"))
+    monkeypatch.setattr(attempts, "choose_device", lambda name: torch.device("cuda"))
     monkeypatch.setattr(trials, "_measure", lambda run, device: str(device))
     with dask.config.set(temporary_directory=str(tmp_path)), in_this_process(2) as cluster:
         outcomes = on_cluster(read_grid(grid)[:2], cluster.scheduler_address, trials.attempt)
