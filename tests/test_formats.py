@@ -19,6 +19,7 @@ import cbmlib
 from cbmlib.methods import METHODS
 from cbmlib.storage.description import FORMAT_VERSION
 from cbmlib.study import record, runs
+from cbmlib.study.assessment import load_assessment
 from cbmlib.study.source import Source
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -111,7 +112,23 @@ def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
     assert len(model.history) == 2
 
 
+@pytest.mark.parametrize("version", VERSIONS[1:], ids=name)
+def test_stored_out_of_fold_predictions_still_open(version):
+    assessment = load_assessment(version / record.OUT_OF_FOLD)[0]
+    stored = pd.read_csv(version / record.PREDICTIONS, dtype={"image": str})
+    table = assessment.table(assessment.beside(DATA, None))
+    pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
+
+
+def store_folds(folder):
+    options = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "progress": False}
+    result = cbmlib.cross_validate(DATA, 2, backbone=toy_backbone(), **options)
+    result._assessment.save(folder / record.OUT_OF_FOLD)
+    result.predictions.to_csv(folder / record.PREDICTIONS, index=False, float_format="%.6f")
+
+
 def store(folder):
+    store_folds(folder)
     models = {"recipe-roi": toy_fit(replace(DATA, rois=[(5, 5)] * len(DATA)), method="recipe")}
     for method, kind in METHODS.items():
         small = {"embedding_size": 2} if hasattr(kind.Settings, "embedding_size") else {}
