@@ -128,8 +128,8 @@ def _on_second_table(
 
 
 def _write(evidence: "Evidence", out: Path | None, export: Path | None, overwrite: bool) -> None:
-    from cbmlib.report import publish
-
     if out or export:
+        from cbmlib.report import publish
+
         publish(evidence, out, export, overwrite)
         typer.echo(f"Wrote {' and '.join(str(path) for path in (out, export) if path)}.")

@@ -22,14 +22,15 @@ from cbmlib.training.fit import fit
 
 
 @lru_cache(maxsize=2)  # reading a table checks all its images
-def _dataset(name: str, options: str) -> Dataset:
-    return Source(name, json.loads(options)).load()
+def _loaded(name: str, options: str) -> tuple[Source, Dataset]:
+    source = Source(name, json.loads(options))
+    return source, source.load()
 
 
 def _measure(run: Run, device: torch.device) -> Row:
     commit, seed = _commit(), run.settings["seed"]
     source = run.source()
-    data = _dataset(source.name, json.dumps(source.options))
+    source, data = _loaded(source.name, json.dumps(source.options))
     train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
     start = time.perf_counter()
     model = fit(
@@ -43,7 +44,7 @@ def _measure(run: Run, device: torch.device) -> Row:
     )
     on_val, on_test = model.evaluate(val), model.evaluate(test)
     if model.locates:
-        on_test |= _pointing(model, run, test)
+        on_test |= _pointing(model, source.outlined(test))
     row = {
         name: value for name, value in vars(run).items() if name not in ("table_options", "folder")
     }
@@ -67,9 +68,8 @@ def _measure(run: Run, device: torch.device) -> Row:
     }
 
 
-def _pointing(model: Model, run: Run, test: Dataset) -> Row:
+def _pointing(model: Model, test: Dataset) -> Row:
     """Against the finest outlines that the data has. A table of clicks alone has none."""
-    test = run.source().outlined(test)
     if all(roi is None or roi.is_click for roi in test.rois or []):
         return {}
     return dict(trust.pointing(model, test))
@@ -105,4 +105,4 @@ def in_this_process(runs: list[Run]) -> Outcomes[Run, Row]:
         for run in runs:
             yield run, attempt(run)
     finally:
-        _dataset.cache_clear()
+        _loaded.cache_clear()

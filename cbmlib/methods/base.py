@@ -41,7 +41,7 @@ class TrainingSet:
     feature_maps: Callable[[], Iterator[Tensor]]  # in order, from the backbone as it is now
     frozen: bool
     labels: Tensor  # (N,)
-    patients: Tensor | None = None  # (N,) on the CPU, if some images share one
+    patients: Tensor | None = None  # (N,) on the CPU, as numbers
 
 
 @dataclass(frozen=True)

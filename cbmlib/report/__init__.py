@@ -8,7 +8,7 @@ from cbmlib.report.content import gather
 from cbmlib.report.export import export_files
 from cbmlib.report.page import page
 from cbmlib.storage.files import replacing
-from cbmlib.study.evidence import Evidence, on_images
+from cbmlib.study.evidence import Evidence, on_images, out_of_fold
 from cbmlib.study.exported import check_export, write_export
 from cbmlib.study.folds import CrossValidation
 
@@ -40,10 +40,7 @@ def write_report(
     if folder:
         check_export(folder, overwrite=False)
     if isinstance(model, CrossValidation):
-        final, assessment = model.model, model._assessment
-        position = final.decision.about(positive, final.classes).positive
-        data = data.recoded(final.schema, final.classes)
-        evidence = Evidence(final, data, assessment, data, position, own_split=True)
+        evidence = out_of_fold(model.model, data, model._assessment, positive)
     else:
         evidence = on_images(model, data, positive)
     publish(evidence, Path(path), folder, False, progress)

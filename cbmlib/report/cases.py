@@ -44,7 +44,7 @@ def cases(evidence: Evidence) -> dict[str, list[dict[str, Any]]]:
     elif len(classes) == 2:
         kinds = {f"Missed: {name}": wrong[labels[wrong] == i] for i, name in enumerate(classes)}
     else:
-        kinds = {"The worst errors": wrong[: 2 * _OF_A_KIND]}
+        kinds = {"The worst errors": wrong}
     shown = {title: rows[: 2 * _OF_A_KIND // min(2, len(kinds))] for title, rows in kinds.items()}
     shown["Right, and most sure"] = right[:-3:-1]
     return {

@@ -28,22 +28,19 @@ def export_files(content: Content) -> dict[str, bytes]:
 
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:
-    evidence, scores, groups = content.evidence, titled(content.scores), content.groups
-    folds = content.folds.filter(items=list(TITLES))
-    if len(folds):
-        scores["fold mean"], scores["fold sd"] = folds.mean(), folds.std()
+    evidence = content.evidence
     predictions = evidence.assessment.table(evidence.said)
     patients, unfamiliar = evidence.said.data.patients, evidence.assessment.unfamiliar
     predictions.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
     if patients is not None and evidence.data.patients is not None:
         predictions.insert(1, "patient", list(patients), allow_duplicates=True)
     return {
-        "scores": scores.reset_index(),
-        "folds": folds.reset_index(),
+        "scores": titled(content.scores, content.folds).reset_index(),
+        "folds": content.folds.filter(items=list(TITLES)).reset_index(),
         "patients": titled(content.patients).reset_index()
         if len(content.patients)
         else pd.DataFrame(),
-        "groups": groups,
+        "groups": content.groups,
         "confusion": content.confusion.reset_index(names="true class", allow_duplicates=True),
         "roc": content.roc,
         "calibration": content.calibration,

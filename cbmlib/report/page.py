@@ -15,9 +15,7 @@ from cbmlib.study.shortcuts import BORDER
 
 def page(content: Content) -> str:
     evidence, said = content.evidence, content.evidence.said
-    model, scores = evidence.model, titled(content.scores)
-    if len(content.folds):
-        scores["fold mean"], scores["fold sd"] = content.folds.mean(), content.folds.std()
+    model, scores = evidence.model, titled(content.scores, content.folds)
     of_findings = scores.index.str.startswith("concept")
     groups = []
     if len(content.groups):

@@ -21,8 +21,8 @@ TITLES = {
 }
 
 
-def titled(scores: pd.DataFrame) -> pd.DataFrame:
-    """The scores in a reader's order and words.
+def titled(scores: pd.DataFrame, folds: pd.DataFrame | None = None) -> pd.DataFrame:
+    """The scores in a reader's order and words, with their mean and spread over any folds.
 
     `concept_accuracy` is left out. It counts one-hot bits, which flatters a concept with several
     values, and with yes/no concepts alone it equals the accuracy of the findings.
@@ -30,6 +30,8 @@ def titled(scores: pd.DataFrame) -> pd.DataFrame:
     table = scores.reindex([name for name in TITLES if name in scores.index]).rename_axis("metric")
     table.insert(0, "title", [TITLES[name] for name in table.index])
     table["verdict"] = [verdict(str(name), row) for name, row in table.iterrows()]
+    if folds is not None and len(folds):
+        table["fold mean"], table["fold sd"] = folds.mean(), folds.std()
     return table
 
 

@@ -105,7 +105,10 @@ def assess(model: Model, data: Dataset, most_pointed: int = MOST_POINTED) -> Ass
     else:
         probabilities = hardened = corrected = model.class_probabilities(data)
         concepts = np.zeros((count, 0))
-    unlocated = Assessment(
+    places = np.full((count, len(COORDINATES)), np.nan)
+    if model.locates:
+        places = model.locate(data)[COORDINATES].to_numpy(dtype=float)
+    return Assessment(
         ids=np.array(list(map(str, data.ids))),
         probabilities=probabilities,
         predicted=model.decision(probabilities),
@@ -113,12 +116,9 @@ def assess(model: Model, data: Dataset, most_pointed: int = MOST_POINTED) -> Ass
         hardened=hardened,
         corrected=model.decision(corrected),
         unfamiliar=model.unfamiliar(data),
-        places=np.full((count, len(COORDINATES)), np.nan),
+        places=places,
         hits=pointing_hits(model, data, most_pointed),
         baseline=np.full_like(probabilities, np.nan),
         fold=np.ones(count, dtype=int),
         repeat=np.ones(count, dtype=int),
     )
-    if not model.locates:
-        return unlocated
-    return replace(unlocated, places=model.locate(data)[COORDINATES].to_numpy(dtype=float))

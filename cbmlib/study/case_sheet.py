@@ -64,5 +64,6 @@ def _checksums(sheet: pd.DataFrame) -> list[str]:
         except ValueError:
             return text
 
-    rows = ([*sheet.columns, *cells] for cells in sheet.itertuples(index=False))
-    return [f"#{zlib.crc32(repr(list(map(plain, row))).encode()):08x}" for row in rows]
+    titles = list(map(plain, sheet.columns))
+    rows = ([*titles, *map(plain, cells)] for cells in sheet.itertuples(index=False))
+    return [f"#{zlib.crc32(repr(row).encode()):08x}" for row in rows]

@@ -64,6 +64,15 @@ def on_images(model: Model, data: Dataset, positive: str | None = None) -> Evide
     return Evidence(model, data, assess(model, data), data, position, warnings=messages)
 
 
+def out_of_fold(
+    model: Model, data: Dataset, assessment: Assessment, positive: str | None
+) -> Evidence:
+    """From a cross-validation of this data, whose final model this is."""
+    data = data.recoded(model.schema, model.classes)
+    position = model.decision.about(positive, model.classes).positive
+    return Evidence(model, data, assessment, data, position, own_split=True)
+
+
 def of_run(folder: Path, model: Model, record: Record, positive: str | None = None) -> Evidence:
     """On the run's test images, or from its out-of-fold predictions."""
     test = record.source.outlined(record.held_out())
@@ -75,9 +84,7 @@ def of_run(folder: Path, model: Model, record: Record, positive: str | None = No
     assessment, more = load_assessment(folder / OUT_OF_FOLD)
     if more.get("weights_sha256") != read_description(folder)["weights_sha256"]:
         raise InputError(f"{folder / OUT_OF_FOLD} belongs to another model. Train the run again.")
-    test = test.recoded(model.schema, model.classes)
-    position = model.decision.about(positive, model.classes).positive
-    return Evidence(model, test, assessment, test, position, own_split=True)
+    return out_of_fold(model, test, assessment, positive)
 
 
 def baseline_of(evidence: Evidence, record: Record) -> Predictions:

@@ -1,9 +1,12 @@
 """Does a model look at the lesion? Judged against whatever ROIs the test images have."""
 
+from functools import partial
+
 import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
+from cbmlib.features.preprocessing import Preprocessing
 from cbmlib.methods.saliency import concept_maps, kinds_of
 from cbmlib.model import Model
 
@@ -36,11 +39,7 @@ def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
         for position, (heat, row) in enumerate(zip(maps, waiting, strict=False)):
             size = preprocessing.read(data.images[row]).shape[:2]
             lesion = lesion_of(data.rois[row] or ROI(), *size)
-
-            def inside(points: np.ndarray, lesion: np.ndarray = lesion) -> np.ndarray:
-                x, y = preprocessing.in_pixels(points, *lesion.shape).reshape(-1, 2).T
-                return lesion[y.astype(int), x.astype(int)]
-
+            inside = partial(_inside, lesion, preprocessing)
             down, across = np.unravel_index(heat.reshape(len(heat), -1).argmax(1), heat.shape[1:])
             peaks = (np.column_stack([across, down]) + 0.5) / heat.shape[:0:-1]
             lit = heat.any(axis=(1, 2))  # a flat map points nowhere
@@ -48,3 +47,9 @@ def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
             hits[row, 1] = np.nan if found is None else inside(found[position])[0]
             hits[row, 2] = inside(np.array([0.5, 0.5]))[0]
     return hits
+
+
+def _inside(lesion: np.ndarray, preprocessing: Preprocessing, points: np.ndarray) -> np.ndarray:
+    """Whether each point, given in shares of the square's side, lies on the lesion."""
+    x, y = preprocessing.in_pixels(points, *lesion.shape).reshape(-1, 2).T
+    return lesion[y.astype(int), x.astype(int)]

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cbmlib.clinical import plan_decision
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_share
 from cbmlib.storage.description import DESCRIPTION, read_description
@@ -99,6 +98,8 @@ def _check(
         warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=3)
     data = source.load()
     source.groups()
+    from cbmlib.clinical import plan_decision  # scikit-learn, after the quicker checks
+
     plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
     return data, seed
 

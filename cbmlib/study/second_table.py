@@ -104,7 +104,8 @@ def _forgiving(column: Column, cells: list[str], codebook: Codebook, messages: l
         return column
     declared = {"", *column.meanings(), *map(fold, [*codebook.not_labelled, *column.not_labelled])}
     unknown = {word: shown for word, shown in spellings(cells).items() if word not in declared}
-    if new := [word for word in unknown if word not in not_known_marks(count_words(cells))]:
+    marks = not_known_marks(count_words(cells))
+    if new := [word for word in unknown if word not in marks]:
         rows = sum(fold(cell) in new for cell in cells)
         messages.append(
             f"The model does not know the value {few(quote(unknown[word]) for word in new)} of "

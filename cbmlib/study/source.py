@@ -3,12 +3,14 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.datasets import DATASETS, load_dataset
 from cbmlib.datasets._rois import OFFERED
@@ -65,9 +67,12 @@ class Source:
         """Some of its images, with the finest ROIs that a named dataset has, to judge maps by."""
         if self.name not in OFFERED:
             return data
+        return replace(data, rois=[self._finest_rois[name] for name in data.ids])
+
+    @cached_property
+    def _finest_rois(self) -> dict[str, ROI | None]:
         finest = load_dataset(self.name, roi=OFFERED[self.name][-1])
-        roi_of = dict(zip(finest.ids, finest.rois or [], strict=True))
-        return replace(data, rois=[roi_of[name] for name in data.ids])
+        return dict(zip(finest.ids, finest.rois or [], strict=True))
 
 
 def find_source(name: str, options: dict[str, Any]) -> Source:

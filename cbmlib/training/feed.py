@@ -15,6 +15,7 @@ from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_precision, send
 from cbmlib.features.preprocessing import CHUNK
 from cbmlib.methods.base import Batch, Method, Stage, TrainingSet
+from cbmlib.predictions import owners_of
 from cbmlib.settings import TrainingSettings
 from cbmlib.training.augmentation import augment
 
@@ -35,9 +36,7 @@ class Feed:
         self.precision = choose_precision(settings.precision, backbone.device)
         self.labels = torch.from_numpy(data.labels).to(backbone.device)
         self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
-        _, owners = np.unique(
-            [] if data.patients is None else list(map(str, data.patients)), return_inverse=True
-        )
+        owners = owners_of(data)
         self.patients = torch.from_numpy(owners) if owners.any() else None
         if self.frozen:
             precision = getattr(torch, settings.prediction_precision)
