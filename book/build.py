@@ -54,7 +54,6 @@ def as_page(chapter: Path, home: Repository | None) -> nbformat.NotebookNode:
     for number, cell in enumerate(notebook.cells, start=1):
         if cell.cell_type != "code":
             continue
-        # This also drops tqdm's notebook bars, which take no notice of TQDM_DISABLE.
         cell.outputs = [each for each in cell.outputs if WIDGET_VIEW not in each.get("data", {})]
         place = f"{chapter.name}, cell {number}"
         for output in cell.outputs:

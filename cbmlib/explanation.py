@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from cbmlib.clinical import Decision
 from cbmlib.features.preprocessing import Preprocessing
 from cbmlib.location import COORDINATES
 from cbmlib.methods.base import ConceptMethod
@@ -57,6 +58,8 @@ class Explanation:
     _preprocessing: Preprocessing
     _untouched: tuple[str, float]  # the diagnosis before any correction, and its probability
     _scored: list[str]  # for each concept, the value whose probability is given
+    _log_odds: np.ndarray  # of the diagnosis: the total, and the baseline
+    _decision: Decision
 
     @property
     def prediction(self) -> str:
@@ -75,9 +78,7 @@ class Explanation:
     def _repr_html_(self) -> str:
         from cbmlib.pages.case import case_html  # the core needs no HTML until now
 
-        cards = self.concepts.assign(scored=self._scored)
-        seen = self._heatmaps, self._preprocessing, self.location
-        return case_html(self.image, self.classes, self.prediction, cards, *seen, self._untouched)
+        return case_html(self)
 
 
 def explain_case(
@@ -111,6 +112,8 @@ def explain_case(
     prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
+    seen = heatmaps, preprocessing, untouched, scored
+    log_odds = case.total_and_baseline(corrections)[0]
     return Explanation(
-        image, classes, concepts, location, prediction, heatmaps, preprocessing, untouched, scored
+        image, classes, concepts, location, prediction, *seen, log_odds, case.decision
     )

@@ -5,8 +5,8 @@ Displayed as it is, it stores every frame in the page; `widget()` draws each fra
 """
 
 import itertools
-import json
 import math
+import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cbmlib.errors import InputError
-from cbmlib.pages.html import TEMPLATES, picture
+from cbmlib.pages.html import TEMPLATES, as_json, picture, render
 
 MAX_FRAMES = 2000
 """The most combinations of values that a panel will store in a page."""
@@ -91,15 +91,17 @@ class Panel:
                 raise InputError(f"Make {name!r} a Slider(label, values) or a Menu(label, values).")
         self.view = view
         self.controls = controls
+        self._resets: dict[str, list[str]] = {}  # the controls that a control sends to their start
 
-    def widget(self) -> "_LivePanel":
+    def widget(self) -> "LivePanel":
         """The same panel as ipywidgets, which call the view at each change and need a kernel.
 
         Returns:
             A box whose `controls[name]` is a selection widget (set its `index` or `label`), and
-            whose `frame.value` is the HTML on show.
+            whose `frame.value` is the HTML on show. While that lags behind the controls, as
+            when the kernel is busy or has stopped, it is dimmed under a notice.
         """
-        return _LivePanel(self)
+        return LivePanel(self)
 
     def __repr__(self) -> str:
         return f"Panel({', '.join(self.controls)})"
@@ -125,13 +127,16 @@ class Panel:
             "texts": [control.texts for control in self.controls.values()],
             "lines": lines,
             "frames": list(frames.values()),
+            "resets": {
+                name: {other: self.controls[other].start_index for other in others}
+                for name, others in self._resets.items()
+            },
         }
         return TEMPLATES.get_template("panel.html").render(
             controls=self.controls,
             menus=[name for name, control in self.controls.items() if isinstance(control, Menu)],
             first_frame="\n".join(lines[number] for number in frames[start]),
-            # Without a "<", nothing in the data can end the script element that holds it.
-            data=json.dumps(data, separators=(",", ":")).replace("<", r"\u003c"),
+            data=as_json(data),
         )
 
     def _frame(self, indices: Iterable[int]) -> str:
@@ -140,35 +145,57 @@ class Panel:
         return "\n".join(map(_html, drawn if isinstance(drawn, list | tuple) else [drawn]))
 
 
-class _LivePanel(ipywidgets.VBox):
+class LivePanel(ipywidgets.VBox):
     def __init__(self, panel: Panel) -> None:
-        self._panel = panel
-        self.controls = {}
-        self.frame = ipywidgets.HTML().add_class("cbm-frame")
-        rows = []
+        self._panel, self._name = panel, f"cbm-{uuid.uuid4().hex}"
+        self.controls, self._readouts, rows = {}, {}, []
         for name, control in panel.controls.items():
-            kind = ipywidgets.Dropdown if isinstance(control, Menu) else ipywidgets.SelectionSlider
             # Positions stand in for the values, because ipywidgets reads None as "no selection".
             options = [(text, index) for index, text in enumerate(control.texts)]
-            self.controls[name] = kind(options=options, value=control.start_index)
-            self.controls[name].observe(self._redraw, "index")
+            choice = {"options": options, "value": control.start_index}
             # A widget's own description would be read as TeX, and by version 7 as HTML.
-            label = ipywidgets.HTML(escape(control.label)).add_class("cbm-label")
-            row = ipywidgets.HBox([label, self.controls[name]])
-            rows.append(row.add_class("cbm-control").add_class(f"cbm-control-{name}"))
-        style = ipywidgets.HTML(f"<style>{TEMPLATES.get_template('panel.css').render()}</style>")
-        style.layout.display = "none"
-        super().__init__([style, *rows, self.frame])
-        self.add_class("cbm-panel").add_class("cbm-live")
+            parts = [ipywidgets.HTML(escape(control.label)).add_class("cbm-label")]
+            if isinstance(control, Menu):
+                parts.append(ipywidgets.Dropdown(**choice))
+            else:  # a slider's own readout can be typed in, to no effect
+                self._readouts[name] = ipywidgets.HTML().add_class("cbm-value")
+                parts += [ipywidgets.SelectionSlider(**choice, readout=False), self._readouts[name]]
+            self.controls[name] = parts[1]
+            self.controls[name].observe(self._changed, "index")
+            row = ipywidgets.HBox(parts).add_class("cbm-control")
+            rows.append(row.add_class(f"cbm-control-{name}"))
+        self.frame = ipywidgets.HTML().add_class("cbm-frame")
+        self._drawn_for = ipywidgets.HTML(layout={"display": "none"})
+        notices = ipywidgets.HTML(render("live.html", {})).add_class("cbm-notices")
+        super().__init__([self._drawn_for, *rows, notices, self.frame])
+        self.add_class("cbm-panel").add_class("cbm-live").add_class(self._name)
         self._redraw()
 
-    def _redraw(self, _change: object = None) -> None:
+    def reset(self, names: Iterable[str]) -> None:
+        """Put these controls back at their start, and draw once."""
+        for name in names:
+            self.controls[name].unobserve(self._changed, "index")
+            self.controls[name].index = self._panel.controls[name].start_index
+            self.controls[name].observe(self._changed, "index")
+        self._redraw()
+
+    def _changed(self, change: Any) -> None:
+        name = next(name for name, control in self.controls.items() if control is change.owner)
+        self.reset(self._panel._resets.get(name, []))
+
+    def _redraw(self) -> None:
+        indices = {name: control.index for name, control in self.controls.items()}
         try:
-            self.frame.value = self._panel._frame(each.index for each in self.controls.values())
+            self.frame.value = self._panel._frame(indices.values())
         except Exception as error:
             # Jupyter sends a callback's error to its log, which would leave a stale frame on show.
             self.frame.value = f'<p role="alert">{escape(f"{type(error).__name__}: {error}")}</p>'
             raise
+        finally:
+            for name, readout in self._readouts.items():
+                readout.value = escape(self.controls[name].label)
+            state = {"panel": self._name, "indices": indices, "sliders": self._readouts}
+            self._drawn_for.value = render("drawn_for.html", state)
 
 
 def _html(part: object) -> str:

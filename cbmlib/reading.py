@@ -134,11 +134,21 @@ class Reading:
         current = self.concept_probabilities(corrections)[:, None]  # (N, 1, T)
         blanked = np.repeat(np.eye(len(self.schema), dtype=bool), self.schema.widths, axis=1)
         without = np.where(blanked, self.method.prevalence.cpu().numpy(), current)  # (N, K, T)
-        logits = self.class_logits(np.concatenate([current, without], axis=1))
+        odds = self._log_odds(np.concatenate([current, without], axis=1))
+        return odds[:, :1] - odds[:, 1:]
+
+    def total_and_baseline(self, corrections: np.ndarray | None = None) -> np.ndarray:
+        """(N, 2): the predicted class's log-odds, and those with all concepts at prevalence."""
+        current = self.concept_probabilities(corrections)
+        usual = np.broadcast_to(self.method.prevalence.cpu().numpy(), current.shape)
+        return self._log_odds(np.stack([current, usual], axis=1))
+
+    def _log_odds(self, versions: np.ndarray) -> np.ndarray:
+        """(N, A) for versions (N, A, T) of each image, of the class that its first one predicts."""
+        logits = self.class_logits(versions)
         predicted = self.decision(softmax(logits[:, :1], axis=2))[..., None]
         chosen = np.arange(len(self.classes)) == predicted  # (N, 1, L)
-        odds = (logits * chosen).sum(axis=2) - logsumexp(np.where(chosen, -np.inf, logits), axis=2)
-        return odds[:, :1] - odds[:, 1:]
+        return (logits * chosen).sum(axis=2) - logsumexp(np.where(chosen, -np.inf, logits), axis=2)
 
     def effects(self) -> pd.DataFrame:
         """What `Model.effects` returns, as a mean over these images."""

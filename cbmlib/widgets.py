@@ -4,7 +4,7 @@ Shown as they are, they work without a kernel. Call `.widget()` for live ipywidg
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
@@ -15,15 +15,23 @@ import numpy as np
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.explanation import explain_case, sights
-from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, deleted
+from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, deleted, next_questions
 from cbmlib.model import Model
+from cbmlib.pages.case import case_html
+from cbmlib.pages.explorer import explorer_html
+from cbmlib.pages.head import linear_heads
 from cbmlib.pages.html import render, shrink
 from cbmlib.panel import MAX_FRAMES, Menu, Panel, Slider
 from cbmlib.plots import COLORS, POLICY_NAMES
+from cbmlib.reading import Reading
 
 __all__ = ["CaseExplorer", "SplitExplorer"]
 
-_STORED_SCANS = 5
+_SCANS_IN_A_PAGE = 20
+_WEIGHTS_IN_A_PAGE = 500_000
+# For a head that is not linear, whose every state is stored:
+_STORED_SCANS, _STORED_CARDS = 5, 20_000
+_RANDOM_ORDERS = 10
 
 
 def _threshold_slider() -> Slider:
@@ -33,8 +41,9 @@ def _threshold_slider() -> Slider:
 class CaseExplorer:
     """Choose a scan, delete or correct its concepts, and see maps and diagnosis change.
 
-    The live form has every scan and a menu for each concept. A page must store every state, so
-    there it has the first five scans, and one correction at a time or all of them.
+    The live form has every scan, and a menu for each concept. A page has up to 20 scans, and
+    computes the class head itself, so any concepts can be set on their cards. HyperCBM's head is
+    not linear, so its page stores states: up to five scans, with one correction at a time or all.
 
     Args:
         model: A concept model.
@@ -47,7 +56,7 @@ class CaseExplorer:
         labels, self._preprocessing = self._reading.known()[0], model.backbone.preprocessing
         chunks = model.feature_maps(data)
         self._sights = [each for f in chunks for each in sights(self._reading.method, f, maps)]
-        self._image = lru_cache(_STORED_SCANS)(lambda row: shrink(data.image(row)))
+        self._image = lru_cache(_SCANS_IN_A_PAGE)(lambda row: shrink(data.image(row)))
         self._html = lru_cache(32)(self._explain)  # many thresholds delete the same concepts
         names = [PurePath(str(name)).name for name in data.ids]  # a page names no private folder
         if len(set(names)) < len(names):
@@ -68,20 +77,40 @@ class CaseExplorer:
         for position, concept in enumerate(self._reading.schema):
             values = {f"set to {value}": code for code, value in enumerate(concept.choices)}
             controls[f"concept_{position}"] = Menu(concept.name, {"as seen": MISSING} | values)
-        live = Panel(view, **controls).widget()
+        live = _CasePanel(view, **controls).widget()
+        reset = ipywidgets.Button(description="Reset").add_class("cbm-reset")
+        reset.on_click(lambda _: live.reset(controls.keys() - {"scan"}))
         # The menus go side by side, so that they and the diagnosis are on screen together.
-        first = -1 - len(self._reading.schema)
-        menus = ipywidgets.Box(live.children[first:-1]).add_class("cbm-menus")
-        live.children = (*live.children[:first], menus, live.frame)
+        state, scan, threshold, *rows, notices, frame = live.children
+        menus = ipywidgets.Box(rows).add_class("cbm-menus")
+        live.children = (state, scan, threshold, menus, reset, notices, frame)
         return live
 
     def __repr__(self) -> str:
         return f"<CaseExplorer of {len(self._scans)} scans>"
 
     def _repr_html_(self) -> str:
+        reading = self._reading
+        fitting = _WEIGHTS_IN_A_PAGE // (len(reading.schema.bit_names) * len(reading.classes))
+        rows = range(min(len(reading), _SCANS_IN_A_PAGE, max(1, fitting)))
+        shown = reading.subset(rows)
+        heads = linear_heads(shown)
+        if heads is None:
+            return self._stored_states()._repr_html_()
+        pictures = list(map(self._image, rows)), self._sights, self._preprocessing
+        return explorer_html(shown, heads, list(self._scans), *pictures)
+
+    def _stored_states(self) -> Panel:
         schema = self._reading.schema
+        states = min(MAX_FRAMES, _STORED_CARDS // len(schema)) // len(THRESHOLDS)
+        singles = [(concept.name, value) for concept in schema for value in concept.choices]
+        if (room := max(0, states - 2)) < len(
+            singles
+        ):  # keep the best questions about the first scan
+            order = next_questions(self._reading.subset([0])).index.tolist()
+            singles = sorted(singles, key=lambda single: order.index(single[0]))[:room]
         menu: dict[str, Any] = {"nothing": {}, "every concept, as labelled": None}
-        menu |= {f"{c.name}: {value}": {c.name: value} for c in schema for value in c.choices}
+        menu |= {f"{name}: {value}": {name: value} for name, value in singles}
 
         def view(scan: int, threshold: float, correction: dict[str, str] | None) -> str:
             truth = self._reading.known()[1][scan]
@@ -89,13 +118,13 @@ class CaseExplorer:
                 scan, threshold, truth if correction is None else schema.codes(correction)
             )
 
-        fitting = max(1, min(_STORED_SCANS, MAX_FRAMES // (len(menu) * len(THRESHOLDS))))
-        return Panel(
+        fitting = max(1, min(_STORED_SCANS, states // len(menu)))
+        return _CasePanel(
             view,
             scan=Menu("Scan", dict(list(self._scans.items())[:fitting])),
             threshold=_threshold_slider(),
             correction=Menu("Correct", menu, start={}),
-        )._repr_html_()
+        )
 
     def _draw(self, row: int, threshold: float, codes: np.ndarray) -> str:
         zeroed = deleted(self._reading.subset([row]), threshold)[0] == 0
@@ -106,14 +135,23 @@ class CaseExplorer:
         bits = case.schema.to_bits(given)
         bits[np.isnan(bits) & zeroed] = 0  # the expert has the last word
         shown = explain_case(case, bits, self._image(row), self._sights[row], self._preprocessing)
-        cards = shown.concepts.assign(deleted=shown.concepts["corrected"] & (given == MISSING))
-        return replace(shown, concepts=cards)._repr_html_()
+        removed = shown.concepts["corrected"] & (given == MISSING)
+        return case_html(shown, list(self._scans)[row], removed.tolist())
+
+
+class _CasePanel(Panel):
+    """A correction belongs to one scan, so another scan starts with none."""
+
+    def __init__(self, view: Callable[..., str], **controls: Menu | Slider) -> None:
+        super().__init__(view, **controls)
+        self._resets = {"scan": [name for name in controls if name not in ("scan", "threshold")]}
 
 
 class SplitExplorer(Panel):
     """Accuracy over a whole split, under a deletion threshold, a budget and a policy.
 
-    Deletion comes first, so a policy takes a deleted concept for one that is surely absent.
+    Deletion comes first, so a policy takes a deleted concept for one that is surely absent. The
+    random policy is the mean over ten orders.
 
     Args:
         model: A concept model.
@@ -126,10 +164,7 @@ class SplitExplorer(Panel):
         self._curves = {}
         for threshold in THRESHOLDS:
             start = reading.corrected(deleted(reading, threshold))
-            self._curves[threshold] = {
-                policy: correction_curve(start, policy)["class_accuracy"].tolist()
-                for policy in POLICIES
-            }
+            self._curves[threshold] = {policy: _accuracies(start, policy) for policy in POLICIES}
         self._budgets = np.unique(np.linspace(0, len(model.schema), 11).round().astype(int))
         super().__init__(
             self._draw,
@@ -154,3 +189,9 @@ class SplitExplorer(Panel):
             "names": POLICY_NAMES,
         }
         return render("split.html", values)
+
+
+def _accuracies(reading: Reading, policy: str) -> list[float]:
+    seeds = range(_RANDOM_ORDERS if policy == "random" else 1)
+    curves = [correction_curve(reading, policy, seed=seed)["class_accuracy"] for seed in seeds]
+    return list(np.mean(curves, axis=0))

@@ -94,9 +94,8 @@ def browser(chromium):
         yield playwright.chromium.launch(executable_path=chromium)
 
 
-@pytest.fixture
-def page(browser):
-    """A tab. `page.problems` lists its script errors, missing files and outside requests."""
+def new_tab(context):
+    """`page.problems` lists the tab's script errors, missing files and outside requests."""
 
     def refuse(route):
         page.problems.append(f"outside request: {route.request.url}")
@@ -106,13 +105,18 @@ def page(browser):
         if response.status >= 400 and not response.url.endswith("/favicon.ico"):
             page.problems.append(f"status {response.status}: {response.url}")
 
-    page = browser.new_page(viewport={"width": 1280, "height": 900})
+    page = context.new_page()
     page.problems = []
     page.route(lambda url: urlsplit(url).hostname not in ("127.0.0.1", None), refuse)
     page.on("pageerror", lambda error: page.problems.append(f"script error: {error}"))
     page.on("response", note_failure)
-    yield page
-    page.close()
+    return page
+
+
+@pytest.fixture
+def page(browser):
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
+        yield new_tab(context)
 
 
 @pytest.fixture
@@ -170,7 +174,7 @@ def run_in_lab(page, tmp_path_factory):
     """
     with ExitStack() as stack:
 
-        def run(notebook):
+        def run(notebook, execute=True):
             folder = tmp_path_factory.mktemp("lab")
             cells = nbformat.read(notebook, 4).cells if isinstance(notebook, Path) else notebook
             write_notebook(folder / "test.ipynb", [*cells, "print('ran to', 'the end')"])
@@ -178,6 +182,8 @@ def run_in_lab(page, tmp_path_factory):
             page.goto(f"{url}/lab/tree/test.ipynb?token={token}")
             session = "window.jupyterapp?.shell.currentWidget?.sessionContext?.session"
             page.wait_for_function(f"{session}?.kernel?.status === 'idle'", timeout=120_000)
+            if not execute:
+                return page
             page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
             errors = page.locator("[data-mime-type='application/vnd.jupyter.stderr']").filter(
                 has_text="Traceback"

@@ -89,6 +89,29 @@ def test_the_page_shows_the_numbers_and_what_was_changed():
     assert repr(before).startswith(f"{before.prediction} ({before.classes.max():.1%})")
 
 
+@pytest.mark.parametrize("variant", CONCEPT_METHODS)
+@pytest.mark.parametrize("corrections, answers", [(None, {}), ({"red": False}, {0: 0})])
+def test_the_bars_add_up_to_the_diagnosis(variant, corrections, answers):
+    model = trained(variant)
+    case, explanation = Case(model, IMAGE), model.explain(IMAGE, corrections)
+    adds = [float(text) for text in texts(explanation, ".cbm-adds b")]
+    baseline, concepts, interactions, total = map(float, texts(explanation, ".cbm-sums b"))
+    classes, usual = case.classes(answers), case.classes_from(model.method.prevalence.tolist())
+    assert total == pytest.approx(logit(classes.max()), abs=0.006)
+    assert baseline == pytest.approx(logit(usual[classes.argmax()]), abs=0.006)
+    assert concepts == pytest.approx(sum(adds), abs=0.026)
+    assert baseline + concepts + interactions == pytest.approx(total, abs=0.021)
+
+
+def test_with_two_classes_a_linear_head_has_no_interactions_and_a_threshold_is_named():
+    data = toy_data(classes=("a", "b"))
+    model = toy_fit(data, data, method="cbm", frozen=True, positive="b", sensitivity=0.9)
+    explanation = model.explain(IMAGE)
+    assert texts(explanation, ".cbm-sums [hidden] span") == ["interactions"]
+    rule = f"The model says b from {model.decision.threshold:.1%} up."
+    assert rule in texts(explanation, ".cbm-key")
+
+
 def test_of_many_classes_the_likeliest_are_shown():
     toy = toy_data()
     data = Dataset(toy.images, np.arange(48) % 12, toy.concepts, toy.schema, tuple("abcdefghijkl"))

@@ -109,6 +109,28 @@ def test_the_filled_sheet_reads_back_in_with_the_table(model, table, tmp_path, n
     assert words(cbmlib.read_table(**table, more_labels=tmp_path / name)).equals(expected)
 
 
+def test_a_blind_sheet_tells_nothing_and_still_finds_its_rows(model, table, tmp_path):
+    before = cbmlib.read_table(**table).hide_concepts(0.7, by="entry")
+    out = tmp_path / "sent" / "next.xlsx"
+    plain, sheet = cbmlib.suggest(model, before, 30), cbmlib.suggest(model, before, 30, out, True)
+    assert list(sheet) == ["image", *before.schema.names] and sheet["image"].is_monotonic_increasing
+    answers = sheet[before.schema.names].astype(object)
+    assert set(answers.fillna("").to_numpy().flat) == {"", "?"}
+    assert answers.notna().sum().tolist() == plain[before.schema.names].notna().sum().tolist()
+
+    # The expert knows each image by its copy alone.
+    copies = [np.asarray(Image.open(out.parent / f"next-images/{c}.png")) for c in sheet["image"]]
+    rows = [[np.array_equal(copy, image) for image in DATA.images].index(True) for copy in copies]
+    assert {before.ids[row] for row in rows} == set(plain["image"])
+    sheet[DATA.schema.names] = words(DATA).loc[rows, DATA.schema.names].to_numpy()
+    write_spreadsheet(sheet, out)
+    expected = words(FEW)
+    expected.loc[rows] = words(DATA).loc[rows]
+    with pytest.warns(UserWarning, match="no row for"):  # the copies, which lie among the images
+        after = cbmlib.read_table(**table, more_labels=out)
+    assert words(after).equals(expected)
+
+
 BLANK, FILLED = np.flatnonzero(~FEW.labeled)[:2], np.flatnonzero(FEW.labeled)[0]
 SAID = ["no", "yes"][FEW.concepts[FILLED, 0]]
 
@@ -133,6 +155,7 @@ def test_sheets_as_people_save_them_add_up(table, tmp_path):
         ("image,red\nstranger.png,yes", "stranger.png is not in the table"),
         ("image,red\nnowhere.png,yes", "there is no 'nowhere.png'"),
         (f"image,red\n{BLANK[0]},yes\n{BLANK[0]},no", "Keep one row"),
+        ("image,red\nscan-0123456789ab-012345,yes", "no image of the table has the code"),
         ("red,blue\nyes,no", "no column 'image'"),
         (None, "Cannot read"),
     ],

@@ -8,7 +8,7 @@ from by_hand import AWKWARD, accuracy, awkward_model, cases, labelled, partly_la
 from tiny import CONCEPT_METHODS, SCHEMA, toy_data, toy_fit
 
 from cbmlib import InputError
-from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve
+from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, next_questions
 from cbmlib.widgets import CaseExplorer, SplitExplorer
 
 
@@ -25,6 +25,11 @@ def stored_frames(explorer):
     data = json.loads(read(explorer._repr_html_(), "script[type='application/json']")[0])
     frames = ("\n".join(data["lines"][line] for line in frame) for frame in data["frames"])
     return dict(zip(product(*data["texts"]), frames, strict=True))
+
+
+def mean_curve(reading, policy):
+    """As chapter 6 draws it, above the explorer."""
+    return sum(correction_curve(reading, policy, 0, s)["class_accuracy"] for s in range(10)) / 10
 
 
 def forbid_the_backbone(model, monkeypatch):
@@ -58,6 +63,26 @@ def test_a_card_tells_deletion_from_correction():
     assert read(live.frame.value, ".cbm-set .cbm-name") == ["tone"]
 
 
+def test_a_live_frame_names_its_scan_and_no_correction_reaches_the_next():
+    live = CaseExplorer(trained(), toy_data(3)).widget()
+    live.controls["threshold"].label, live.controls["concept_1"].label = "0.9", "set to mid"
+    frames = []
+    live.frame.observe(lambda change: frames.append(change.new), "value")
+    live.controls["scan"].index = 2
+    (frame,) = frames
+    assert read(frame, ".cbm-title") == [live.controls["scan"].label]
+    assert read(frame, ".cbm-set") == [] and live.controls["concept_1"].label == "as seen"
+    assert live.controls["threshold"].label == "0.9"
+
+
+def test_a_head_that_is_not_linear_stores_what_fits(monkeypatch):
+    monkeypatch.setattr("cbmlib.widgets._STORED_CARDS", 4 * 10 * 5)
+    model, data = trained("hypercbm"), partly_labelled(3)
+    frames = stored_frames(CaseExplorer(model, data))
+    best = next_questions(model.read(data).subset([0])).index[0]
+    assert len(frames) == 10 * 5 and list(frames)[2][2].startswith(f"{best}: ")
+
+
 def test_the_stored_frames_of_a_case_are_the_models(monkeypatch):
     model, data = trained("hypercbm"), partly_labelled(2)
     each, explorer = cases(model, data), CaseExplorer(model, data)
@@ -81,9 +106,10 @@ def test_every_control_redraws_the_split_without_the_backbone(monkeypatch):
     def shows(wanted):
         assert percentages(live.frame.value) == pytest.approx([wanted], abs=6e-4)
 
+    curves = {policy: mean_curve(reading, policy) for policy in POLICIES}
     for (index, policy), budget in product(enumerate(POLICIES), range(5)):
         live.controls["policy"].index, live.controls["budget"].index = index, budget
-        shows(correction_curve(reading, policy)["class_accuracy"][budget])
+        shows(curves[policy][budget])
     for (index, threshold), budget in product(enumerate(THRESHOLDS), [0, 4]):
         live.controls["threshold"].index, live.controls["budget"].index = index, budget
         answers = [labelled(codes) if budget else {} for codes in data.concepts]
@@ -104,8 +130,8 @@ def test_names_stay_text():
     explorer = CaseExplorer(model, data.subset([0]))
     page, live = explorer._repr_html_(), explorer.widget()
     assert len(read(page, "script")) == 2  # the panel's data and its code
-    assert {"<script>: present", "a$b_c: a$b_c$", "_x: absent"} <= set(read(page, "option"))
-    for html in (page, live.frame.value, *list(stored_frames(explorer).values())[:11]):
+    assert {"<script>", "a$b_c$", "_x"} <= set(read(page, ".cbm-choices button"))
+    for html in (page, live.frame.value):
         assert read(html, ".cbm-name") == read(html, ".cbm-diagnosis span") == AWKWARD
 
 

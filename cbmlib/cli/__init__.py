@@ -10,7 +10,7 @@ from pathlib import Path
 
 import typer
 
-from cbmlib.cli import compare, inspect, predict, report, suggest, sweep, train
+from cbmlib.cli import compare, inspect, label, predict, report, review, suggest, sweep, train
 from cbmlib.errors import InputError, TrainingError
 
 app = typer.Typer(
@@ -45,6 +45,8 @@ for command in (
     report.evaluate,
     compare.compare,
     suggest.suggest,
+    label.label,
+    review.review,
     sweep.sweep,
 ):
     app.command()(_expanding_home(command))

@@ -25,7 +25,7 @@ Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
 More = Annotated[
     list[Path] | None,
-    typer.Option(metavar="SHEET", help="A sheet from `suggest`, filled in; repeatable."),
+    typer.Option(metavar="SHEET", help="A sheet from `suggest` or `label`; repeatable."),
 ]
 Codebook = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")

@@ -26,6 +26,12 @@ def check_out(
         )
 
 
+def check_page(path: Path, kind: str, overwrite: bool) -> None:
+    from cbmlib.pages.expert import identity_of
+
+    check_out(path, [".html", ".htm"], overwrite, lambda page: bool(identity_of(page, kind)))
+
+
 def is_report(path: Path) -> bool:
     with path.open(encoding="utf-8", errors="replace") as file:
         start = file.read(10_000)

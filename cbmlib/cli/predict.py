@@ -1,13 +1,16 @@
 """`cbmlib predict`: the concepts and the class of images, or of a table's cases."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import cbmlib
 from cbmlib.cli import options, outputs
 from cbmlib.errors import InputError
+
+if TYPE_CHECKING:
+    from cbmlib.tables.unlabeled import UnlabeledTable
 
 
 def predict(
@@ -35,7 +38,6 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Predict the concepts and the class of images, or of the cases in a table."""
-    from cbmlib.data.folders import find_images
     from cbmlib.data.roi import as_roi
     from cbmlib.storage.description import read_description, schema_of
     from cbmlib.study.case_sheet import CHECK, case_sheet
@@ -53,21 +55,13 @@ def predict(
         outputs.check_out(
             out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, saved)
         )
-    table, folder = None, images
-    if any(path.suffix.lower() in SUFFIXES for path in inputs):
-        if len(inputs) > 1:
-            raise InputError("Give one table, or else images and folders, and not both.")
-        image = image or image_column(run, inputs[0], sheet, encoding)
-        table = read_unlabeled(inputs[0], images, image=image, sheet=sheet, encoding=encoding)
-        folder = images or inputs[0].parent
-    files = table.images if table else find_images(inputs)
+    table, files, folder = read_inputs(run, inputs, images, image, sheet, encoding)
     if roi is not None and len(files) > 1:
         raise InputError(f"--roi is a place in one image, and {len(files)} are given. Name one.")
 
     own: list[dict[str, object]] = [{} for _ in files]
     places: list[Any] = [None] * len(files)
     if corrections:
-        folder = folder or (inputs[0] if inputs[0].is_dir() else inputs[0].parent)
         image = image_column(run, corrections, None, None)
         fixes = read_unlabeled(corrections, folder, image=image)
         own, places = read_corrections(fixes, files, schema, folder)
@@ -85,3 +79,27 @@ def predict(
         write_spreadsheet(result, out)
     shown = result.drop(columns=CHECK) if table else result
     typer.echo(f"Wrote {out}." if out else shown.round(3).to_string(index=False))
+
+
+def read_inputs(
+    run: Path,
+    inputs: list[Path],
+    images: Path | None,
+    image: str | None,
+    sheet: str | None,
+    encoding: str | None,
+) -> tuple["UnlabeledTable | None", list[Path], Path]:
+    """The table if one is given, the image files, and the folder from which a sheet names them."""
+    from cbmlib.data.folders import find_images
+    from cbmlib.study.second_table import image_column
+    from cbmlib.tables.spreadsheet import SUFFIXES
+    from cbmlib.tables.unlabeled import read_unlabeled
+
+    folder = images or (inputs[0] if inputs[0].is_dir() else inputs[0].parent)
+    if not any(path.suffix.lower() in SUFFIXES for path in inputs):
+        return None, find_images(inputs), folder
+    if len(inputs) > 1:
+        raise InputError("Give one table, or else images and folders, and not both.")
+    image = image or image_column(run, inputs[0], sheet, encoding)
+    table = read_unlabeled(inputs[0], images, image=image, sheet=sheet, encoding=encoding)
+    return table, table.images, folder

@@ -8,7 +8,7 @@ import typer
 
 import cbmlib
 from cbmlib.cli import options, outputs
-from cbmlib.errors import InputError, check_count
+from cbmlib.errors import check_count
 
 
 def suggest(
@@ -20,11 +20,15 @@ def suggest(
     more_labels: options.More = None,
     codebook: options.MovedCodebook = None,
     device: options.Device = None,
+    blind: Annotated[
+        bool, typer.Option("--blind", help="Hide the class, and name the images by codes.")
+    ] = False,
 ) -> None:
     """Choose the training images to label next, and write a sheet to fill in."""
     from cbmlib.datasets import DATASETS
     from cbmlib.storage.description import read_description
     from cbmlib.study.record import read_record
+    from cbmlib.tables.blind import check_new, folder_of_copies
     from cbmlib.tables.spreadsheet import SUFFIXES
     from cbmlib.tables.words import count
     from cbmlib.training.arguments import check_device_name
@@ -32,14 +36,15 @@ def suggest(
     check_device_name(device)
     check_count("The number of images", n)
     outputs.check_out(out, SUFFIXES, overwrite=True)
-    if out.exists():
-        raise InputError(f"{out} exists, and may hold an expert's work. Choose another name.")
+    check_new(out, blind)
     seed = read_description(run)["training_settings"]["seed"]
     record = read_record(run, table, images, more_labels or [], codebook)
     train = record.trained_on(seed)
 
-    sheet = cbmlib.suggest(cbmlib.load(run, device=device), train, n, out)
+    sheet = cbmlib.suggest(cbmlib.load(run, device=device), train, n, out, blind)
     typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label.")
+    if blind:
+        typer.echo(f"The images are in {folder_of_copies(out)}, under the sheet's codes.")
     if record.source.name not in DATASETS:
         sheets = [*record.source.options.get("more_labels", []), str(out)]
         flags = " ".join(f"--more-labels {shlex.quote(each)}" for each in sheets)

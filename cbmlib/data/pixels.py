@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cbmlib.errors import InputError
+from cbmlib.settings.base import boxes
 
 MAX_PIXELS = 80_000_000
 DEPTHS = (8, 10, 12, 14, 16)  # scanners put any of these in a 16-bit file
@@ -124,3 +125,14 @@ def to_rgb(pixels: np.ndarray) -> np.ndarray:
     for channel in range(3):  # NumPy copies whole planes much faster than triples
         rgb[..., channel] = layers[..., channel]
     return rgb
+
+
+def blanked(pixels: np.ndarray, blank: str) -> np.ndarray:
+    """An image with the boxes of the setting `blank` painted black."""
+    height, width = pixels.shape[:2]
+    for x0, y0, x1, y1 in boxes(blank):
+        pixels = pixels.copy()
+        pixels[
+            int(y0 * height) : math.ceil(y1 * height), int(x0 * width) : math.ceil(x1 * width)
+        ] = 0
+    return pixels

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cbmlib.experiments.grids import read_grid
 from cbmlib.experiments.results import ResultTable

@@ -14,9 +14,8 @@ from torchvision.transforms.v2 import functional as transforms
 from cbmlib.data.folders import unreadable
 from cbmlib.data.format_1 import read_as_format_1
 from cbmlib.data.images import ImageSource, decode
-from cbmlib.data.pixels import GreyRange, Levels, to_rgb
+from cbmlib.data.pixels import GreyRange, Levels, blanked, to_rgb
 from cbmlib.errors import InputError
-from cbmlib.settings.base import boxes
 
 CHUNK = 16  # images that are decoded, and pass a backbone, at a time; more overflow a CPU's cache
 _READERS = 4  # threads, since Pillow decodes outside Python's lock
@@ -82,17 +81,8 @@ class Preprocessing:
 
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
-        pixels = self.read(source)
-        whole, (height, width) = Image.fromarray(pixels), pixels.shape[:2]
-        for x0, y0, x1, y1 in boxes(self.blank):
-            corners = (
-                int(x0 * width),
-                int(y0 * height),
-                math.ceil(x1 * width),
-                math.ceil(y1 * height),
-            )
-            whole.paste((0, 0, 0), corners)
-        seen = whole.crop(self.window(height, width))
+        pixels = blanked(self.read(source), self.blank)
+        seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
         return np.asarray(transforms.resize(seen, [self.size, self.size]))
 
     def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 import sys
 from html import escape
 from typing import Any
@@ -15,6 +16,7 @@ from cbmlib.errors import InputError
 
 _FIGURE_DPI = 130
 _SCREEN_DPI = 100
+WEBP = {"quality": 82, "method": 2}
 TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cbmlib.pages"),
     autoescape=True,
@@ -26,6 +28,18 @@ TEMPLATES = jinja2.Environment(
 
 def render(template: str, values: dict[str, Any]) -> str:
     return TEMPLATES.get_template(template).render(values)
+
+
+def as_json(data: object) -> str:
+    """For a script element. Without a "<", nothing in the data can end the element."""
+    return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
+
+
+def data_address(image: Image.Image, kind: str, **options: Any) -> str:
+    """An address that holds the image itself, in the file format `kind`."""
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
 def shrink(image: np.ndarray, side: int = 256) -> np.ndarray:
@@ -53,12 +67,10 @@ def picture(source: Figure | np.ndarray, alt: str) -> str:
                 f"(H, W, 4), not {pixels.dtype} of shape {pixels.shape}."
             )
         image, scale = Image.fromarray(pixels), 1
-    buffer = io.BytesIO()
-    image.save(buffer, "WEBP", quality=82, method=2)
     return (
         f'<img alt="{escape(" ".join(alt.split()))}" width="{round(image.width * scale)}" '
         f'height="{round(image.height * scale)}" '
-        f'src="data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}">'
+        f'src="{data_address(image, "webp", **WEBP)}">'
     )
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.metrics import roc_curve
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cbmlib import intervention, trust
 from cbmlib.metrics import auroc

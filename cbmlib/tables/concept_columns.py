@@ -13,7 +13,7 @@ from cbmlib.tables.cell_doubts import (
     holds_mean_grades,
     likely_separator,
 )
-from cbmlib.tables.codebook import MAX_VALUES, Column
+from cbmlib.tables.codebook import MAX_VALUES, SINGLE_ROLES, Column
 from cbmlib.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.tables.vocabulary import (
     GRADES,
@@ -26,6 +26,7 @@ from cbmlib.tables.vocabulary import (
 from cbmlib.tables.words import count, few, name_in_words, one_slip_apart, spellings
 
 _YES_OR_NO = [word for word in BINARY_WORDS if word.isalpha() and len(word) > 1]
+_NO_NAME = ("(column ", "Unnamed: ")
 _USUAL_VALUES = 20  # a column with more is taken for ids or free text
 _WORDS_IN_A_VALUE = 3  # longer cells are taken for sentences
 _UNREPEATED_SHARE = 0.8  # of cells that differ from all others, in ids and free text
@@ -45,7 +46,7 @@ _RECORD_NAME = re.compile(
 def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
     """Why a column plainly is not a concept, or None if it may be one. Quotes no cell."""
     words, _ = _values_and_marks(cells)
-    if name.startswith(("(column ", "Unnamed: ")):
+    if name.startswith(_NO_NAME):
         return "it has no name"
     if not words:
         return "it has no labels"
@@ -74,6 +75,15 @@ def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
     if _hardly_repeats(words):
         return JOINED_VALUES if likely_separator(words) else "it holds ids or free text"
     return None
+
+
+def awaits_labels(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column has no label yet, and a name that may be a finding's."""
+    words = name_in_words(name)
+    is_other = (
+        words in SINGLE_ROLES or _PATIENT_NAME.fullmatch(words) or _RECORD_NAME.fullmatch(words)
+    )
+    return not (is_other or name.startswith(_NO_NAME) or count_words(cells))
 
 
 def guess_concept(

@@ -7,12 +7,11 @@ from pathlib import Path
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError
-from cbmlib.tables.roi_column import ROI_TITLE
+from cbmlib.tables.roi_column import ROI_TITLE, with_its_mask
+from cbmlib.tables.spreadsheet import OWN_COLUMNS
 from cbmlib.tables.unlabeled import UnlabeledTable
 from cbmlib.tables.vocabulary import NOT_LABELLED
 from cbmlib.tables.words import few, fold, fold_name
-
-_OWN_COLUMNS = ("image", "label", ROI_TITLE)  # of a sheet from `suggest`
 
 
 def read_corrections(
@@ -20,8 +19,8 @@ def read_corrections(
 ) -> tuple[list[dict[str, object]], list[ROI | None]]:
     """For each of the files, its corrections and its ROI. A blank cell corrects nothing."""
     row_of = {file.resolve(): row for row, file in enumerate(files)}
-    concept_of = {fold_name(column_title(c.name, _OWN_COLUMNS)): c for c in schema}
-    known = concept_of.keys() | {*_OWN_COLUMNS}
+    concept_of = {fold_name(column_title(c.name, OWN_COLUMNS)): c for c in schema}
+    known = concept_of.keys() | {*OWN_COLUMNS}
     if unknown := [title for title in sheet.columns if fold_name(str(title)) not in known]:
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
@@ -45,8 +44,7 @@ def read_corrections(
                     value = choices.get(fold(cell), fold(cell))
                     corrections[row][concept.name] = concept.choices[concept.code(value)]
                 elif fold_name(str(title)) == ROI_TITLE:
-                    roi = as_roi(cell)
-                    rois[row] = roi if roi.mask is None else ROI(mask=folder / cell)
+                    rois[row] = with_its_mask(as_roi(cell), [folder])
             except InputError as error:
                 problems.append(f"{place}, column {title!r}: {error}")
     if problems:

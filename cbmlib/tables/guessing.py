@@ -7,7 +7,7 @@ from cbmlib.tables.cell_doubts import doubt_classes, propose_for_left_out
 from cbmlib.tables.cells import Cells
 from cbmlib.tables.codebook import MAX_CLASSES, Codebook, Column
 from cbmlib.tables.column_doubts import doubt_checkboxes, doubt_patients, status_columns
-from cbmlib.tables.concept_columns import guess_concept, why_no_concept
+from cbmlib.tables.concept_columns import awaits_labels, guess_concept, why_no_concept
 from cbmlib.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.tables.roles import find_column, no_column
 from cbmlib.tables.vocabulary import BLANK_WORDS, NOT_LABELLED
@@ -67,6 +67,8 @@ def _likely(table: Cells, others: list[int], found: Inspection) -> list[int]:
         name, cells = table.names[position], table.columns[position]
         if position in statuses:
             found.left_out[name] = "it says whether a form was filled in"
+        elif found.is_for_labelling and awaits_labels(name, cells):
+            chosen.append(position)
         elif reason := why_no_concept(name, cells):
             found.left_out[name] = reason
             propose_for_left_out(name, cells, reason, found)

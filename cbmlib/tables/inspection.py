@@ -33,6 +33,7 @@ class Inspection:
         codebook: The codebook by which the table was read, whether given or guessed.
         doubts: For a guessed codebook, what is doubtful about each column.
         proposals: For some of those columns, the entry to use if the doubt is right.
+        is_for_labelling: Whether the classes may be missing, and an empty column is a concept.
     """
 
     dataset: Dataset | None = None
@@ -48,7 +49,12 @@ class Inspection:
     codebook: Codebook | None = None
     doubts: dict[str, list[str]] = field(default_factory=dict)
     proposals: dict[str, Column] = field(default_factory=dict)
+    is_for_labelling: bool = False
     _problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def needed_roles(self) -> tuple[str, ...]:
+        return ("image",) if self.is_for_labelling else ("image", "label")
 
     def add_problem(self, kind: str, message: str) -> None:
         """Note a problem. Of many of one kind, only the first few are printed."""

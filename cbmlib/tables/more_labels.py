@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cbmlib.data.schema import CONCEPT_SUFFIX, YES_NO
+from cbmlib.tables.blind import holds_codes, locate_codes
 from cbmlib.tables.cells import Cells
 from cbmlib.tables.codebook import Codebook, Column
 from cbmlib.tables.image_column import locate_images
@@ -45,7 +46,10 @@ def fill_in(
         if images is None:
             account.add_problem("columns", "There is no column 'image'. Put it back.")
         else:
-            files = locate_images(folder, "image", images, sheet.places, account)
+            if holds_codes(images):
+                files = locate_codes(images, sheet.places, folder, located.values(), account)
+            else:
+                files = locate_images(folder, "image", images, sheet.places, account)
             rows = _match_rows(files, located, sheet.places, account)
             if codebook:
                 sheet = recode(sheet, _for_a_sheet(codebook), account)
@@ -76,7 +80,7 @@ def _with_titles(
 
 
 def _for_a_sheet(codebook: Codebook) -> Codebook:
-    """The codebook, widened to the sheets that `suggest` writes."""
+    """The codebook, widened to the sheets that `suggest` and an expert's page write."""
     concepts = {fold_name(column.name) for column in codebook.columns if column.role == "concept"}
     columns = []
     for column in codebook.columns:
@@ -85,7 +89,7 @@ def _for_a_sheet(codebook: Codebook) -> Codebook:
         if concepts.intersection(map(fold_name, column.labelled_if)):
             column = replace(column, labelled_if={})  # in a sheet, a row of noes was typed by hand
         columns.append(column)
-    return replace(codebook, columns=columns)
+    return replace(codebook, columns=columns, not_labelled=[*codebook.not_labelled, "?"])
 
 
 def _match_rows(

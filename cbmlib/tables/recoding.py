@@ -54,6 +54,10 @@ def read_concepts(recoded: Cells, codebook: Codebook, found: Inspection) -> None
         code_of = {choice: code for code, choice in enumerate(concept.choices)} | {"": MISSING}
         codes = np.array([code_of[cell] for cell in cells_of[concept.name]], dtype=np.int16)
         found.concepts[concept] = codes
+
+
+def warn_of_one_sided_concepts(found: Inspection) -> None:
+    for concept, codes in found.concepts.items():
         if concept.binary and 1 not in codes:
             found.warnings.append(
                 f"Concept {concept.name!r} has no positive label. Label some images that show it."

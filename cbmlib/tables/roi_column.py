@@ -52,7 +52,7 @@ def read_rois(
         roi = None
         try:
             if fold(cell) not in blanks:
-                roi = _with_its_mask(as_roi(cell), folders)
+                roi = with_its_mask(as_roi(cell), folders)
         except InputError as error:
             found.add_problem("ROIs", f"{table.places[row]}, column {name!r}: {error}")
         if roi and row in located and (fault := _misfit(roi, located[row])):
@@ -66,7 +66,7 @@ def same_roi(one: str, other: str) -> bool:
     return _is_roi(one) and _is_roi(other) and str(as_roi(one)) == str(as_roi(other))
 
 
-def _with_its_mask(roi: ROI, folders: list[Path]) -> ROI:
+def with_its_mask(roi: ROI, folders: list[Path]) -> ROI:
     if roi.mask is None:
         return roi
     typed = str(roi.mask).replace("\\", "/")

@@ -10,8 +10,6 @@ from cbmlib.tables.codebook import Codebook
 from cbmlib.tables.inspection import Inspection
 from cbmlib.tables.words import few, fold, fold_name
 
-_NEEDED_ROLES = ("image", "label")
-
 
 def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) -> None:
     """Note the column of each role. A role that is given no name goes by its own."""
@@ -20,7 +18,7 @@ def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) 
         position = None
         if name or role not in claimed:
             position = find_column(table, name or role, found)
-        needed = bool(name) or role in _NEEDED_ROLES
+        needed = bool(name) or role in found.needed_roles
         if position is None and needed:
             mend = f"Say which is the {role} column: {role}=NAME, --{role} NAME, or in a codebook."
             found.add_problem("columns", no_column(table, name or role, mend))
@@ -28,7 +26,9 @@ def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) 
             found.roles[role] = table.names[position]
 
 
-def declared_roles(codebook: Codebook, asked: dict[str, str | None]) -> dict[str, str | None]:
+def declared_roles(
+    codebook: Codebook, asked: dict[str, str | None], needed: Sequence[str]
+) -> dict[str, str | None]:
     """The column of each role. An argument may add to the codebook, but not contradict it."""
     roles: dict[str, str | None] = {}
     entries = codebook.by_name()
@@ -47,7 +47,7 @@ def declared_roles(codebook: Codebook, asked: dict[str, str | None]) -> dict[str
             )
         if declared or name:
             roles[role] = declared.name if declared else name
-        elif role in _NEEDED_ROLES:
+        elif role in needed:
             raise InputError(f'No column of the codebook has role = "{role}". Give one that role.')
     return roles
 

@@ -12,6 +12,7 @@ from cbmlib.errors import InputError
 from cbmlib.storage.files import replacing
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
+OWN_COLUMNS = ("image", "label", "roi")  # of a sheet for an expert, beside those of the concepts
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
@@ -40,7 +41,8 @@ def unescape(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
-def _escape(value: object) -> object:
+def escape(value: object) -> object:
+    """A cell of a CSV file, such that no spreadsheet runs it as a formula."""
     if isinstance(value, str | Path) and _FORMULA.match(text := str(value)):
         return text if _NUMBER.fullmatch(text) else "'" + text
     return value
@@ -57,10 +59,10 @@ def _write_text(frame: pd.DataFrame, path: Path) -> None:
 
 
 def as_csv(frame: pd.DataFrame, separator: str = ",") -> bytes:
-    safe = frame.rename(columns=_escape)
+    safe = frame.rename(columns=escape)
     for position, dtype in enumerate(frame.dtypes):
         if not pd.api.types.is_numeric_dtype(dtype):
-            safe.isetitem(position, frame.iloc[:, position].astype(object).map(_escape).to_numpy())
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(escape).to_numpy())
     # Excel needs the byte-order mark to see UTF-8. With CRLF, a cell with either half is quoted.
     return safe.to_csv(sep=separator, index=False, lineterminator="\r\n").encode("utf-8-sig")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.features.arrays import gather, in_chunks
@@ -45,7 +45,9 @@ class Feed:
         else:
             chunks = backbone.preprocessing.squares(data.images)
         if bar:
-            chunks = iter(tqdm(chunks, "Reading images", math.ceil(len(data) / CHUNK), leave=False))
+            total = math.ceil(len(data) / CHUNK)
+            # A notebook cannot move the cursor up to a second bar, so both use one line.
+            chunks = iter(tqdm(chunks, "Reading images", total, leave=False, position=0))
         self.inputs = gather(chunks, len(data))
 
     def feature_maps(self, rows: np.ndarray | None = None) -> Iterator[Tensor]:

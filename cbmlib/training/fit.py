@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from cbmlib.clinical import check_both_kinds, plan_decision
 from cbmlib.data.dataset import Dataset

@@ -4,8 +4,9 @@ document.querySelectorAll(".cbm-static").forEach((panel) => {
   const data = panel.querySelector(":scope > script[type='application/json']");
   if (!data || panel.cbmConnected) return;
   panel.cbmConnected = true; // Not an attribute, which a copy of the panel would inherit.
-  const { texts, lines, frames } = JSON.parse(data.textContent);
+  const { texts, lines, frames, resets } = JSON.parse(data.textContent);
   const controls = panel.querySelectorAll(":scope > .cbm-control > [name]");
+  const names = [...controls].map((control) => control.name);
   const show = () => {
     let position = 0; // Frames are stored with the last control changing fastest.
     controls.forEach((control, c) => {
@@ -19,5 +20,14 @@ document.querySelectorAll(".cbm-static").forEach((panel) => {
     const html = frames[position].map((number) => lines[number]).join("\n");
     panel.querySelector(":scope > .cbm-frame").innerHTML = html;
   };
-  controls.forEach((control) => control.addEventListener("input", show));
+  controls.forEach((control) => {
+    control.addEventListener("input", () => {
+      for (const [name, index] of Object.entries(resets[control.name] ?? {})) {
+        controls[names.indexOf(name)].value = index;
+      }
+      show();
+    });
+    control.disabled = false;
+  });
+  panel.querySelector(":scope > .cbm-off").hidden = true;
 });

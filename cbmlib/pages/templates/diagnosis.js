@@ -1,0 +1,30 @@
+// Fills in diagnosis.html. Users' words go into a page only as textContent, so they stay text.
+
+const percent = (p) => `${(100 * p).toFixed(1)}%`;
+
+function fillRow(row, label, figure, share) {
+  row.firstElementChild.textContent = label;
+  row.lastElementChild.textContent = figure;
+  row.style.setProperty("--to", percent(share));
+}
+
+function showDiagnosis(root, head, probabilities, isChanged) {
+  const { classes } = head.model;
+  const predicted = head.decide(probabilities);
+  root.querySelector(".cbm-prediction").textContent = classes[predicted];
+
+  const rows = root.querySelectorAll(".cbm-diagnosis .cbm-row");
+  const order = [...classes.keys()];
+  if (rows.length < classes.length) order.sort((a, b) => probabilities[b] - probabilities[a]);
+  rows.forEach((row, place) => {
+    const label = order[place];
+    fillRow(row, classes[label], percent(probabilities[label]), probabilities[label]);
+    row.classList.toggle("cbm-first", label === predicted);
+  });
+
+  const before = head.probabilities([]);
+  const first = head.decide(before);
+  root.querySelector(".cbm-before").textContent = isChanged
+    ? `Before any change: ${classes[first]}, ${percent(before[first])}`
+    : "No concept is changed.";
+}

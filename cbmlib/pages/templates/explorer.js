@@ -1,0 +1,130 @@
+// The explorer of one case, with no kernel behind it. It keeps case.html up to date.
+
+const hundredths = (value) => Math.round(100 * value) / 100;
+const reachOf = (values) => Math.max(1, Math.ceil(Math.max(...values.map(Math.abs))));
+
+function fillBar(row, value, reach) {
+  const adds = hundredths(value);
+  row.lastElementChild.textContent = `${adds < 0 ? "-" : "+"}${Math.abs(adds).toFixed(2)}`;
+  row.style.setProperty("--by", `${(50 * Math.abs(adds)) / reach}%`);
+  row.classList.toggle("cbm-for", adds > 0);
+  row.classList.toggle("cbm-against", adds <= 0);
+}
+
+class Explorer {
+  constructor(panel, data) {
+    this.data = data;
+    this.find = (selector) => panel.querySelector(selector);
+    this.menu = this.find("[name=scan]");
+    this.slider = this.find("[name=threshold]");
+    this.cards = [...panel.querySelectorAll(".cbm-card")];
+    this.scanCanvas = canvasFor(this.find(".cbm-top > img"));
+    this.mapCanvases = this.cards.map((card) => canvasFor(card.querySelector("img")));
+    this.choices = new Choices(panel, (k, value) => {
+      this.answers[k] = value;
+      this.show();
+    });
+
+    this.menu.addEventListener("input", () => this.open());
+    this.slider.addEventListener("input", () => this.show());
+    this.find(".cbm-as-labelled").addEventListener("click", () => {
+      this.answers = [...this.scan.truth];
+      this.show();
+    });
+    this.find(".cbm-reset").addEventListener("click", () => {
+      this.slider.value = this.slider.max;
+      this.open();
+    });
+    this.find(".cbm-filter")?.addEventListener("input", (event) => this.filter(event.target.value));
+    panel.querySelectorAll(":disabled").forEach((control) => (control.disabled = false));
+    this.find(".cbm-off").hidden = true;
+    this.open();
+  }
+
+  /** Show the chosen scan, with no correction. */
+  open() {
+    const row = Number(this.menu.value);
+    this.scan = this.data.scans[row];
+    this.head = new Head(this.data.model, row);
+    this.answers = this.cards.map(() => null);
+    this.drawn = [];
+    this.images = [this.scan.picture, this.scan.small].map((src) => {
+      const onload = () => {
+        this.drawn = [];
+        this.show();
+      };
+      return Object.assign(new Image(), { onload, src });
+    });
+    this.find(".cbm-title").textContent = this.scan.name;
+    this.find(".cbm-as-labelled").disabled = !this.scan.truth.some(isSet);
+    this.show();
+  }
+
+  show() {
+    const { head, answers } = this;
+    const threshold = this.data.thresholds[this.slider.value];
+    this.slider.setAttribute("aria-valuetext", threshold);
+    this.slider.nextElementSibling.textContent = threshold;
+
+    const bits = head.bits(answers, threshold);
+    const probabilities = softmax(head.logits(bits));
+    const predicted = head.decide(probabilities);
+    const contributions = head.contributions(bits, predicted);
+    const reach = reachOf(contributions);
+    this.cards.forEach((card, k) => {
+      this.showCard(k, bits);
+      fillBar(card.querySelector(".cbm-adds"), contributions[k], reach);
+    });
+    this.choices.show(answers);
+    this.showSums(bits, predicted, sum(contributions));
+    this.find(".cbm-about").textContent = head.model.classes[predicted];
+    this.find(".cbm-reach").textContent = reach;
+    const isChanged = Boolean(this.find(".cbm-set, .cbm-deleted"));
+    showDiagnosis(this.find(".cbm-case"), head, probabilities, isChanged);
+    drawScan(this.scanCanvas, this.images[0], this.scan.size);
+  }
+
+  showCard(k, bits) {
+    const card = this.cards[k];
+    const concept = this.head.model.concepts[k];
+    const set = isSet(this.answers[k]);
+    const deleted = !set && concept.bits.some((bit) => bits[bit] !== this.head.seen[bit]);
+    card.classList.toggle("cbm-set", set);
+    card.classList.toggle("cbm-deleted", deleted);
+    const value = concept.choices[argmax(distribution(concept, bits))];
+    const words = set ? `set: ${value}` : value;
+    card.querySelector(".cbm-value-seen").textContent = deleted ? "deleted" : words;
+
+    const bit = concept.bits[argmax(concept.bits.map((each) => bits[each]))];
+    const scored = concept.bits.length === 1 ? "present" : value;
+    fillRow(card.querySelector(".cbm-chance"), `p(${scored})`, bits[bit].toFixed(2), bits[bit]);
+
+    const fading = this.data.fades ? bits[bit] : 1;
+    if (this.drawn[k] === `${bit} ${fading}`) return; // hundreds of maps would slow a slider down
+    this.drawn[k] = `${bit} ${fading}`;
+    drawScan(this.mapCanvases[k], this.images[1], this.scan.smallSize);
+    drawMap(this.mapCanvases[k], this.scan.maps[bit], fading, this.scan.seenPart, this.data);
+  }
+
+  showSums(bits, predicted, concepts) {
+    const total = logOdds(this.head.logits(bits), predicted);
+    const baseline = logOdds(this.head.logits(this.head.model.prevalence), predicted);
+    const sums = { baseline, concepts, interactions: total - baseline - concepts, total };
+    for (const [name, value] of Object.entries(sums)) {
+      fillBar(this.find(`.cbm-${name}`), value, reachOf(Object.values(sums)));
+    }
+    this.find(".cbm-interactions").hidden = hundredths(sums.interactions) === 0;
+  }
+
+  filter(typed) {
+    this.head.model.concepts.forEach((concept, k) => {
+      this.cards[k].hidden = !concept.name.toLowerCase().includes(typed.trim().toLowerCase());
+    });
+  }
+}
+
+// As in panel.js, the script may run away from its HTML, and one output may be on a page twice.
+document.querySelectorAll(".cbm-explorer").forEach((panel) => {
+  const data = panel.querySelector(":scope > script[type='application/json']");
+  if (data) panel.cbmExplorer ??= new Explorer(panel, JSON.parse(data.textContent));
+});

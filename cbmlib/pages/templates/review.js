@@ -1,0 +1,39 @@
+// The page for labelling, with the model beside it.
+
+class ReviewPage extends ExpertPage {
+  get head() {
+    return new Head(this.data.model, this.position);
+  }
+
+  title() {
+    return `${this.position + 1} of ${this.data.cases.length}: ${this.scan.name}`;
+  }
+
+  /** A reviewer checks what needs checking, and not every finding. */
+  isDone(scan) {
+    return this.answers.isBegun(scan);
+  }
+
+  toAsk() {
+    return this.head.nextQuestion(this.answers.of(this.scan).values);
+  }
+
+  show() {
+    super.show();
+    const { head, scan } = this;
+    const { place, values } = this.answers.of(scan);
+    showDiagnosis(byId("form"), head, head.probabilities(values), values.some(isSet));
+    head.model.concepts.forEach((concept, k) => {
+      const chances = distribution(concept, head.seen);
+      const value = argmax(chances);
+      const seen = `model: ${concept.choices[value]}, ${(100 * chances[value]).toFixed(0)}%`;
+      this.rows[k].querySelector(".seen").textContent = seen;
+    });
+    const next = head.model.concepts[this.toAsk()];
+    byId("ask").textContent = next ? `Check next: ${next.name}` : "Every finding is checked.";
+    byId("unfamiliar").hidden = !scan.unfamiliar;
+    byId("trained-on").hidden = !scan.trainedOn;
+    byId("moved").hidden = place === null;
+    if (scan.asksPlace) byId("place").textContent = "If the box misses the lesion, click on it.";
+  }
+}
