@@ -18,6 +18,7 @@ parts:
       - file: reference/glossary
       - file: reference/tables
       - file: reference/cli
+      - file: reference/expert
       - file: reference/study
       - file: reference/api
       - file: reference/package

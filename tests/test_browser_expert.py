@@ -111,7 +111,7 @@ def test_clicks_and_keys_train_a_model_whose_review_corrects_it(page, command, t
     page.keyboard.press("Enter")
     second = on_show(page, data)
     page.mouse.click(*on_screen(page, 10, 20))
-    expect(page.locator("#moved")).to_be_visible()
+    expect(page.locator("#place")).to_contain_text("still from the dashed box")
     saved(page, tmp_path / "fixes.csv")
 
     words = ["--corrections", tmp_path / "fixes.csv", "--out", tmp_path / "said.csv"]

@@ -96,7 +96,7 @@ def test_static_explorers_show_what_the_model_gives_on_a_desktop_and_a_phone(sho
 def test_live_explorers_an_explanation_and_a_figure_work_in_jupyterlab(run_in_lab):
     cells = ["plots.scans(data)", "model.explain(data.images[0])"]
     cells += ["CaseExplorer(model, data).widget()", "SplitExplorer(model, data).widget()"]
-    cells += ["from tiny import *; toy_fit(toy_data(), progress=True)"]
+    cells += ["%env TQDM_DISABLE=\nfrom tiny import *; toy_fit(toy_data(), progress=True)"]
     page = run_in_lab([IN_LAB, *cells])
     expect(page.locator(".jp-RenderedImage img")).to_have_count(1)
     expect(page.locator(".cbm-live")).to_have_count(2, timeout=PATIENCE_MS)
@@ -190,7 +190,7 @@ def test_hundreds_of_concepts_can_be_found_and_set(show_html):
     wanted = model.explain(data.images[0], corrections).classes.nlargest(4)
     expect(page.locator(".cbm-diagnosis span")).to_have_text(list(wanted.index))
     assert figures(page, ".cbm-p") == pytest.approx(100 * wanted.to_numpy(), abs=0.06)
-    expect(page.locator(".cbm-label").first).to_have_text("Scan (the first 20 of 48)")
+    expect(page.locator(".cbm-label").first).to_have_text("Scan (first 20 of 48)")
 
 
 def test_stored_states_name_their_scan_and_drop_a_correction_with_it(show_html):

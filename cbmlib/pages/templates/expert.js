@@ -14,6 +14,7 @@ class ExpertPage {
     const buttons = {
       previous: () => this.open(this.position - 1),
       next: () => this.open(this.position + 1),
+      onward: () => this.open(this.position + 1),
       save: () => this.save(),
       clear: () => this.change({ place: null, values: this.rows.map(() => null) }),
       "clear-place": () => this.change({ place: null }),
@@ -45,7 +46,7 @@ class ExpertPage {
     this.viewer.open(this.scan);
     this.current = this.toAsk(-1);
     this.show();
-    byId("form").scrollTop = 0;
+    byId("form").scrollTop = document.documentElement.scrollTop = 0;
   }
 
   title() {
@@ -91,10 +92,14 @@ class ExpertPage {
     this.mark(this.current);
     byId("clear-place").hidden = !this.scan.asksPlace;
     byId("clear-place").disabled = place === null;
-    byId("place").textContent = this.scan.asksPlace ? "Click the lesion, or drag a box." : "";
+    byId("place").textContent = this.scan.asksPlace ? this.aboutPlace(place) : "";
     byId("jump").options[this.position].text = this.caption(this.scan);
     const done = this.data.cases.filter(this.isDone, this).length;
     byId("progress").textContent = `${done} of ${this.data.cases.length} done`;
+  }
+
+  aboutPlace() {
+    return "Click the lesion, or drag a box.";
   }
 
   say(text) {

@@ -36,6 +36,8 @@ class Explorer {
       this.open();
     });
     this.find(".cbm-filter")?.addEventListener("input", (event) => this.filter(event.target.value));
+    // This keeps JupyterLab's shortcuts, which edit the notebook, off the focused control.
+    panel.addEventListener("focusin", (event) => (event.target.dataset.lmSuppressShortcuts = ""));
     panel.querySelectorAll(":disabled").forEach((control) => (control.disabled = false));
     this.find(".cbm-off").hidden = true;
     this.open();

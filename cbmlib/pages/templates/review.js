@@ -21,7 +21,7 @@ class ReviewPage extends ExpertPage {
   show() {
     super.show();
     const { head, scan } = this;
-    const { place, values } = this.answers.of(scan);
+    const { values } = this.answers.of(scan);
     showDiagnosis(byId("form"), head, head.probabilities(values), values.some(isSet));
     head.model.concepts.forEach((concept, k) => {
       const chances = distribution(concept, head.seen);
@@ -33,7 +33,10 @@ class ReviewPage extends ExpertPage {
     byId("ask").textContent = next ? `Check next: ${next.name}` : "Every finding is checked.";
     byId("unfamiliar").hidden = !scan.unfamiliar;
     byId("trained-on").hidden = !scan.trainedOn;
-    byId("moved").hidden = place === null;
-    if (scan.asksPlace) byId("place").textContent = "If the box misses the lesion, click on it.";
+  }
+
+  aboutPlace(place) {
+    if (!place) return "If the dashed box misses the lesion, click on the lesion.";
+    return "Your mark goes into the sheet. The numbers here are still from the dashed box.";
   }
 }
