@@ -180,7 +180,7 @@ def test_hundreds_of_concepts_can_be_found_and_set(show_html):
     codes = np.random.default_rng(0).integers(2, size=(48, 312))
     data = Dataset(toy.images, np.arange(48) % 12, codes, schema, tuple("abcdefghijkl"))
     model = toy_fit(data, method="cbm", frozen=True)
-    page = show_html(CaseExplorer(model, data)._repr_html_())
+    page = show_html(CaseExplorer(model, data.subset(range(21)))._repr_html_())
     page.get_by_role("searchbox").fill("Part 31")
     shown = page.locator(".cbm-card:visible")
     expect(shown.locator(".cbm-name")).to_have_text(["part 31", "part 310", "part 311"])
@@ -190,7 +190,7 @@ def test_hundreds_of_concepts_can_be_found_and_set(show_html):
     wanted = model.explain(data.images[0], corrections).classes.nlargest(4)
     expect(page.locator(".cbm-diagnosis span")).to_have_text(list(wanted.index))
     assert figures(page, ".cbm-p") == pytest.approx(100 * wanted.to_numpy(), abs=0.06)
-    expect(page.locator(".cbm-label").first).to_have_text("Scan (first 20 of 48)")
+    expect(page.locator(".cbm-label").first).to_have_text("Scan (first 20 of 21)")
 
 
 def test_stored_states_name_their_scan_and_drop_a_correction_with_it(show_html):

@@ -67,14 +67,7 @@ def test_a_live_panel_says_when_it_waits_or_is_dead_and_keeps_keys_to_itself(run
     expect(frame).to_have_css("opacity", "0.25")
 
 
-def test_a_restart_leaves_a_live_panel_dead(run_in_lab):
-    page = run_in_lab([LIVE])
-    expect(page.locator(".cbm-frame")).to_have_text("first at 1", timeout=PATIENCE_MS)
-    page.evaluate(f"{SESSION}.restartKernel()")
-    expect(page.get_by_text("These controls are dead")).to_be_visible(timeout=PATIENCE_MS)
-
-
-def test_an_untrusted_notebook_shows_the_first_frame_with_its_controls_off(run_in_lab):
+def test_controls_are_off_in_an_untrusted_notebook_and_dead_after_a_restart(run_in_lab):
     shown = [
         CaseExplorer(trained(), toy_data(2)),
         Panel(lambda word: word, word=Menu("Word", "ab")),
@@ -82,10 +75,15 @@ def test_an_untrusted_notebook_shows_the_first_frame_with_its_controls_off(run_i
     outputs = [
         nbformat.v4.new_output("display_data", {"text/html": each._repr_html_()}) for each in shown
     ]
-    page = run_in_lab([nbformat.v4.new_code_cell("", outputs=outputs)], execute=False)
+    page = run_in_lab([nbformat.v4.new_code_cell("", outputs=outputs), LIVE], execute=False)
     expect(page.locator(".cbm-panel")).to_have_count(2, timeout=PATIENCE_MS)
     for panel in page.locator(".cbm-panel").all():
         expect(panel.get_by_text("These controls are off")).to_be_visible()
         controls = panel.locator("select, input, button").all()
         assert controls and all(control.is_disabled() for control in controls)
     expect(page.locator(".cbm-title")).to_contain_text("0, truly")
+
+    page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
+    expect(page.locator(".cbm-live .cbm-frame")).to_have_text("first at 1", timeout=PATIENCE_MS)
+    page.evaluate(f"{SESSION}.restartKernel()")
+    expect(page.get_by_text("These controls are dead")).to_be_visible(timeout=PATIENCE_MS)

@@ -68,6 +68,7 @@ def test_it_trains_explains_and_reports(kind, source, tmp_path):
 
     assert files(source / "cbmlib") <= files(site / "cbmlib")
     shutil.rmtree(source)
-    run(python, "-I", "-c", PROGRAM, cwd=tmp_path)
-    assert "What the model sees" in (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "suggest" in run(home / "bin/cbmlib", "--help", cwd=tmp_path)
+    if kind == "wheel":  # both have the same files, so one run tries both
+        run(python, "-I", "-c", PROGRAM, cwd=tmp_path)
+        assert "What the model sees" in (tmp_path / "report.html").read_text(encoding="utf-8")

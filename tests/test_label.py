@@ -122,6 +122,13 @@ def test_cannot_tell_is_not_labelled_whatever_the_codebook_says(command, telling
     assert data.labeled.sum() == 1
 
 
+def test_clicks_that_a_codebook_ignores_are_not_lost_in_silence(command, telling, tmp_path):
+    command("inspect", telling, "--write-codebook", tmp_path / "book.toml")
+    (tmp_path / "sheet.csv").write_text("image,roi\nbenign/benign0.png,3 4\n")
+    words = ["--codebook", tmp_path / "book.toml", "--more-labels", tmp_path / "sheet.csv"]
+    assert 'write role = "roi" under [columns.roi]' in command("inspect", telling, *words)[1]
+
+
 def test_only_a_page_of_the_same_kind_is_replaced_and_it_keeps_its_answers(
     command, clinic, tmp_path
 ):

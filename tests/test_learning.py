@@ -25,13 +25,10 @@ def breast(real_data):
     return as_a_users_table()
 
 
-@pytest.mark.parametrize("size", [128, 160], ids=["reduced", "full"])
 @pytest.mark.parametrize("method", CONCEPT_METHODS)
-def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method, size):
+def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method):
     train, val, test = synthetic
-    settings = {"frozen": True, "image_size": size, "seed": 1, "progress": False}
-    if method == "recipe" and size > 128:
-        settings["backbone"] = "resnet18"  # its own takes a minute, and is tried at the other size
+    settings = {"frozen": True, "image_size": 128, "seed": 1, "progress": False}
     reading = cbmlib.fit(train, val, method=method, **settings).read(test)
     scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.08

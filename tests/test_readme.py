@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -26,6 +27,8 @@ def commands(program):
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", README, flags=re.DOTALL)
+    # The chapters have cached the features at this size. At full size they take minutes.
+    monkeypatch.setattr(cbmlib, "fit", partial(cbmlib.fit, image_size=128))
     names = {}
     exec(example, names)
     assert "concept_auroc" in capsys.readouterr().out
@@ -45,7 +48,7 @@ def test_the_commands_run(tmp_path, monkeypatch):
         with pytest.raises(SystemExit, match="0"):
             cli.main(words[1:])
     assert len(pd.read_csv("predictions.csv")) == 24
-    assert len(pd.read_excel("next.xlsx")) and Path("report.html").exists()
+    assert all(Path(f"{page}.html").exists() for page in ("report", "label", "review"))
 
 
 def test_make_book_builds_the_book():

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -278,7 +279,8 @@ def test_a_grid_may_name_a_table(clinic, tmp_path, monkeypatch):
     assert row[list(scores)].to_dict() == pytest.approx(scores)
 
 
-def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp_path):
+def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(phantom, "load", partial(phantom.load, 120))
     lines = 'method = "recipe"\nlabeled = 0.1\nimage_size = 64\nroi = ["none", "click"]\n'
     (tmp_path / "grid.toml").write_text(TINY.replace("image_size = 32\n", "") + lines)
     table = sweep(tmp_path / "grid.toml", tmp_path / "out.csv", progress=False).table

@@ -41,6 +41,12 @@ def fill_in(
             titles.append(ROI_TITLE)
             table.names.append(ROI_TITLE)
             table.columns.append([""] * len(table.places))
+        entry = codebook.by_name().get(ROI_TITLE) if codebook else None
+        if brings_rois and entry and entry.role == "ignored":
+            account.warnings.append(
+                f'Its ROIs are not used. To use them, write role = "roi" under {entry.key} in the '
+                "codebook."
+            )
         sheet = _with_titles(sheet, titles, found.roles, account)
         images = sheet.column(found.roles["image"])
         if images is None:
