@@ -15,10 +15,11 @@ PROGRAM = """
 import sys
 import cbmlib
 from cbmlib import cli, lesson
+from cbmlib.datasets import phantom
 from cbmlib.report import write_report
 
 assert cbmlib.__file__.startswith(sys.prefix), cbmlib.__file__
-train, val, test = cbmlib.load_dataset("phantom").subset(slice(120)).split(seed=1)
+train, val, test = phantom.load(60).split(seed=1)
 model = cbmlib.fit(train.hide_concepts(0.3), val, image_size=56, progress=False)
 assert "halo" in model.explain(test.image(0))._repr_html_()
 write_report(model, test, "report.html")

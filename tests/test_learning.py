@@ -29,6 +29,7 @@ def breast(real_data):
 def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method):
     train, val, test = synthetic
     settings = {"frozen": True, "image_size": 128, "seed": 1, "progress": False}
+    settings["backbone"] = "resnet18"  # the recipe's own is slow, and test_readme.py tries it
     reading = cbmlib.fit(train, val, method=method, **settings).read(test)
     scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.08
