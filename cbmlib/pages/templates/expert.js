@@ -11,10 +11,11 @@ class ExpertPage {
     this.rows = [...document.querySelectorAll(".finding")];
     data.cases.forEach((scan) => byId("jump").add(new Option(this.caption(scan))));
 
+    const next = () => this.open(this.position + 1);
     const buttons = {
       previous: () => this.open(this.position - 1),
-      next: () => this.open(this.position + 1),
-      onward: () => this.open(this.position + 1),
+      next,
+      onward: next,
       save: () => this.save(),
       clear: () => this.change({ place: null, values: this.rows.map(() => null) }),
       "clear-place": () => this.change({ place: null }),
