@@ -41,7 +41,9 @@ def execute(chapters: list[Path], executed: Path, data: str, quick: bool) -> Non
             nbformat.write(with_checks(chapter, data, quick), copy)
         options = ["--nbmake", "--overwrite", f"--nbmake-timeout={CELL_TIMEOUT_SECONDS}"]
         options += ["--numprocesses", str(side_by_side), "--maxschedchunk=1"]
-        command = [TOOLS / "pytest", *options, "--nbmake-kernel=python3", "--durations=0", *copies]
+        options += ["--nbmake-kernel=python3", "--durations=0"]
+        # The last chapters are the slowest, so they start first.
+        command = [TOOLS / "pytest", *options, *reversed(copies)]
         failed = subprocess.run(command, cwd=work, env=environment).returncode
         for copy in copies:
             shutil.copy(copy, executed)

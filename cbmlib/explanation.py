@@ -112,8 +112,16 @@ def explain_case(
     prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
-    seen = heatmaps, preprocessing, untouched, scored
-    log_odds = case.total_and_baseline(corrections)[0]
     return Explanation(
-        image, classes, concepts, location, prediction, *seen, log_odds, case.decision
+        image,
+        classes,
+        concepts,
+        location,
+        _prediction=prediction,
+        _heatmaps=heatmaps,
+        _preprocessing=preprocessing,
+        _untouched=untouched,
+        _scored=scored,
+        _log_odds=case.total_and_baseline(corrections)[0],
+        _decision=case.decision,
     )

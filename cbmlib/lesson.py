@@ -14,11 +14,12 @@ from IPython import get_ipython
 from IPython.display import Markdown, display
 from matplotlib import pyplot as plt
 from matplotlib_inline.backend_inline import set_matplotlib_formats
+from numpy.typing import ArrayLike
 from scipy import stats
 from torch import Tensor, nn
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.datasets import load_dataset
+from cbmlib.datasets import load_dataset, phantom
 from cbmlib.errors import InputError, check_choice
 from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_device
@@ -33,7 +34,7 @@ _SOURCES = {
     "breast": "**BrEaST**: real breast ultrasound (Pawłowska et al., 2024; CC BY 4.0)",
 }
 _PREVIEW = " This is a **synthetic preview**. The text describes BrEaST, whose numbers differ."
-_QUICK_SCANS = 250
+_PHANTOM_SCANS = 250  # about as many as BrEaST has
 _DEVICES = {"cpu": "a CPU", "cuda": "an NVIDIA GPU", "mps": "an Apple GPU"}
 _STYLE: Any = {
     "figure.dpi": 100,
@@ -90,7 +91,7 @@ def start(dataset: str | None = None) -> Lesson:
     name = dataset or os.environ.get("CBMLIB_BOOK_DATA") or "breast"
     check_choice("dataset for the book", name, _SOURCES)
     try:
-        data = load_dataset(name)
+        data = phantom.load(_PHANTOM_SCANS) if name == "phantom" else load_dataset(name)
     except InputError as error:
         raise InputError(f'{error}\nOr go on with synthetic scans: start("phantom").') from None
     quick, device = os.environ.get("CBMLIB_BOOK_QUICK") == "1", choose_device()
@@ -99,7 +100,6 @@ def start(dataset: str | None = None) -> Lesson:
     frozen = {"backbone": "resnet18", "frozen": True, "image_size": size, "seed": 1}
     tuned = frozen | {"frozen": False}
     if quick:
-        data = data.subset(slice(_QUICK_SCANS))
         tuned |= {"epochs": 2}
     elif device.type == "cpu":
         tuned |= {"epochs": 12}
@@ -134,20 +134,20 @@ def results(name: str) -> pd.DataFrame:
     return table.join(settings.drop(columns=["frozen", "seed"]))
 
 
+def paired_gain(new: ArrayLike, old: ArrayLike) -> tuple[float, float]:
+    """The mean of the paired differences, and the half-width of its 95% interval."""
+    differences = np.asarray(new) - np.asarray(old)
+    return differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+
+
 def confirmation(case: str, ours: str, metric: str) -> pd.DataFrame:
     """A designed case on five fresh seeds: each model's mean, and the paired gain of `ours`."""
     runs = results("cases").query("case == @case")
     scores = 100 * runs.pivot(index="seed", columns="model", values=metric)[runs["model"].unique()]
-    gains = scores.drop(columns=ours).rsub(scores[ours], axis=0)
-    margins = stats.t.ppf(0.975, len(gains) - 1) * gains.sem()
-    table = {
-        f"{in_words(metric)} (%)": scores.mean(),
-        f"gain of {ours}": gains.mean(),
-        "± (95%)": margins,
-    }
-    return (
-        pd.DataFrame(table).loc[scores.columns].rename_axis(None).round(1).astype(object).fillna("")
-    )
+    table = pd.DataFrame({f"{in_words(metric)} (%)": scores.mean()})
+    for rival in scores.columns.drop(ours):
+        table.loc[rival, [f"gain of {ours}", "± (95%)"]] = paired_gain(scores[ours], scores[rival])
+    return table.rename_axis(None).round(1).astype(object).fillna("")
 
 
 def show_source(*objects: Any) -> None:

@@ -1,10 +1,12 @@
-"""ROIs from an image's pixels to a feature map's grid, for a model that learns where to look."""
+"""ROIs from an image's pixels to a feature map's grid, and found lesions back to pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib.data.dataset import Dataset, name_images
@@ -12,7 +14,8 @@ from cbmlib.data.images import ImageSource
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.errors import InputError
 from cbmlib.features.backbones import Backbone
-from cbmlib.methods.locator import Marks
+from cbmlib.features.preprocessing import Preprocessing
+from cbmlib.methods.locator import Lesion, Marks
 
 COORDINATES = ["x", "y", "x0", "y0", "x1", "y1"]
 
@@ -46,18 +49,45 @@ def marks_of(
         size = backbone.preprocessing.read(image).shape[:2]
         left, top, right, bottom = backbone.preprocessing.window(*size)
         try:
-            seen = roi.pixels(*size)[top:bottom, left:right]
+            visible = roi.pixels(*size)[top:bottom, left:right]
         except InputError as error:
             raise InputError(f"Image {name}: {error}") from error
-        if not seen.any():
+        if not visible.any():
             raise InputError(
                 f"Image {name}: the ROI {roi} lies outside the part that the model sees, from "
                 f'({left}, {top}) to ({right}, {bottom}). Train with resize="stretch" and zoom=1.'
             )
-        centres[row] = torch.tensor([_middle(seen.sum(axis=0)), _middle(seen.sum(axis=1))])
+        centres[row] = torch.tensor([_middle(visible.sum(axis=0)), _middle(visible.sum(axis=1))])
         if not roi.is_click:
-            areas[row] = F.adaptive_avg_pool2d(torch.tensor(seen[None]).float(), (down, across))[0]
+            mask = torch.tensor(visible[None]).float()
+            areas[row] = F.adaptive_avg_pool2d(mask, (down, across))[0]
     return Marks(centres, areas)
+
+
+def with_marks(chunks: Iterable[Tensor], marks: Marks) -> Iterator[tuple[Tensor, Marks]]:
+    """Each chunk of feature maps, with its own rows of the marks."""
+    start = 0
+    for maps in chunks:
+        rows = slice(start, start + len(maps))
+        yield maps, Marks(marks.centres[rows].to(maps.device), marks.areas[rows].to(maps.device))
+        start = rows.stop
+
+
+def location_table(
+    lesions: Iterable[Lesion],
+    images: Sequence[ImageSource],
+    names: Sequence[str],
+    preprocessing: Preprocessing,
+) -> pd.DataFrame:
+    """Each lesion's point and box, in pixels of its image."""
+    shares = torch.cat([chunk.coordinates() for chunk in lesions]).cpu().numpy()
+    rows = [
+        preprocessing.in_pixels(points, *preprocessing.read(image).shape[:2])
+        for points, image in zip(shares, images, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=COORDINATES)
+    table.insert(0, "image", list(names))
+    return table
 
 
 def _middle(counts: np.ndarray) -> float:

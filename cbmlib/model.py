@@ -14,34 +14,30 @@ import torch
 from torch import Tensor, nn
 
 import cbmlib
+from cbmlib import architecture
 from cbmlib.clinical import Decision
-from cbmlib.data.dataset import Dataset, name_images
-from cbmlib.data.folders import find_images
+from cbmlib.data.dataset import Dataset
 from cbmlib.data.images import ImageSource
-from cbmlib.data.pixels import GreyRange
+from cbmlib.data.listing import Images, list_images
 from cbmlib.data.schema import Schema
-from cbmlib.errors import InputError, check_choice
+from cbmlib.errors import InputError
 from cbmlib.explanation import Explanation, explain_case, sights
 from cbmlib.features.backbones import Backbone
 from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_device
-from cbmlib.features.preprocessing import Preprocessing
-from cbmlib.features.pretrained import rebuild_backbone
-from cbmlib.location import COORDINATES, given_rois, marks_of
+from cbmlib.location import given_rois, location_table, marks_of, with_marks
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.locator import Locator, Marks
 from cbmlib.metrics import Scores
-from cbmlib.novelty import Novelty
+from cbmlib.novelty import Novelty, warn_of_unfamiliar
 from cbmlib.predictions import Predictions, prediction_table
 from cbmlib.provenance import Provenance
 from cbmlib.reading import Reading, check_finite
 from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.storage import saved_model
-from cbmlib.storage.description import schema_of
 
-Images = Dataset | ImageSource | Sequence[ImageSource]
 Corrections = Mapping[str, object]
 _MOST_FOR_EFFECTS = 100  # images
 
@@ -123,22 +119,18 @@ class Model:
         self.method.eval()
         precision = getattr(torch, self.training_settings.prediction_precision)
         condense = self.method.condense if condensed else None
-        sources = _listed(images)[0]
+        sources = list_images(images)[0]
         chunks = cached_features(sources, self.backbone, precision, condense, self.locates)
         return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
-    def _marked_maps(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, Marks | None]]:
+    def _maps_with_marks(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, Marks | None]]:
         """Each chunk of feature maps, with the ROIs that were given for it."""
-        sources, start = _listed(images)[0], 0
-        if roi is not None:
-            self._locator()
-            rois = given_rois(roi, images, len(sources))
-            every = [
-                part.to(self.backbone.device) for part in marks_of(rois, sources, self.backbone)
-            ]
-        for features in self.feature_maps(sources):
-            rows, start = slice(start, start + len(features)), start + len(features)
-            yield features, None if roi is None else Marks(*(part[rows] for part in every))
+        sources = list_images(images)[0]
+        if roi is None:
+            return ((maps, None) for maps in self.feature_maps(sources))
+        self._locator()
+        marks = marks_of(given_rois(roi, images, len(sources)), sources, self.backbone)
+        return with_marks(self.feature_maps(sources), marks)
 
     def _locator(self) -> Locator:
         if self.method.locator is None:
@@ -154,55 +146,45 @@ class Model:
         They are pixels of the image as it is displayed. It finds one place in every image, even in
         one that has no lesion.
         """
-        locator, (sources, names) = self._locator(), _listed(images)
-        found = torch.cat([locator(maps).coordinates() for maps in self.feature_maps(sources)])
-        preprocessing = self.backbone.preprocessing
-        rows = [
-            preprocessing.in_pixels(points, *preprocessing.read(source).shape[:2])
-            for points, source in zip(found.cpu().numpy(), sources, strict=True)
-        ]
-        table = pd.DataFrame(rows, columns=COORDINATES)
-        table.insert(0, "image", list(names))
-        return table
+        locator, (sources, names) = self._locator(), list_images(images)
+        lesions = [locator(maps) for maps in self.feature_maps(sources)]
+        return location_table(lesions, sources, names, self.backbone.preprocessing)
 
     def read(self, images: Images, roi: Any = None) -> Reading:
         """Run the backbone once, and keep the concepts for questions and corrections."""
         self.concept_method()
         if not isinstance(images, Dataset):
-            return self._reading(self._seen(images, roi), _listed(images)[1])
+            return self._reading(self._features(images, roi), list_images(images)[1])
         data = images.recoded(self.schema, self.classes)
-        reading = self._reading(self._seen(data, roi), data.ids)
+        reading = self._reading(self._features(data, roi), data.ids)
         return replace(reading, labels=data.labels, truth=data.concepts)
 
-    def _seen(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
+    def _features(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
             return self.feature_maps(images, condensed=True)
-        return (self.method.look(*marked) for marked in self._marked_maps(images, roi))
+        return (self.method.look(*marked) for marked in self._maps_with_marks(images, roi))
 
     @torch.no_grad()
-    def _reading(self, seen: Iterable[Tensor], names: Sequence[str]) -> Reading:
+    def _reading(self, chunks: Iterable[Tensor], names: Sequence[str]) -> Reading:
         method = self.concept_method()
-        state = ConceptState(*map(torch.cat, zip(*map(method.encode, seen), strict=True)))
+        states = [method.encode(features) for features in chunks]
+        state = ConceptState(*(torch.cat(parts) for parts in zip(*states, strict=True)))
         return Reading(method, state, self.schema, self.classes, names, decision=self.decision)
 
     @torch.no_grad()
-    def _classes(self, seen: Iterable[Tensor]) -> np.ndarray:
-        logits = torch.cat([self.method(features) for features in seen])
+    def _classes(self, chunks: Iterable[Tensor]) -> np.ndarray:
+        logits = torch.cat([self.method(features) for features in chunks])
         return check_finite(logits).cpu().double().softmax(dim=1).numpy()
 
-    def _warning_of_novelty(self, seen: Iterable[Tensor], names: Sequence[str]) -> Iterator[Tensor]:
+    def _warning_of_novelty(
+        self, chunks: Iterable[Tensor], names: Sequence[str]
+    ) -> Iterator[Tensor]:
         """Pass features on, and at their end name the images that are unfamiliar."""
         flags = []
-        for features in seen:
+        for features in chunks:
             flags += self.novelty(self.method.overview(features)).tolist()
             yield features
-        if odd := [Path(str(name)).name for name, flag in zip(names, flags, strict=True) if flag]:
-            warnings.warn(
-                f"{len(odd)} of these {len(names)} images are unlike the training images, so "
-                f"their probabilities may mean nothing: {', '.join(odd[:5])}"
-                + (" and more." if odd[5:] else "."),
-                stacklevel=1,
-            )
+        warn_of_unfamiliar(flags, names)
 
     def unfamiliar(self, images: Images) -> np.ndarray:
         """(N,) whether each image is unlike the training images, in the backbone's eyes.
@@ -210,7 +192,7 @@ class Model:
         It catches another kind of image, and can miss a subtle shift. It flags nothing if the
         model has format 1, or was trained on fewer than 20 images.
         """
-        flags = [self.novelty(self.method.overview(each)) for each in self._seen(images)]
+        flags = [self.novelty(self.method.overview(each)) for each in self._features(images)]
         return torch.cat(flags).numpy()
 
     def predict(
@@ -224,24 +206,24 @@ class Model:
         A categorical concept has a column `<concept>=<value>` for each value. `corrections` may be
         a list with one mapping for each image. A warning names the images that are `unfamiliar`.
         """
-        (sources, names), concepts = _listed(images), None
+        (sources, names), concepts = list_images(images), None
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
-        seen = self._warning_of_novelty(self._seen(images, roi), names)
+        chunks = self._warning_of_novelty(self._features(images, roi), names)
         if self.has_concepts or corrections or roi is not None:
             bits = self._bits(corrections)
             if bits.ndim == 2 and len(bits) != len(names):
                 raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
-            reading = self._reading(seen, names)
+            reading = self._reading(chunks, names)
             classes = reading.class_probabilities(bits)
             concepts = reading.concept_probabilities(bits)
         else:
-            classes = self._classes(seen)
+            classes = self._classes(chunks)
         predicted = self.decision(classes)
         return prediction_table(names, self.classes, classes, predicted, self.schema, concepts)
 
     def class_probabilities(self, images: Images) -> np.ndarray:
         """(N, L), in the order of `classes`."""
-        return self._classes(self._seen(images))
+        return self._classes(self._features(images))
 
     def explain(
         self,
@@ -255,11 +237,11 @@ class Model:
         `maps` is the recipe's own "evidence", "gradcam", or cosine "alignment". By default it is
         the first of these that the method has. The first two fade with the concept's probability.
         """
-        bits, (sources, names) = self._bits(corrections), _listed(image)
+        bits, (sources, names) = self._bits(corrections), list_images(image)
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
-        features, marks = next(self._marked_maps(image, roi))
+        features, marks = next(self._maps_with_marks(image, roi))
         case = self._reading(self._warning_of_novelty([method.look(features, marks)], names), names)
         preprocessing = self.backbone.preprocessing
         sight = sights(method, features, maps, marks)[0]
@@ -276,7 +258,7 @@ class Model:
         the `images`, or by default the effect on the mean of the training images' features.
         """
         if images is not None:
-            sources = _listed(images)[0]
+            sources = list_images(images)[0]
             rows = np.random.default_rng(0).permutation(len(sources))[:_MOST_FOR_EFFECTS]
             return self.read([sources[row] for row in rows]).effects()
         self.method.eval()
@@ -323,12 +305,7 @@ class Model:
             "cbmlib_version": cbmlib.__version__,
             "method": self.method_name,
             "classes": self.classes,
-            "concepts": [asdict(concept) for concept in self.schema],
-            "preprocessing": asdict(self.backbone.preprocessing),
-            "method_settings": asdict(self.method.settings),
-            "training_settings": asdict(self.training_settings),
-            "backbone": self.backbone.blueprint,
-            "locates": self.locates,
+            **architecture.describe(self.backbone, self.method, self.training_settings),
             "history": self._history,
             "decision": asdict(self.decision),
             "effect_spread": self._effect_spread,
@@ -368,22 +345,11 @@ def load(
     """
     saved, weights = saved_model.read_model(Path(path).expanduser())
     try:
-        check_choice("method", saved["method"], METHODS)
-        preprocessing = Preprocessing(**saved["preprocessing"])
-        if preprocessing.grey_range:
-            preprocessing = replace(preprocessing, grey_range=GreyRange(*preprocessing.grey_range))
-        own = METHODS[saved["method"]].Settings(**saved["method_settings"])
-        training = TrainingSettings(**saved["training_settings"])
-        schema = schema_of(saved)
-        with torch.random.fork_rng([]):
-            network = rebuild_backbone(saved["backbone"], preprocessing, backbone)
-            classes, has_rois = saved["classes"], saved["locates"]
-            model = Model(network, saved["method"], own, training, schema, classes, has_rois)
+        with torch.random.fork_rng([]):  # building layers draws random numbers
+            model = Model(**architecture.model_arguments(saved, backbone))
         model._history, model._effect_spread = saved["history"], saved["effect_spread"]
-        model.decision, model.provenance = (
-            Decision(**saved["decision"]),
-            Provenance.from_saved(saved),
-        )
+        model.decision = Decision(**saved["decision"])
+        model.provenance = Provenance.from_saved(saved)
         if saved["format_version"] == 1:
             weights |= model.novelty.state_dict(prefix="novelty.")
         model._weights().eval().load_state_dict(weights)
@@ -393,21 +359,3 @@ def load(
             "come from a later cbmlib, or need the backbone that it was trained on."
         ) from error
     return model.to(choose_device(device))
-
-
-def _listed(images: Images) -> tuple[Sequence[ImageSource], Sequence[str]]:
-    """The images one by one, and their names."""
-    if isinstance(images, Dataset):
-        sources, names = images.images, images.ids
-    else:
-        stack = isinstance(images, np.ndarray) and images.ndim == 4
-        given: Any = [images] if isinstance(images, ImageSource) and not stack else images
-        sources = [
-            found
-            for item in given
-            for found in (find_images([item]) if isinstance(item, str | Path) else [item])
-        ]
-        names = name_images(sources)
-    if not len(sources):
-        raise InputError("There are no images to look at. Give at least one.")
-    return sources, names

@@ -1,5 +1,9 @@
 """Tell when an image is unlike those that a model was trained on."""
 
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +12,7 @@ _DIRECTIONS = 32
 _FOLDS, _FEWEST_IMAGES = 5, 20
 _USUAL_SHARE, _MARGIN = 0.99, 1.1  # the limit lies a tenth past that quantile
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
+_MOST_NAMED = 5  # images, in a warning
 
 
 class Novelty(nn.Module):
@@ -53,3 +58,15 @@ class Novelty(nn.Module):
     def forward(self, vectors: Tensor) -> Tensor:
         """(B,) whether each vector (B, C) is unfamiliar."""
         return (self.distances(vectors) > self.limit) & (self.limit > 0)
+
+
+def warn_of_unfamiliar(flags: Sequence[bool], names: Sequence[str]) -> None:
+    unfamiliar = [Path(str(name)).name for name, flag in zip(names, flags, strict=True) if flag]
+    if not unfamiliar:
+        return
+    ending = " and more." if len(unfamiliar) > _MOST_NAMED else "."
+    warnings.warn(
+        f"{len(unfamiliar)} of these {len(names)} images are unlike the training images, so "
+        f"their probabilities may mean nothing: {', '.join(unfamiliar[:_MOST_NAMED])}{ending}",
+        stacklevel=1,
+    )

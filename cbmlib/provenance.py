@@ -56,13 +56,13 @@ class Provenance:
 
     def overlaps(self, data: Dataset) -> list[str]:
         """A sentence for the images, and one for the patients, that training saw."""
-        seen, messages = self.holds(data), []
-        if seen.any():
+        trained_on, messages = self.holds(data), []
+        if trained_on.any():
             messages.append(
-                f"The model was trained on {seen.sum()} of these {len(data)} images, such as "
-                f"{Path(str(data.ids[int(seen.argmax())])).name}, which flatters the scores."
+                f"The model was trained on {trained_on.sum()} of these {len(data)} images, such as "
+                f"{Path(str(data.ids[int(trained_on.argmax())])).name}, which flatters the scores."
             )
-        others = data.subset(~seen)
+        others = data.subset(~trained_on)
         pairs = zip(
             [] if others.patients is None else others.patients, _digests(others), strict=True
         )

@@ -20,7 +20,7 @@ RELEASED = (Path(__file__).parent / "fixtures/released_names.txt").read_text().s
 # A layer may import those before it.
 CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "clinical"]
 CORE += ["metrics", "bootstrap", "predictions", "location", "novelty", "provenance", "reading"]
-CORE += ["explanation", "intervention", "model", "trust", "training"]
+CORE += ["explanation", "intervention", "architecture", "model", "trust", "training"]
 WORKBENCH = [
     "tables",
     "datasets",

@@ -118,11 +118,13 @@ def _on_second_table(
 
     model = cbmlib.load(run, device=device)
     if only_new:
-        seen = model.provenance.holds(data)
-        if seen.all():
+        trained_on = model.provenance.holds(data)
+        if trained_on.all():
             raise InputError(f"The model was trained on every image of {name}. Give other images.")
-        typer.echo(f"Scoring the {(~seen).sum()} of {len(data)} images that training did not see.")
-        data = data.subset(~seen)
+        typer.echo(
+            f"Scoring the {(~trained_on).sum()} of {len(data)} images that training did not see."
+        )
+        data = data.subset(~trained_on)
     evidence = on_images(model, data, positive)
     return replace(evidence, groups=groups, warnings=[*evidence.warnings, *messages])
 

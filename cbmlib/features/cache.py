@@ -52,8 +52,8 @@ def cached_features(
         found = wanted.get(store, sources)
         whole = maps.get(store, [name for name in sources if name not in found])
         if missing := [name for name in sources if name not in found and name not in whole]:
-            squares = backbone.preprocessing.squares([sources[name] for name in missing])
-            computed = next(backbone.scan(squares, precision)).cpu().numpy()
+            resized = backbone.preprocessing.squares([sources[name] for name in missing])
+            computed = next(backbone.scan(resized, precision)).cpu().numpy()
             for name, features in zip(missing, computed, strict=True):
                 whole[name] = features
                 if keep_maps:

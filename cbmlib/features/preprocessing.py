@@ -82,8 +82,8 @@ class Preprocessing:
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
         pixels = blanked(self.read(source), self.blank)
-        seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
-        return np.asarray(transforms.resize(seen, [self.size, self.size]))
+        cropped = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
+        return np.asarray(transforms.resize(cropped, [self.size, self.size]))
 
     def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Many images, as chunks of (n, size, size, 3) bytes."""

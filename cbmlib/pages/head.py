@@ -24,12 +24,12 @@ def linear_heads(reading: Reading) -> list[dict[str, Any]] | None:
     The head is measured and not read from its weights, so this holds for any method. Where all
     images have the same head, as in a CBM, the list has only one.
     """
-    usual, seen = reading.method.prevalence.cpu().numpy(), reading.concept_probabilities()
+    usual, predicted = reading.method.prevalence.cpu().numpy(), reading.concept_probabilities()
     steps = np.vstack([usual, usual + np.eye(len(usual))])
     trials = np.random.default_rng(0).integers(2, size=(_TRIALS, len(usual)))
     heads: list[tuple[np.ndarray, np.ndarray]] = []
     for row in range(len(reading)):
-        case, tried = reading.subset([row]), np.vstack([seen[row], trials])
+        case, tried = reading.subset([row]), np.vstack([predicted[row], trials])
         logits = case.class_logits(tried[None])[0]
         if heads and _gives(*heads[0], tried - usual, logits):
             heads.append(heads[0])

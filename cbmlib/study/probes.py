@@ -38,5 +38,5 @@ def regress(inputs: np.ndarray, labels: np.ndarray, new: np.ndarray, classes: in
 
 def baseline(model: Model, train: Dataset, test: Dataset) -> np.ndarray:
     """What a logistic regression on the model's own backbone says of the test images."""
-    seen, new = (mean_features(model, data.images) for data in (train, test))
-    return regress(seen, train.labels, new, len(train.classes))
+    known, new = (mean_features(model, data.images) for data in (train, test))
+    return regress(known, train.labels, new, len(train.classes))

@@ -54,8 +54,8 @@ def write_review_page(
         }
         for place, row in enumerate(rows)
     ]
-    if seen := sum(bool(case["trainedOn"]) for case in cases):
-        message = f"The model was trained on {seen} of these images, so it does too well on them."
+    if count := sum(bool(case["trainedOn"]) for case in cases):
+        message = f"The model was trained on {count} of these images, so it does too well on them."
         warnings.warn(message, stacklevel=2)
 
     first = pd.Series(reading.class_probabilities()[0], reading.classes)

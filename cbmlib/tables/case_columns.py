@@ -109,11 +109,11 @@ def warn_of_untrained_classes(labels: list[int], splits: list[str], found: Inspe
 def check_patients_stay_whole(
     patients: list[str], splits: list[str], places: list[str], found: Inspection
 ) -> None:
-    seen: dict[str, dict[str, str]] = defaultdict(dict)
+    splits_of: dict[str, dict[str, str]] = defaultdict(dict)
     for patient, split, place in zip(patients, splits, places, strict=True):
         if patient and split:
-            seen[patient].setdefault(split, place)
-    for patient, sides in seen.items():
+            splits_of[patient].setdefault(split, place)
+    for patient, sides in splits_of.items():
         if len(sides) > 1:
             where = " and ".join(f"{split} ({place})" for split, place in sides.items())
             found.add_problem(
