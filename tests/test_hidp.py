@@ -9,6 +9,7 @@ import torch
 from tiny import toy_data, toy_fit
 from toy_methods import (
     close,
+    cosine_distance,
     edges_of,
     euclidean_distance,
     hgnn_by_matrices,
@@ -19,7 +20,8 @@ from toy_methods import (
     votes_by_loop,
 )
 
-from cbmlib.methods.hidp import epsilon_balls, hidp_pseudo_labels, smooth
+from cbmlib.methods.hidp import epsilon_balls, hidp_pseudo_labels, smooth, two_stage_pseudo_labels
+from cbmlib.methods.neighbors import cosine_pseudo_labels
 
 
 def smooth_by_loop(maps, epsilon, quantile=None):
@@ -31,9 +33,17 @@ def smooth_by_loop(maps, epsilon, quantile=None):
     return v + hgnn_by_matrices(v, edges, torch.ones(len(v)))
 
 
-def hidp_by_loop(features, targets, k, epsilon, quantile=None):
-    vectors = [smooth_by_loop(maps, epsilon, quantile).flatten() for maps in features]
-    return votes_by_loop(vectors, targets, k, euclidean_distance)
+def hidp_by_loop(features, targets, k, epsilon, smoothed=None):
+    """Section 3.3.1 selects k labelled images. Section 3.3.2 then smooths, and weighs those."""
+    if smoothed is None:
+        smoothed = [smooth_by_loop(maps, epsilon) for maps in features]
+    pooled, guesses = features.mean(dim=(2, 3)), torch.full_like(targets, torch.nan)
+    for row, bit in targets.isnan().nonzero().tolist():
+        labelled = [i for i, label in enumerate(targets[:, bit]) if not label.isnan()]
+        chosen = sorted(labelled, key=lambda i: cosine_distance(pooled[row], pooled[i]))[:k]
+        weights = [1 / euclidean_distance(smoothed[row], smoothed[i]) for i in chosen]
+        guesses[row, bit] = np.average(targets[chosen, bit], weights=weights)
+    return guesses
 
 
 def test_balls_in_a_worked_example():
@@ -60,8 +70,29 @@ def test_a_map_of_one_place_is_its_own_ball():
 @pytest.mark.parametrize("k", [1, 2, 3])
 def test_pseudo_labels_match_the_loop(k, hide):
     batch = toy_batch(14, hide=hide)
-    actual = hidp_pseudo_labels(batch.features.split(4), batch.targets, k, 3.0, 0.1)
+    actual = two_stage_pseudo_labels(batch.features.split(4), batch.targets, k, 3.0, 0.1)
     close(actual, hidp_by_loop(batch.features, batch.targets, k, 3.0))
+
+
+def test_a_single_voter_is_the_one_that_sscbm_chooses():
+    batch = toy_batch(14)
+    actual = two_stage_pseudo_labels([batch.features], batch.targets, 1, 3.0, 0.1)
+    close(actual, cosine_pseudo_labels([batch.features], batch.targets, 1))
+
+
+def test_an_image_with_short_features_is_not_everyones_voter():
+    features, targets = noise(60, 16, 3, 3), torch.full((60, 1), torch.nan)
+    features[0] *= 0.1
+    targets[:10, 0] = torch.arange(10) == 0
+    assert hidp_pseudo_labels([features], targets, 1, 0, 0)[10:].mean() == 1
+    assert two_stage_pseudo_labels([features], targets, 1, 0, 0)[10:].mean() < 0.25
+
+
+def test_eq_10_alone_chooses_by_the_smoothed_maps():
+    batch = toy_batch(14)
+    vectors = [smooth_by_loop(maps, 3.0).flatten() for maps in batch.features]
+    actual = hidp_pseudo_labels(batch.features.split(4), batch.targets, 2, 3.0, 0.1)
+    close(actual, votes_by_loop(vectors, batch.targets, 2, euclidean_distance))
 
 
 def test_hypercbm_labels_anew_from_the_encoder_of_each_epoch():
@@ -95,10 +126,7 @@ def test_a_learned_theta_is_in_the_vote_and_in_the_heatmaps():
     smoothed = plain + messages @ method.theta.detach()
     close(method.places(batch.features).flatten(1, 2), smoothed)
     method.before_epoch(training_set(batch, frozen=True))
-    close(
-        method.pseudo_labels,
-        votes_by_loop(smoothed.flatten(1), batch.targets, 2, euclidean_distance),
-    )
+    close(method.pseudo_labels, hidp_by_loop(batch.features, batch.targets, 2, 3.0, smoothed))
 
 
 @pytest.mark.parametrize(("weight", "moves"), [(0.1, True), (0.0, False)])

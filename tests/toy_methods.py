@@ -99,7 +99,7 @@ def edges_of(incidence):
 
 
 def votes_by_loop(vectors, targets, k, distance):
-    """HyperCBM's Eq. 10, one missing label at a time."""
+    """HyperCBM's Eq. 10 with one distance, one missing label at a time."""
     guesses = torch.full_like(targets, torch.nan)
     for row, bit in targets.isnan().nonzero().tolist():
         voters = [

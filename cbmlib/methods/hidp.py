@@ -1,4 +1,4 @@
-"""HIDP (HyperCBM's Eq. 9-10): neighbours by feature maps smoothed over a hypergraph."""
+"""HIDP (HyperCBM's Eq. 9-10): a vote weighted by feature maps smoothed over a hypergraph."""
 
 from collections.abc import Iterable
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cbmlib.hypergraph import propagate
-from cbmlib.methods.neighbors import pseudo_label
+from cbmlib.methods.neighbors import distances, pseudo_label, vote_on_missing
 
 
 def epsilon_balls(locations: Tensor, epsilon: float | None, quantile: float = 0.1) -> Tensor:
@@ -34,6 +34,28 @@ def smooth(
     return locations + (messages if theta is None else messages @ theta)
 
 
+def two_stage_pseudo_labels(
+    feature_maps: Iterable[Tensor],
+    targets: Tensor,
+    k: int,
+    epsilon: float | None,
+    quantile: float,
+    theta: Tensor | None = None,
+) -> Tensor:
+    """HIDP's vote: pooled features choose k labelled images, and smoothed maps weigh them."""
+
+    def describe(maps: Tensor) -> Tensor:
+        pooled = maps.mean(dim=(2, 3))[:, None]
+        return torch.cat([pooled, smooth(maps, epsilon, quantile, theta)], dim=1)  # (B, 1 + P, C)
+
+    def compare(queries: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
+        choose_by = distances(queries[:, 0], references[:, 0], "cosine")  # section 3.3.1
+        weigh_by = torch.cdist(queries[:, 1:].flatten(1), references[:, 1:].flatten(1))  # Eq. 10
+        return choose_by, weigh_by
+
+    return vote_on_missing(map(describe, feature_maps), targets, k, compare)
+
+
 def hidp_pseudo_labels(
     feature_maps: Iterable[Tensor],
     targets: Tensor,
@@ -42,6 +64,9 @@ def hidp_pseudo_labels(
     quantile: float,
     theta: Tensor | None = None,
 ) -> Tensor:
-    """Eq. 10: a vote of the k labelled images whose smoothed maps are nearest."""
+    """Eq. 10 alone, where the smoothed maps choose the k voters too. HyperCBM does not use it.
+
+    A few images with short feature vectors then become the neighbours of most others.
+    """
     descriptors = (smooth(maps, epsilon, quantile, theta).flatten(1) for maps in feature_maps)
     return pseudo_label(descriptors, targets, k, "euclidean")

@@ -7,7 +7,7 @@ from cbmlib.hypergraph import propagate
 from cbmlib.methods.base import Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.hecrl import HECRL
-from cbmlib.methods.hidp import epsilon_balls, hidp_pseudo_labels
+from cbmlib.methods.hidp import epsilon_balls, two_stage_pseudo_labels
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.settings.methods import HyperCBMSettings
 
@@ -15,8 +15,8 @@ from cbmlib.settings.methods import HyperCBMSettings
 class HyperCBM(SSCBM):
     """SSCBM with two hypergraphs: one over an image's concepts, one over its spatial locations.
 
-    1. HIDP (`hidp.py`): before each epoch, smooth every feature map over balls of similar
-       locations, and let the nearest labelled images vote on the missing labels.
+    1. HIDP (`hidp.py`): before each epoch, the nearest labelled images vote on the missing labels.
+       Their weights come from feature maps that are smoothed over balls of similar locations.
     2. As in a CEM, predict the concepts' probabilities and mixed embeddings (B, T, M).
     3. HECRL (`hecrl.py`): join similar embeddings in hyperedges, and pass messages over them.
     4. The class head and SSCBM's heatmaps read the refined embeddings.
@@ -63,4 +63,5 @@ class HyperCBM(SSCBM):
         if not settings.hidp:
             return super().vote(data)
         smoothing = settings.epsilon, settings.epsilon_quantile, self.theta
-        return hidp_pseudo_labels(data.feature_maps(), data.targets, settings.neighbors, *smoothing)
+        maps = data.feature_maps()
+        return two_stage_pseudo_labels(maps, data.targets, settings.neighbors, *smoothing)

@@ -1,6 +1,6 @@
 """Pseudo-labels by a vote of the nearest labelled images."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -12,14 +12,19 @@ from cbmlib.features.arrays import gather
 _BLOCK = 256  # images compared at a time, so that no matrix holds all pairs
 _NEAREST = 1e-6  # added to each distance, or a twin would get an infinite weight
 
+# From Q and R descriptors to two distances (Q, R): one chooses the voters, and one weighs them.
+Compare = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
-def vote(distances: Tensor, labels: Tensor, k: int) -> Tensor:
+
+def vote(distances: Tensor, labels: Tensor, k: int, choose_by: Tensor | None = None) -> Tensor:
     """The k nearest vote, with weights 1/d that sum to 1 (HyperCBM's Eq. 10).
 
     Distances (Q, R) from Q images to R labelled ones, whose labels are (R, T), give (Q, T).
+    If other distances are given as `choose_by`, those decide which images are the nearest.
     """
-    nearest, voters = distances.topk(min(k, len(labels)), dim=1, largest=False)  # (Q, k)
-    weights = 1 / (nearest + _NEAREST)
+    choose_by = distances if choose_by is None else choose_by
+    voters = choose_by.topk(min(k, len(labels)), dim=1, largest=False).indices  # (Q, k)
+    weights = 1 / (distances.gather(1, voters) + _NEAREST)
     weights = weights / weights.sum(dim=1, keepdim=True)
     return (weights[..., None] * labels[voters]).sum(dim=1)
 
@@ -32,6 +37,18 @@ def distances(queries: Tensor, references: Tensor, metric: str) -> Tensor:
 
 
 def pseudo_label(descriptors: Iterable[Tensor], targets: Tensor, k: int, metric: str) -> Tensor:
+    """Vote on each missing label, with one metric both to choose and to weigh the voters."""
+
+    def compare(queries: Tensor, references: Tensor) -> tuple[Tensor, Tensor]:
+        apart = distances(queries, references, metric)
+        return apart, apart
+
+    return vote_on_missing(descriptors, targets, k, compare)
+
+
+def vote_on_missing(
+    descriptors: Iterable[Tensor], targets: Tensor, k: int, compare: Compare
+) -> Tensor:
     """A guess for each missing label in targets (N, T); NaN where the label is there.
 
     `descriptors` yields the N images' vectors, a chunk at a time. For each concept, the voters
@@ -57,10 +74,11 @@ def pseudo_label(descriptors: Iterable[Tensor], targets: Tensor, k: int, metric:
     labels = targets[labeled]
     for rows in asking.split(_BLOCK):
         queries = fetch(rows)
-        blocks = [distances(queries, fetch(block), metric) for block in labeled.split(_BLOCK)]
-        apart = torch.cat(blocks, dim=1)  # (Q, R)
+        blocks = [compare(queries, fetch(block)) for block in labeled.split(_BLOCK)]
+        choose_by, weigh_by = (torch.cat(each, dim=1) for each in zip(*blocks, strict=True))
         for voters, bits in searches:
-            guesses[rows[:, None], bits] = vote(apart[:, voters], labels[voters][:, bits], k)
+            votes = vote(weigh_by[:, voters], labels[voters][:, bits], k, choose_by[:, voters])
+            guesses[rows[:, None], bits] = votes
     return guesses.where(missing, torch.nan)
 
 
