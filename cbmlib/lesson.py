@@ -24,6 +24,9 @@ from cbmlib.errors import InputError, check_choice
 from cbmlib.features.cache import cached_features
 from cbmlib.features.devices import choose_device
 from cbmlib.features.pretrained import create_backbone
+from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.concepts import masked_mean
+from cbmlib.methods.procosa import ProCoSA
 from cbmlib.metrics import in_words
 from cbmlib.model import Model
 from cbmlib.settings import TrainingSettings
@@ -73,16 +76,23 @@ class Lesson:
         backbone.place(torch.device("cpu"))
         return torch.from_numpy(np.concatenate(list(cached_features(data.images, backbone))))
 
-    def twin(self, module: nn.Module, train: Dataset, **settings: Any) -> Model:
+    def twin(
+        self, module: nn.Module, train: Dataset, summed: bool = False, **settings: Any
+    ) -> Model:
         """cbmlib's model of a method, with the weights of the reader's own `module`.
 
-        The module must define the same layers in the same order.
+        The module must define the same layers in the same order. `summed` says that its ProCoSA
+        sums Eq. 14 as the paper does; otherwise it takes the mean over the active concepts.
         """
         settings = self.frozen | {"anchor": 0, "epochs": 1} | settings
         model = fit(train, device="cpu", progress=False, **settings)
         with torch.no_grad():
             for theirs, ours in zip(model.method.parameters(), module.parameters(), strict=True):
                 theirs.copy_(ours)
+        if isinstance(model.method, ConceptMethod) and not settings["anchor"]:
+            model.method.base_logits.zero_()  # the module's own biases hold all that it has learned
+        if isinstance(model.method, ProCoSA) and not summed:
+            vars(model.method)["spatial_loss"] = masked_mean
         return model
 
 

@@ -59,3 +59,15 @@ def test_the_frozen_black_box_is_level_with_a_logistic_regression(breast):
     runs = pd.DataFrame(measure(breast, "blackbox", seed) for seed in SEEDS)
     assert runs["regression_auroc"].mean() > 0.7
     assert runs["class_auroc"].mean() > runs["regression_auroc"].mean() - 0.02
+
+
+@pytest.mark.real_data
+def test_the_cbm_without_an_anchor_reaches_the_floor(real_data):
+    real_data("breast")
+    gains = []
+    for seed in range(5):
+        train, _, test = cbmlib.load_dataset("breast").split(seed)
+        model = cbmlib.fit(train, method="cbm", anchor=0, frozen=True, progress=False)
+        scores = model.evaluate(test)
+        gains.append(scores["concept_accuracy"] - scores["floor_concept_accuracy"])
+    assert sum(gains) > 0

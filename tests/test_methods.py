@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from tiny import SCHEMA, VARIANTS, same_weights, toy_backbone, toy_data, toy_fit
-from toy_methods import CONCEPT_VARIANTS, close, rows_of, toy_batch, toy_method
+from toy_methods import CONCEPT_VARIANTS, close, rows_of, toy_batch, toy_method, training_set
 
 import cbmlib
 from cbmlib import Schema
@@ -135,3 +135,17 @@ def test_the_training_loss_reaches_every_weight(variant):
         sum(method.losses(replace(data, stage=stage.name)).values()).backward()
     for name, weight in method.named_parameters():
         assert not weight.requires_grad or torch.count_nonzero(weight.grad), name
+
+
+@pytest.mark.parametrize("variant", ["cbm", "cbm+ssl", "procosa-scalar"])
+def test_on_centred_features_a_concept_starts_at_its_prevalence(variant):
+    batch = toy_batch(40)
+    method = toy_method(variant, batch, categorical="bits")
+    method.prepare(training_set(batch, frozen=True))
+    torch.nn.init.zeros_(method.bottleneck.score.bias)
+    average_image = batch.features.mean(dim=0, keepdim=True)
+    expected = []
+    for column, values in zip(batch.targets.T.tolist(), [2, 3, 3, 3, 2, 2], strict=True):
+        labels = [label for label in column if label in (0, 1)]
+        expected.append((sum(labels) + 1) / (len(labels) + values))
+    close(method.encode(average_image).probabilities[0], expected)

@@ -24,7 +24,7 @@ HYPERCBM = PLAIN | {  # section 4.1
     "hidp": True,
 }
 PROCOSA = PLAIN | {  # appendix B.4, which follows SSCBM
-    "backbone": "resnet34",
+    "backbone": "resnet34.tv_in1k",
     "image_size": 299,
     "embedding_size": 32,
     "optimizer": "sgd",
@@ -42,9 +42,9 @@ def hypercbm(*values):
 
 
 PAPERS = {
-    "hypercbm-breast": hypercbm("resnet34", 150, 5e-4, 2, 0.5, 0.1),
-    "hypercbm-pas": hypercbm("resnet34", 250, 5e-4, 3, 1.0, 0.1),
-    "hypercbm-skincon": hypercbm("resnet50", 100, 5e-3, 3, 2.0, 1.0),
+    "hypercbm-breast": hypercbm("resnet34.tv_in1k", 150, 5e-4, 2, 0.5, 0.1),
+    "hypercbm-pas": hypercbm("resnet34.tv_in1k", 250, 5e-4, 3, 1.0, 0.1),
+    "hypercbm-skincon": hypercbm("resnet50.tv_in1k", 100, 5e-3, 3, 2.0, 1.0),
     "sscbm": PROCOSA | {"method": "sscbm", "alignment_weight": 0.1, "randint": 0.25},
     "procosa": PROCOSA
     | {"method": "procosa", "e_step": "literal", "alignment_weight": 1, "spatial_weight": 0.2},
@@ -76,7 +76,7 @@ def test_a_preset_trains_and_arguments_override_it(preset):
 @pytest.mark.parametrize("method", METHODS)
 def test_a_baseline_takes_the_papers_training_and_not_its_loss_weights(method):
     settings = resolved("hypercbm-skincon", method)
-    assert (settings["backbone"], settings["learning_rate"]) == ("resnet50", 5e-3)
+    assert (settings["backbone"], settings["learning_rate"]) == ("resnet50.tv_in1k", 5e-3)
     if method != "hypercbm":
         assert settings.get("alignment_weight") == resolved(None, method).get("alignment_weight")
 

@@ -40,7 +40,7 @@ def alignment_by_loop(method, maps, k):
 
 @torch.no_grad()
 def losses_by_loop(method, batch, ramp):
-    """The terms of Eq. 17 with the literal E-step, as means, and the posteriors."""
+    """The terms of Eq. 17 with the literal E-step, summed as in the paper, and the posteriors."""
     state, terms = method.encode(batch.features), {"concept": [], "alignment": [], "spatial": []}
     phi, gates = batch.targets.clone(), 0
     for i, z in enumerate(state.logits.tolist()):
@@ -58,7 +58,8 @@ def losses_by_loop(method, batch, ramp):
             terms["spatial"] += [entropy[k]] * (sigmoid(z[k]) > 0.5)  # Eq. 14
             terms["concept"].append(bce(sigmoid(z[k]), target))  # Eq. 16
     assert 0 < gates < batch.targets.isnan().sum()
-    losses = {name: SETTINGS[f"{name}_weight"] * np.mean(values) for name, values in terms.items()}
+    assert 0 < len(terms["spatial"]) < phi.numel()  # only some concepts are active
+    losses = {name: SETTINGS[f"{name}_weight"] * sum(v) / len(phi) for name, v in terms.items()}
     mixed = phi[..., None] * state.present + (1 - phi[..., None]) * state.absent
     losses["class"] = F.cross_entropy(method.head(mixed.flatten(1)), batch.labels)  # Eq. 15
     return losses, phi
@@ -80,7 +81,7 @@ def test_every_term_matches_the_loop(bottleneck, hide, progress, ramp):
     (expected, phi), actual = losses_by_loop(method, batch, ramp), method.losses(batch)
     assert actual.keys() == expected.keys()
     for name, term in actual.items():
-        close(term, expected[name])
+        close(term, expected[name] / (1 if name == "class" else 6))  # all three by the same K
     close(method.pseudo_labels, phi.where(batch.targets.isnan(), torch.nan))
 
 

@@ -163,7 +163,8 @@ class ConceptMethod(Method):
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
         self.count_prevalence(data.targets)
-        if self.settings.anchor and not self.settings.balance:  # start rare concepts as rare
+        # Start rare concepts as rare. On centred features, only the slow bias could learn that.
+        if (self.settings.anchor or data.frozen) and not self.settings.balance:
             self.base_logits = self.layout.logits(self.prevalence)
         if self.settings.anchor:
             self._start_head(data)

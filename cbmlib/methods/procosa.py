@@ -8,7 +8,7 @@ from cbmlib.methods.alignment import cosine_heatmaps, softmax_pool
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.cbm import ScalarBottleneck
 from cbmlib.methods.cem import EMBEDDING_DEFAULTS, EmbeddingBottleneck
-from cbmlib.methods.concepts import ConceptState, binary_cross_entropy, masked_mean
+from cbmlib.methods.concepts import ConceptState, binary_cross_entropy
 from cbmlib.methods.estep import derived_e_step, gate, literal_e_step
 from cbmlib.settings.methods import ProCoSASettings
 
@@ -22,6 +22,8 @@ class ProCoSA(ConceptMethod):
     4. M-step: one gradient step with phi as a fixed target.
 
     Loss (Eq. 17): class + concept + alignment cross-entropy + the heatmaps' spatial entropy.
+    The paper sums the last three over the concepts. We divide each sum by the number of concepts,
+    which keeps their ratios.
 
     "ProCoSA: Probabilistic Concept Learning with Spatial Alignment", an anonymous manuscript.
 
@@ -69,6 +71,10 @@ class ProCoSA(ConceptMethod):
             prior, targets, layout, state, self.head, batch.labels, settings.iterations
         )
 
+    def spatial_loss(self, entropy: Tensor, active: Tensor) -> Tensor:
+        """Eq. 14 sums the active concepts' entropies. Like Eq. 13, it is divided by all T."""
+        return (entropy * active).mean()
+
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
         ramp = min(1.0, batch.progress / settings.ramp) if settings.ramp else 1.0
@@ -80,7 +86,7 @@ class ProCoSA(ConceptMethod):
         # A posterior that has seen the class would hand the head its answer.
         logits = self.classify(state.corrected(blind))
         disagreement = binary_cross_entropy(alignment, phi)  # Eq. 13
-        spread = masked_mean(entropy, state.probabilities > 0.5)  # Eq. 14
+        spread = self.spatial_loss(entropy, state.probabilities > 0.5)  # Eq. 14
         return {  # Eq. 17
             "class": F.cross_entropy(logits, batch.labels),  # Eq. 15
             "concept": self.concept_loss(state.logits, phi),  # Eq. 16

@@ -19,7 +19,8 @@ class ConceptSettings(Settings):
         anchor: How far apart "present" and "absent" start, whatever the image. Far apart, the
             class head learns to read the probabilities, and so heeds corrections. The head
             then starts from how often each concept is labelled present in each class, and each
-            concept at its prevalence. 0 gives the ordinary random start of the papers.
+            concept at its prevalence. 0 gives the ordinary random start of the papers, except that
+            on a frozen backbone's centred features each concept still starts at its prevalence.
     """
 
     concept_weight: float = number(2.0)
@@ -93,7 +94,7 @@ class HyperCBMSettings(SSCBMSettings):
         hecrl: Refine the concept embeddings over a hypergraph.
         k_min: The fewest neighbours in a concept's hyperedge.
         initial_ratio: The share of concepts whose similarities set the threshold (Eq. 1).
-        hidp: Find pseudo-labels on smoothed feature maps, anew before each epoch.
+        hidp: Vote anew before each epoch, and weigh the voters by smoothed feature maps.
         epsilon: The radius of HIDP's balls. The paper's is 6; what suits depends on the backbone.
         epsilon_quantile: With no `epsilon`, the radius is this quantile of an image's distances.
         learn_theta: Learn Eq. 9's Theta, by letting the heatmaps read the smoothed maps too.

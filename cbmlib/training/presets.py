@@ -3,6 +3,9 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+# Torchvision's weights, which HyperCBM's code loads. To timm, a plain "resnet34" means others.
+_RESNET_34, _RESNET_50 = "resnet34.tv_in1k", "resnet50.tv_in1k"
+
 
 @dataclass(frozen=True)
 class _Preset:
@@ -59,13 +62,13 @@ _PROCOSA = {
 }
 
 PRESETS = {
-    "sscbm": _Preset("sscbm", "resnet34", _PROCOSA, {"alignment_weight": 0.1, "neighbors": 2}),
-    "hypercbm-breast": _hypercbm("resnet34", 150, 5e-4, 2, [0.5, 0.1]),
-    "hypercbm-pas": _hypercbm("resnet34", 250, 5e-4, 3, [1.0, 0.1]),
-    "hypercbm-skincon": _hypercbm("resnet50", 100, 5e-3, 3, [2.0, 1.0]),
+    "sscbm": _Preset("sscbm", _RESNET_34, _PROCOSA, {"alignment_weight": 0.1, "neighbors": 2}),
+    "hypercbm-breast": _hypercbm(_RESNET_34, 150, 5e-4, 2, [0.5, 0.1]),
+    "hypercbm-pas": _hypercbm(_RESNET_34, 250, 5e-4, 3, [1.0, 0.1]),
+    "hypercbm-skincon": _hypercbm(_RESNET_50, 100, 5e-3, 3, [2.0, 1.0]),
     "procosa": _Preset(
         "procosa",
-        "resnet34",
+        _RESNET_34,
         _PROCOSA,
         {
             "bottleneck": "embedding",
