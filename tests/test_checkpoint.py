@@ -50,6 +50,11 @@ def test_a_run_that_tunes_only_the_last_block_resumes(tmp_path):
     check_resuming(tmp_path, method="cem", tuned_blocks=1, **settings)
 
 
+@pytest.mark.parametrize("variant", ["cbm-sequential", "sscbm", "hypercbm", "procosa", "recipe"])
+def test_a_run_that_trains_the_head_first_resumes(variant, tmp_path):
+    check_resuming(tmp_path, frozen=False, head_first=True, **VARIANTS[variant])
+
+
 def test_patience_and_the_best_weights_survive(tmp_path):
     settings = {"epochs": 30, "patience": 2, "learning_rate": 0.5}
     assert len(check_resuming(tmp_path, method="blackbox", **settings).history) < 30

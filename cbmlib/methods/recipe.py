@@ -100,6 +100,9 @@ class Recipe(ConceptMethod):
         guessed = data.targets.isnan() & (source != "nothing")
         self.pseudo_labels = self.layout.probabilities(logits).where(guessed, torch.nan)
 
+    def before_epoch(self, data: TrainingSet) -> None:
+        self.frozen = data.frozen
+
     def _standardize(self, data: TrainingSet) -> Tensor:
         """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth."""
         summaries = torch.cat([self.condense(features) for features in data.feature_maps()])

@@ -42,6 +42,8 @@ def _model(content: Content) -> list[str]:
     use = use.replace("none augmentation", "no augmentation")
     if settings.tuned_blocks:
         use = f"fine-tuned in {settings.tuned_blocks} of its last blocks, with no augmentation"
+    if settings.head_first:
+        use = f"frozen at first, and then {use} and with fixed batch normalisation"
     fitted = "stretched" if settings.resize == "stretch" else "cropped centrally and resized"
     sentences = [
         f"We used the method {name} of cbmlib {cbmlib.__version__}, on a {start} "

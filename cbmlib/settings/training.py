@@ -13,6 +13,8 @@ class TrainingSettings(Settings):
         frozen: Leave the backbone as it is, and compute its feature maps once.
         tuned_blocks: Fine-tune only this many of a ResNet's last residual blocks. The layers before
             them run once, without augmentation. At 0, the whole backbone is fine-tuned.
+        head_first: Train on the frozen backbone first, and then fine-tune from that model for as
+            many epochs again, with batch normalisation held fixed.
         pretrained: Start a named backbone from its published weights.
         depths: Of a transformer with a transformers name, read this many evenly spaced layers
             and not only the last. Other backbones ignore it.
@@ -63,6 +65,7 @@ class TrainingSettings(Settings):
     keep: str = choice("late", "last", "best", "average")
     blank: str = field(default="", metadata={"parse": boxes})
     tuned_blocks: int = number(0)
+    head_first: bool = False
 
     @property
     def prediction_precision(self) -> str:

@@ -59,6 +59,8 @@ def check_settings(method: str, given: Mapping[str, Any]) -> tuple[TrainingSetti
     training = TrainingSettings(**{name: given[name] for name in shared if name in given})
     if training.frozen and training.tuned_blocks:
         raise InputError("A frozen backbone has no tuned_blocks. Say frozen=False to tune them.")
+    if training.frozen and training.head_first:
+        raise InputError("head_first is a way to fine-tune. Say frozen=False, or leave it out.")
     return training, kind(**{name: given[name] for name in own if name in given})
 
 

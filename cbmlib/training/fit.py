@@ -111,7 +111,7 @@ def fit(
         model._history, model._training_ids = state.history, train.ids
         model.provenance = Provenance.of(train, val)
 
-        total = training.epochs * len(model.method.stages())
+        total = training.epochs * len(trainer.stages)
         done = len(state.history)
         with tqdm(
             desc=method, total=total, initial=done, unit="epoch", disable=not progress

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -39,12 +40,12 @@ class Trainer:
         self.weights = nn.ModuleDict({"method": method})  # all that training changes
         if not settings.frozen:
             self.weights["backbone"] = backbone
-        self.feeds = self._feeds(settings.frozen)
-        with (
-            one_thread()
-            if settings.frozen and self.feeds[0].inputs.size < _SMALL
-            else nullcontext()
-        ):
+        self.stages = method.stages()
+        if settings.head_first:
+            self.stages = [replace(s, tunes_backbone=False) for s in self.stages] + self.stages
+        frozen = settings.frozen or settings.head_first
+        self.feeds = self._feeds(frozen)
+        with one_thread() if frozen and self.feeds[0].inputs.size < _SMALL else nullcontext():
             method.prepare(self.feeds[0].training_set())
 
     def _feeds(self, frozen: bool) -> list[Feed]:
@@ -53,10 +54,11 @@ class Trainer:
 
     def epochs(self, progress: Progress) -> Iterator[None]:
         """Train on from `progress`, keeping it up to date. Yields after each epoch."""
-        settings, stages = self.settings, self.method.stages()
-        for stage in stages[progress.stage :]:
+        settings = self.settings
+        for stage in self.stages[progress.stage :]:
             frozen = settings.frozen or not stage.tunes_backbone
-            if frozen != self.feeds[0].frozen:
+            # In a later stage, the features of an earlier one may be out of date.
+            if frozen != self.feeds[0].frozen or (progress.stage and settings.head_first):
                 self.feeds = self._feeds(frozen)
             optimizer = self._optimizer(stage, frozen, progress.optimizer)
             # float16 gradients underflow unless the loss is scaled up first.
@@ -86,7 +88,8 @@ class Trainer:
     ) -> dict[str, float]:
         feed, count = self.feeds[0], len(self.splits[0])
         self.method.train()
-        self.backbone.train(not feed.frozen)
+        # A head that is trained already would lose its features if their normalisation changed.
+        self.backbone.train(not (feed.frozen or self.settings.head_first))
         # Batches of even size: a last batch of one image would upset batch normalisation.
         batches = torch.randperm(count).tensor_split(math.ceil(count / self.settings.batch_size))
         totals: dict[str, Any] = defaultdict(float)
@@ -95,7 +98,9 @@ class Trainer:
             if self.settings.schedule == "cosine":
                 for group in optimizer.param_groups:
                     group["lr"] = group["initial_lr"] * (1 + math.cos(math.pi * share)) / 2
-            terms = self.method.losses(feed.batch(feed.training_features(rows), rows, stage, share))
+            warmed_up = self.settings.head_first and not feed.frozen
+            batch = feed.batch(feed.training_features(rows), rows, stage, 1 if warmed_up else share)
+            terms = self.method.losses(batch)
             optimizer.zero_grad()
             scaler.scale(sum(terms.values())).backward()
             scaler.step(optimizer)
