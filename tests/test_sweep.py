@@ -86,8 +86,40 @@ def test_blocks_add_and_override(tmp_path):
 
 def test_a_preset_is_resolved_and_overridden(tmp_path):
     (run,) = grid_of(tmp_path, 'dataset = "breast"\npreset = "hypercbm-breast"\nepochs = 3')
-    assert (run.method, run.backbone) == ("hypercbm", "resnet34")
+    assert (run.method, run.backbone) == ("hypercbm", "resnet34.tv_in1k")
     assert (run.settings["epochs"], run.settings["epsilon"]) == (3, 6)
+
+
+def test_a_grid_is_tested_on_the_folds_that_cross_validate_deals(run, small, monkeypatch):
+    seen = []
+
+    def noting_fit(train, val, **options):
+        seen.append((train, val, options["seed"]))
+        return cbmlib.fit(train, val, **options)
+
+    monkeypatch.setattr(trials, "fit", noting_fit)
+    lines = 'method = ["cbm", "cem"]\nlabeled = 0.25\nfolds = 3\nseed = 7'
+    table = run(lines).table
+    assert table[["folds", "fold", "seed"]].values.tolist() == [[3, n, 7] for n in (1, 2, 3)] * 2
+    assert table["val_class_auroc"].isna().all() and table["class_auroc"].notna().all()
+
+    tiny = {"backbone": "test_resnet", "pretrained": False, "image_size": 32, "epochs": 1}
+    dealt = cbmlib.cross_validate(small, 3, seed=7, method="blackbox", frozen=True, **tiny)
+    held_out = [set(rows) for _, rows in dealt.predictions.groupby("fold")["image"]]
+    assert [set(small.ids) - set(train.ids) for train, _, _ in seen] == held_out * 2
+    for (train, val, seed), (other, _, other_seed) in zip(seen[:3], seen[3:], strict=True):
+        assert val is None and train.labeled.sum() == round(0.25 * len(train))
+        assert seed == other_seed and (train.concepts == other.concepts).all()
+    assert len({seed for _, _, seed in seen}) == 3
+
+    assert (run(lines).ran, run(lines.replace("folds = 3", "")).ran) == (0, 2)
+
+
+def test_folds_stay_finished_in_a_table_that_pandas_saved(run, tmp_path):
+    lines = "method = 'cbm'\n[[runs]]\n[[runs]]\nfolds = 2"
+    assert run(lines).ran == 3
+    pd.read_csv(tmp_path / "out.csv").to_csv(tmp_path / "out.csv", index=False)
+    assert run(lines).skipped == 3
 
 
 def test_a_grid_can_take_back_a_presets_radius(tmp_path):
@@ -120,6 +152,9 @@ def test_a_grid_is_the_product_of_its_axes(tmp_path_factory, seeds, shares):
         ("method = cem", "not valid TOML"),
         ("method = [['cem']]", "name in quotes"),
         ("[runs]\nseed = 1", "double brackets"),
+        ("folds = 1", "two or more folds"),
+        ("folds = 'five'", "number of folds"),
+        (f"seed = {[*range(200)]}\nfolds = 100", "20,000 runs"),
         ("hide_by = 'row'", "Unknown hide_by"),
         ("[[runs]]\ndataset = ['phantom', 'brest']", "Did you mean 'breast'"),
         ("[[runs]]\nbackbone = ['test_resnet', 'resnet19']", "Unknown backbone"),

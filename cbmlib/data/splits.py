@@ -1,10 +1,13 @@
 """Seeded draws: which images go to which split, and which keep their concept labels."""
 
 import math
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 
 import numpy as np
+
+from cbmlib.errors import InputError
 
 SPLITS = ("train", "val", "test")
 SHARES = (0.7, 0.1, 0.2)
@@ -36,6 +39,25 @@ def assign_splits(
             lacking = wanted * (sizes.sum() + len(rows)) - sizes
             parts[rows] = part = lacking.argmax() if position else 0
             sizes[part] += len(rows)
+    return parts
+
+
+def deal_folds(
+    labels: np.ndarray, patients: np.ndarray, folds: int, random: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training rows and the held-out rows of each fold. Patients are numbered from 0."""
+    from sklearn.model_selection import StratifiedGroupKFold  # takes a second
+
+    # The patients are numbered at random, since the splitter's own shuffling loses the class
+    # balance in some versions of scikit-learn.
+    patients = random.permutation(patients.max() + 1)[patients]
+    with warnings.catch_warnings(action="ignore"):  # of a rare class, which `fit` says better
+        try:
+            parts = list(StratifiedGroupKFold(folds).split(patients, labels, patients))
+        except ValueError as error:
+            raise InputError(f"No class has {folds} images. Ask for fewer folds.") from error
+    if not all(len(held) for _, held in parts):
+        raise InputError(f"The patients do not fill {folds} folds. Ask for fewer.")
     return parts
 
 

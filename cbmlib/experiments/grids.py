@@ -15,6 +15,7 @@ from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import InputError, check_choice, check_share
 from cbmlib.settings import TrainingSettings
 from cbmlib.settings.training import FIRST_DEFAULTS
+from cbmlib.study.limits import check_folds
 from cbmlib.study.source import Source
 from cbmlib.tables.vocabulary import NO_ROI
 from cbmlib.training.arguments import (
@@ -31,6 +32,7 @@ _KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {
     "labeled": 1.0,
     "hide_by": "image",
     "table": None,
+    "folds": None,
     "roi": NO_ROI,
 }  # and defaults
 _TABLE_PATHS = ("images", "codebook", "more_labels")
@@ -53,6 +55,7 @@ class Run:
 
     With `table_options`, `dataset` is a table's path as the grid in `folder` writes it.
     `roi` is a named dataset's kind of ROI, or a table's column of them. With None, none are used.
+    With `folds`, the run is tested on that `fold` of a cross-validation, counted from 1.
     """
 
     dataset: str
@@ -66,6 +69,8 @@ class Run:
     table_options: dict[str, Any] | None = None
     folder: Path = Path()
     roi: str | None = None
+    folds: int | None = None
+    fold: int | None = None
 
     def source(self) -> Source:
         """Where the data is on this machine."""
@@ -90,7 +95,8 @@ class Run:
         """
         settings = _defaults(self.method) | FIRST_DEFAULTS | self.settings
         parts = [self.dataset, self.method, self.backbone, self.labeled, self.hide_by, settings]
-        return json.dumps([*parts, self.table_options, self.roi], sort_keys=True)
+        parts += [self.table_options, self.roi, self.folds, self.fold]
+        return json.dumps(parts, sort_keys=True)
 
     def __str__(self) -> str:
         *_, training, own = resolve(self.method, None, None, {})
@@ -98,6 +104,8 @@ class Run:
         changed = [f"{name}={v}" for name, v in self.settings.items() if v != usual[name]]
         if self.roi:
             changed.insert(0, f"roi={self.roi}")
+        if self.fold:
+            changed.append(f"fold {self.fold} of {self.folds}")
         share = f"labeled={self.labeled:g} by {self.hide_by}"
         return ", ".join([f"{self.method} on {self.dataset}", self.backbone, share, *changed])
 
@@ -119,15 +127,15 @@ def read_grid(path: Path) -> list[Run]:
     grids = [
         {key: _axis(key, value) for key, value in (shared | block).items()} for block in blocks
     ]
-    if (count := sum(math.prod(map(len, axes.values())) for axes in grids)) > _MAX_RUNS:
+    if (count := sum(map(_count, grids))) > _MAX_RUNS:
         raise InputError(f"{path} holds {count:,} runs. Split it into grids of {_MAX_RUNS:,}.")
 
     runs: dict[str, Run] = {}
-    for step in (_check, _run):  # every quick check comes before any that must import torch
+    for step in (_check, _runs):  # every quick check comes before any that must import torch
         for number, axes in enumerate(grids, 1):
             try:
                 for cell in _expand(axes):
-                    if run := step(cell):
+                    for run in step(cell) or []:
                         runs.setdefault(run.identity, replace(run, folder=path.absolute().parent))
             except InputError as error:
                 block = "" if blocks == [{}] else f", block {number}"
@@ -137,6 +145,12 @@ def read_grid(path: Path) -> list[Run]:
 
 def _axis(key: str, value: Any) -> list[Any]:
     return value if isinstance(value, list) and key not in _LISTS else [value]
+
+
+def _count(axes: dict[str, list[Any]]) -> int:
+    """How many runs a block holds. A number of folds that `_check` will refuse counts as one."""
+    folds = sum(n if type(n) is int and n > 0 else 1 for n in axes.get("folds", [1]))
+    return folds * math.prod(len(values) for key, values in axes.items() if key != "folds")
 
 
 def _expand(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
@@ -166,6 +180,8 @@ def _check(cell: dict[str, Any]) -> None:
     if type(cell["labeled"]) not in (int, float):
         raise InputError(f"labeled must be a number (0.1 means 10%), not {cell['labeled']!r}.")
     check_share("labeled", cell["labeled"])
+    if cell["folds"] is not None:
+        check_folds(cell["folds"], repeats=1)
     given = _settings_in(cell)
     with warnings.catch_warnings(action="ignore"):  # `resolve` will give them
         method = choose_method(cell["method"], cell["backbone"], cell["preset"], given)
@@ -178,12 +194,12 @@ def _check(cell: dict[str, Any]) -> None:
     check_settings(method, given)
 
 
-def _run(cell: dict[str, Any]) -> Run:
+def _runs(cell: dict[str, Any]) -> list[Run]:
     from cbmlib.features.pretrained import check_backbone_name
 
     plan = resolve(cell["method"], cell["backbone"], cell["preset"], _settings_in(cell))
     check_backbone_name(plan.backbone)
-    return Run(
+    run = Run(
         cell["dataset"] or cell["table"],
         plan.method,
         plan.backbone,
@@ -197,6 +213,9 @@ def _run(cell: dict[str, Any]) -> Run:
         else {key: cell[key] for key in _TABLE_OPTIONS if key in cell},
         roi=_roi_in(cell),
     )
+    if (folds := cell["folds"]) is None:
+        return [run]
+    return [replace(run, folds=folds, fold=fold) for fold in range(1, folds + 1)]
 
 
 def _roi_in(cell: dict[str, Any]) -> str | None:

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +75,13 @@ class ResultTable:
             options = json.loads(row.get("table_options") or "null")
             roi = row.get("roi") or None
             run = Run(*names, share, row["hide_by"], settings, table_options=options, roi=roi)
-            return run.identity
+            # A spreadsheet, or pandas, may have saved 5 as 5.0.
+            folds = {key: int(float(row[key])) for key in ("folds", "fold") if row.get(key)}
+            return replace(run, folds=folds.get("folds"), fold=folds.get("fold")).identity
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
-                f"Run {number} in {self.path} is damaged: its labeled or settings cell cannot be "
-                "read. Mend or delete that row."
+                f"Run {number} in {self.path} is damaged: its labeled, fold or settings cell "
+                "cannot be read. Mend or delete that row."
             ) from error
 
     def check_writable(self) -> None:

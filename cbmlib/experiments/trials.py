@@ -6,15 +6,18 @@ import time
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
 import torch
 
 import cbmlib
 from cbmlib import trust
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.splits import deal_folds
 from cbmlib.experiments.grids import Run
 from cbmlib.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
 from cbmlib.features.devices import choose_device
 from cbmlib.model import Model
+from cbmlib.predictions import owners_of
 from cbmlib.study.attempts import attempt_on
 from cbmlib.study.cluster import Outcomes
 from cbmlib.study.source import Source
@@ -27,11 +30,23 @@ def _loaded(name: str, options: str) -> tuple[Source, Dataset]:
     return source, source.load()
 
 
+def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset, Dataset, int]:
+    """One of the folds that `cross_validate` deals: its training set, test set and own seed."""
+    parts = deal_folds(data.labels, owners_of(data), folds, np.random.default_rng(seed))
+    kept, held = parts[fold - 1]
+    own_seed = np.random.SeedSequence([seed, fold]).generate_state(1)[0]
+    return data.subset(kept), data.subset(held), int(own_seed)
+
+
 def _measure(run: Run, device: torch.device) -> Row:
     commit, seed = _commit(), run.settings["seed"]
     source = run.source()
     source, data = _loaded(source.name, json.dumps(source.options))
-    train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
+    if run.folds and run.fold:
+        train, test, seed = draw_fold(data, seed, run.folds, run.fold)
+        train, val = train.hide_concepts(run.labeled, seed, run.hide_by), None
+    else:
+        train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
     start = time.perf_counter()
     model = fit(
         train,
@@ -40,20 +55,20 @@ def _measure(run: Run, device: torch.device) -> Row:
         backbone=run.backbone,
         device=device,
         progress=False,
-        **run.settings,
+        **(run.settings | {"seed": seed}),
     )
-    on_val, on_test = model.evaluate(val), model.evaluate(test)
+    on_val: dict[str, float] = model.evaluate(val) if val else {}
+    on_test = model.evaluate(test)
     if model.locates:
         on_test |= _pointing(model, source.outlined(test))
-    row = {
-        name: value for name, value in vars(run).items() if name not in ("table_options", "folder")
-    }
+    left_out = ["table_options", "folder"] + ([] if run.folds else ["folds", "fold"])
+    row = {name: value for name, value in vars(run).items() if name not in left_out}
     if run.table_options is not None:
         row["table_options"] = json.dumps(run.table_options, sort_keys=True)
     return {
         **row,
         "frozen": run.settings["frozen"],
-        "seed": seed,
+        "seed": run.settings["seed"],
         **on_test,
         **{f"val_{name}": on_val[name] for name in MAIN_METRICS if name in on_val},
         "settings": json.dumps(run.settings, sort_keys=True),

@@ -12,13 +12,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import StratifiedGroupKFold
 from torch import nn
 
 from cbmlib.clinical import plan_decision
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.images import fingerprint
-from cbmlib.data.splits import assign_splits
+from cbmlib.data.splits import assign_splits, deal_folds
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.metrics import Scores
 from cbmlib.model import Model
@@ -145,18 +144,8 @@ def _deal(
 ) -> Iterator[_Fold]:
     random = np.random.default_rng(options["seed"])
     for repeat in range(1, repeats + 1):
-        # The patients are numbered at random, since the splitter's own shuffling loses the class
-        # balance in some versions of scikit-learn.
-        owners = owners_of(data)
-        owners = random.permutation(owners.max() + 1)[owners]
-        with warnings.catch_warnings(action="ignore"):  # of a rare class, which `fit` says better
-            try:
-                parts = list(StratifiedGroupKFold(folds).split(owners, data.labels, owners))
-            except ValueError as error:
-                raise InputError(f"No class has {folds} images. Ask for fewer folds.") from error
+        parts = deal_folds(data.labels, owners_of(data), folds, random)
         for number, (kept, held) in enumerate(parts, start=1):
-            if not len(held):
-                raise InputError(f"The patients do not fill {folds} folds. Ask for fewer.")
             test, most = replace(data.subset(held), regions=None), MOST_POINTED // folds + 1
             yield _Fold(repeat, number, held, hidden.subset(kept), test, options, most)
 

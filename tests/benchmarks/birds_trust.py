@@ -1,7 +1,7 @@
 """ProCoSA's Tables 5 and 9 on the birds. Run: python tests/benchmarks/birds_trust.py OUT.csv
 
-The models are those of `birds_frozen.toml` with a tenth of the images labelled. Calibration and
-selective risk are scored on all test images, and the maps on a fixed draw of them.
+The models are the SSCBM and the ProCoSA of the two grids on the birds, trained again. Calibration
+and selective risk are scored on all test images, and the maps on a draw of them for each seed.
 """
 
 import sys
@@ -18,8 +18,8 @@ from cbmlib.datasets.cub import _names_part, _part_regions
 from cbmlib.experiments.grids import read_grid
 from cbmlib.experiments.trials import _commit
 
-GRID = Path(__file__).parents[2] / "book/results/birds_frozen.toml"
-METHODS = ["cbm+ssl", "cem", "sscbm", "procosa"]
+RESULTS = Path(__file__).parents[2] / "book/results"
+GRIDS, METHODS = ["procosa_birds", "procosa_birds_frozen"], ["sscbm", "procosa"]
 MAPPED_IMAGES = 100
 
 
@@ -34,31 +34,38 @@ def with_regions(data, keypoints):
     return replace(data, regions=regions)
 
 
-def measure(model, test, mapped):
+def chosen_runs():
+    """Each grid's first SSCBM and first ProCoSA of a seed are the ones that its claims compare."""
+    runs = {}
+    for grid in GRIDS:
+        for run in read_grid(RESULTS / f"{grid}.toml"):
+            if run.method in METHODS:
+                runs.setdefault((grid, run.method, run.settings["seed"]), run)
+    return list(runs.values())
+
+
+def measure(run):
+    source, seed = run.source(), run.settings["seed"]
+    train, val, test = source.load().split_and_hide(run.labeled, seed)
+    options = {"method": run.method, "backbone": run.backbone, "progress": False}
+    model = cbmlib.fit(train, val, **options, **run.settings)
+
     probabilities = model.class_probabilities(test)
     risks = trust.selective_risk(probabilities, test.labels).add_prefix("risk_")
     scores = {"ece": trust.calibration_error(probabilities, test.labels), **risks}
-    return trust.localization(model, mapped).reset_index().assign(**scores)
+    keypoints = pd.read_csv(Path(source.name).with_name("keypoints.csv"))
+    rows = np.random.default_rng(seed).permutation(len(test))[:MAPPED_IMAGES]
+    maps = trust.localization(model, with_regions(test.subset(rows), keypoints)).reset_index()
+    about = {"method": run.method, "frozen": run.settings["frozen"], "seed": seed}
+    about |= {"device": model.backbone.device.type, "commit": _commit()}
+    return maps.assign(**scores, **about).to_dict("records")
 
 
 def main(out):
-    runs = {}
-    for run in read_grid(GRID):  # the first of each is the paper's own, and no ablation
-        if (run.labeled, run.hide_by) == (0.1, "image"):
-            runs.setdefault((run.method, run.settings["seed"]), run)
-    source = next(iter(runs.values())).source()
-    data, tables = source.load(), []
-    keypoints = pd.read_csv(Path(source.name).with_name("keypoints.csv"))
-    for (method, seed), run in runs.items():
-        if method not in METHODS:
-            continue
-        train, val, test = data.split_and_hide(run.labeled, seed)
-        options = {"method": method, "backbone": run.backbone, "progress": False}
-        model = cbmlib.fit(train, val, **options, **run.settings)
-        rows = np.random.default_rng(0).permutation(len(test))[:MAPPED_IMAGES]
-        table = measure(model, test, with_regions(test.subset(rows), keypoints))
-        tables.append(table.assign(method=method, seed=seed, commit=_commit()))
-        pd.concat(tables).to_csv(out, index=False, float_format="%.4f")
+    rows = []
+    for run in chosen_runs():
+        rows += measure(run)
+        pd.DataFrame(rows).to_csv(out, index=False, float_format="%.4f")
 
 
 if __name__ == "__main__":
