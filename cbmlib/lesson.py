@@ -136,7 +136,10 @@ def _style_figures() -> None:
 
 def results(name: str) -> pd.DataFrame:
     """A table from the book's `results` folder. A sweep's settings get a column each."""
-    with (files("cbmlib._results") / f"{name}.csv").open(encoding="utf-8") as file:
+    path = files("cbmlib._results") / f"{name}.csv"
+    if not path.is_file():  # a chapter of an earlier edition is asking
+        path = files("cbmlib._results") / "released" / f"{name}.csv"
+    with path.open(encoding="utf-8") as file:
         table = pd.read_csv(file)
     if "settings" not in table:
         return table
@@ -144,15 +147,21 @@ def results(name: str) -> pd.DataFrame:
     return table.join(settings.drop(columns=["frozen", "seed"]))
 
 
-def paired_gain(new: ArrayLike, old: ArrayLike) -> tuple[float, float]:
-    """The mean of the paired differences, and the half-width of its 95% interval."""
+def paired_gain(new: ArrayLike, old: ArrayLike, folds: int | None = None) -> tuple[float, float]:
+    """The mean of the paired differences, and the half-width of its 95% interval.
+
+    If the pairs come from cross-validation with this many `folds`, they share their images. The
+    interval is then widened as Nadeau and Bengio (2003) propose.
+    """
     differences = np.asarray(new) - np.asarray(old)
-    return differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
+    overlap = 1 / (folds - 1) if folds else 0  # test images over training images
+    variance = (1 / len(differences) + overlap) * differences.var(ddof=1)
+    return differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * variance**0.5
 
 
-def confirmation(case: str, ours: str, metric: str) -> pd.DataFrame:
-    """A designed case on five fresh seeds: each model's mean, and the paired gain of `ours`."""
-    runs = results("cases").query("case == @case")
+def confirmation(case: str, ours: str, metric: str, stored: str = "cases") -> pd.DataFrame:
+    """A designed case on fresh seeds: each model's mean, and the paired gain of `ours`."""
+    runs = results(stored).query("case == @case")
     scores = 100 * runs.pivot(index="seed", columns="model", values=metric)[runs["model"].unique()]
     table = pd.DataFrame({f"{in_words(metric)} (%)": scores.mean()})
     for rival in scores.columns.drop(ours):

@@ -18,9 +18,10 @@ from toy_methods import interrupt
 import cbmlib
 from cbmlib.methods import METHODS
 from cbmlib.storage.description import FORMAT_VERSION
-from cbmlib.study import record, runs
+from cbmlib.study import folds, record, runs
 from cbmlib.study.assessment import load_assessment
 from cbmlib.study.source import Source
+from cbmlib.training.arguments import resolve
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
@@ -118,6 +119,15 @@ def test_stored_out_of_fold_predictions_still_open(version):
     stored = pd.read_csv(version / record.PREDICTIONS, dtype={"image": str})
     table = assessment.table(assessment.beside(DATA, None))
     pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
+
+
+def test_the_finished_folds_of_format_2_keep_their_names():
+    def named(**settings):
+        return folds._identify(
+            toy_data(24), [2, 1, 1.0], resolve("cem", "resnet18", None, settings)
+        )
+
+    assert named() == "640464d2b0f79b9f" != named(head_first=True)
 
 
 def store_folds(folder):

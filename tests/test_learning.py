@@ -1,8 +1,13 @@
 """The methods learn, with a pretrained backbone and a tenth of the concept labels."""
 
+from dataclasses import replace
+
+import numpy as np
 import pandas as pd
 import pytest
-from benchmarks.defaults import SEEDS, as_a_users_table, measure
+import torch
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from tiny import CONCEPT_METHODS
 
 import cbmlib
@@ -10,6 +15,45 @@ from cbmlib import trust
 from cbmlib.datasets import phantom
 
 MISLEADING = [1, 7, 17]  # splits whose 25 validation scans favour an untrained model
+SEEDS = range(20)
+FROZEN = {"backbone": "resnet18", "frozen": True, "progress": False}
+WORRYING = {"Shape": "irregular", "Halo": "yes"}
+CALM = {"Shape": "oval", "Halo": "no"}
+
+
+def as_a_users_table():
+    """BrEaST with categorical findings, in one row in four."""
+    scans = cbmlib.load_dataset("breast", download=False)
+    folder = scans.images[0].parent
+    findings = ["Shape", "Echogenicity", "Posterior_features", "Halo", "Skin_thickening"]
+    data = cbmlib.read_table(
+        next(folder.parent.glob("*.xlsx")),
+        folder,
+        image="Image_filename",
+        label="Classification",
+        concepts=findings,
+    )
+    lesions = data.subset([data.images.index(image) for image in scans.images])
+    concepts = np.where(np.arange(len(lesions))[:, None] % 4 == 0, lesions.concepts, -1)
+    return replace(lesions, concepts=concepts, labels=scans.labels, classes=scans.classes)
+
+
+def measure(data, method, seed, **settings):
+    """The class AUROC on test scans, and how far an intervention raises p(malignant) there."""
+    train, val, test = data.split(seed)
+    model = cbmlib.fit(train, val, method=method, seed=seed, **FROZEN, **settings)
+    row = {"method": method, "seed": seed, "kept_epoch": model.history["kept"].idxmax() + 1}
+    row["class_auroc"] = roc_auc_score(test.labels, model.class_probabilities(test)[:, 1])
+    if model.has_concepts:
+        worrying, calm = (model.predict(test, each)["p(malignant)"] for each in (WORRYING, CALM))
+        return row | {"effect": (worrying - calm).mean()}
+
+    def pooled(part):
+        return torch.cat([maps.mean(dim=(2, 3)).cpu() for maps in model.feature_maps(part)]).numpy()
+
+    regression = LogisticRegression(max_iter=5000).fit(pooled(train), train.labels)
+    scores = regression.decision_function(pooled(test))
+    return row | {"regression_auroc": roc_auc_score(test.labels, scores)}
 
 
 @pytest.fixture(scope="module")

@@ -236,4 +236,5 @@ def _identify(data: Dataset, design: list[object], plan: Any) -> str:
     images = list(data.ids), list(map(fingerprint, data.images)), owners_of(data).tolist(), rois
     labels = data.classes, data.labels.tolist(), data.schema.concepts, data.concepts.tolist()
     parts = design, plan.method, backbone, plan.training, plan.own, images, labels
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    later_settings = "head_first" if plan.training.head_first else ""
+    return hashlib.sha256((repr(parts) + later_settings).encode()).hexdigest()[:16]

@@ -70,6 +70,12 @@ def begun_in_format_1(path: Path) -> dict[str, Any] | None:
     return run if run and run["format_1"] else None
 
 
+def backbone_to_resume(path: Path, usual: str) -> str:
+    """The presets once named timm's default weights. A run that began on those ends on them."""
+    begun_on = _read(path)[0]["run"]["backbone"][0] if path.is_file() else None
+    return begun_on if begun_on == usual.removesuffix(".tv_in1k") else usual
+
+
 def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
     """Load a checkpoint's weights, and return where it stood."""
     about, tensors = _read(path)

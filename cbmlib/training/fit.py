@@ -28,7 +28,13 @@ from cbmlib.predictions import owners_of
 from cbmlib.provenance import Provenance
 from cbmlib.settings.training import FIRST_DEFAULTS
 from cbmlib.training.arguments import resolve, warn_of_cem
-from cbmlib.training.checkpoints import begun_in_format_1, identify, resume, save_checkpoint
+from cbmlib.training.checkpoints import (
+    backbone_to_resume,
+    begun_in_format_1,
+    identify,
+    resume,
+    save_checkpoint,
+)
 from cbmlib.training.feed import Feed
 from cbmlib.training.loop import Trainer
 from cbmlib.training.progress import Progress
@@ -82,7 +88,9 @@ def fit(
     if earlier_run := path and begun_in_format_1(path):
         method, settings = _as_it_began(earlier_run, method, preset, settings)
         train = replace(train, rois=None)  # which that release did not read
-    method, backbone, training, own = resolve(method, backbone, preset, settings)
+    method, usual, training, own = resolve(method, backbone, preset, settings)
+    if backbone is None:
+        backbone = backbone_to_resume(path, usual) if path else usual
     _check_labels(train, method)
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
     decision = plan_decision(positive, sensitivity, train.classes)

@@ -20,7 +20,7 @@ from cbmlib.experiments.trials import _commit
 
 RESULTS = Path(__file__).parents[2] / "book/results"
 GRIDS, METHODS = ["procosa_birds", "procosa_birds_frozen"], ["sscbm", "procosa"]
-MAPPED_IMAGES = 100
+SEEDS, MAPPED_IMAGES = range(11, 16), 100
 
 
 def with_regions(data, keypoints):
@@ -39,7 +39,7 @@ def chosen_runs():
     runs = {}
     for grid in GRIDS:
         for run in read_grid(RESULTS / f"{grid}.toml"):
-            if run.method in METHODS:
+            if run.method in METHODS and run.settings["seed"] in SEEDS:
                 runs.setdefault((grid, run.method, run.settings["seed"]), run)
     return list(runs.values())
 

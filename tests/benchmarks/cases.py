@@ -24,7 +24,7 @@ from cbmlib.methods.sscbm import SSCBM
 from cbmlib.metrics import concept_scores
 
 SEEDS, TEST_SEED = range(21, 31), 200
-SHARED = {"image_size": 128, "keep": "last", "progress": False}
+SHARED = {"backbone": "resnet18", "image_size": 128, "keep": "last", "progress": False}
 TUNED = {"epochs": 12, "backbone_rate": 3.0}
 SCALAR = {"method": "procosa", "bottleneck": "scalar", "learning_rate": 2e-3}  # the CBM's rate
 LOOK_UP = "class look-up"

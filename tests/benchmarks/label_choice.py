@@ -1,16 +1,16 @@
 """`suggest` against other ways to choose a few images to label, on BrEaST and the birds.
 
 All start from the same six random images, and add more in three rounds. The published labels play
-the expert. It writes suggest.csv and suggest_birds.csv in book/results.
+the expert. Run: python tests/benchmarks/label_choice.py breast|birds OUT.csv
 """
 
-import os
+import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from draws import draws, load
 from sklearn.cluster import KMeans
 from sklearn.metrics.pairwise import cosine_distances
 
@@ -18,7 +18,6 @@ import cbmlib
 from cbmlib.methods.base import TrainingSet
 from cbmlib.metrics import concept_scores
 
-RESULTS = Path(__file__).resolve().parents[2] / "book/results"
 FIRST, BUDGETS = 6, (20, 40, 60)
 METRICS = ["concept_accuracy", "concept_balanced_accuracy", "concept_macro_f1", "concept_auroc"]
 
@@ -65,8 +64,7 @@ RULES = {"random": at_random, "by class": by_class, "TypiClust": typiclust}
 RULES |= {"ProbCover": probcover, "suggest": suggest}
 
 
-def rows_of_seed(data, seed, **settings):
-    full, _, test = data.split(seed)
+def rows_of_draw(full, test, seed, **settings):
     model = cbmlib.fit(full.hide_concepts(0.1), epochs=1, progress=False, **settings)
     seen, unseen = (torch.cat(list(model.feature_maps(d, condensed=True))) for d in (full, test))
     vectors = torch.nn.functional.normalize(model.method.pool(seen)).numpy()
@@ -93,15 +91,19 @@ def rows_of_seed(data, seed, **settings):
             data = refit(labeled)
             said = model.method.encode(unseen).probabilities.numpy()
             scores = concept_scores(test.schema, test.concepts, said)
-            yield {"choice": name, "seed": seed, "labels": budget} | {m: scores[m] for m in METRICS}
+            yield {"choice": name, "labels": budget} | {m: scores[m] for m in METRICS}
+
+
+def main(name, out):
+    size = {"breast": 224, "birds": 140}[name]
+    table = pd.DataFrame(
+        which | row
+        for which, *draw in draws(load(name))
+        for row in rows_of_draw(*draw, image_size=size)
+    )
+    table.round(5).to_csv(out, index=False)
+    print(table.groupby(["choice", "labels"])[METRICS].mean())
 
 
 if __name__ == "__main__":
-    breast = cbmlib.load_dataset("breast")
-    birds = cbmlib.read_table(Path(os.environ["CBMLIB_DATA"]) / "birds/cases.csv", roi="none")
-    for file, data, seeds, size in [("suggest", breast, 20, 224), ("suggest_birds", birds, 3, 140)]:
-        table = pd.DataFrame(
-            row for seed in range(1, seeds + 1) for row in rows_of_seed(data, seed, image_size=size)
-        )
-        table.round(5).to_csv(RESULTS / f"{file}.csv", index=False)
-        print(table.groupby(["choice", "labels"])[METRICS].mean())
+    main(*sys.argv[1:])

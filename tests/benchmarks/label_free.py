@@ -1,24 +1,22 @@
 """Chapter 11's label-free CBM on BrEaST and the birds.
 
-Run: python tests/benchmarks/label_free.py OUT.csv
+Run: python tests/benchmarks/label_free.py breast|birds OUT.csv
 
 The prompts were written once, and not tuned. Beside the label-free model stands a logistic
 regression on the same image embeddings, with concept labels for a tenth of the training images.
 """
 
-import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from draws import draws, load
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 from torch.nn import functional as F
 from transformers import AutoModel, AutoProcessor
 
-import cbmlib
 from cbmlib.experiments.trials import _commit
 from cbmlib.metrics import class_scores, concept_scores
 
@@ -59,8 +57,7 @@ def embed(data, prompts):
     return F.normalize(torch.cat(images)).numpy(), (pairs[:, 0] - pairs[:, 1]).numpy()
 
 
-def measure(data, images, directions, seed):
-    train, _, test = data.split_and_hide(0.1, seed)
+def measure(data, images, directions, train, test):
     row_of = {name: row for row, name in enumerate(data.ids)}
     ours, new = (images[[row_of[name] for name in part.ids]] for part in (train, test))
     scaler, known = StandardScaler().fit(ours), train.labeled
@@ -84,20 +81,17 @@ def measure(data, images, directions, seed):
         # Only the order of a concept's scores means anything, so only its AUROC is kept.
         found = concept_scores(test.schema, test.concepts, 1 / (1 + np.exp(-unseen)), test.labels)
         scores = {key: value for key, value in found.items() if "auroc" in key}
-        yield {"model": name, "seed": seed, **scores, **class_scores(test.labels, classes)}
+        yield {"model": name, **scores, **class_scores(test.labels, classes)}
 
 
-def main(out):
-    birds = cbmlib.read_table(Path(os.environ["CBMLIB_DATA"], "birds/cases.csv"))
-    rows = []
-    for name, data, prompts, seeds in [
-        ("breast", cbmlib.load_dataset("breast"), breast_prompts, [1, 2, 42, 2024, 2025]),
-        ("birds", birds, bird_prompts, [1, 2, 42]),
-    ]:
-        embedded = embed(data, prompts)
-        rows += [{"dataset": name, **row} for s in seeds for row in measure(data, *embedded, s)]
-        pd.DataFrame(rows).assign(commit=_commit()).to_csv(out, index=False, float_format="%.4f")
+def main(name, out):
+    data, rows = load(name), []
+    embedded = embed(data, {"breast": breast_prompts, "birds": bird_prompts}[name])
+    for which, train, test, seed in draws(data):
+        scores = measure(data, *embedded, train.hide_concepts(0.1, seed), test)
+        rows += [{"dataset": name, **which, **row} for row in scores]
+    pd.DataFrame(rows).assign(commit=_commit()).to_csv(out, index=False, float_format="%.4f")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])
