@@ -17,6 +17,7 @@ from cbmlib.settings.methods import BUILT_IN
 PACKAGE = Path(cbmlib.__file__).parent
 MAP = Path(__file__).parents[1] / "book/reference/package.md"
 RELEASED = (Path(__file__).parent / "fixtures/released_names.txt").read_text().split()
+HELP = (Path(__file__).parent / "fixtures/released_help.txt").read_text().split("$ cbmlib ")[1:]
 # A layer may import those before it.
 CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "clinical"]
 CORE += ["metrics", "bootstrap", "predictions", "location", "novelty", "provenance", "reading"]
@@ -82,6 +83,17 @@ def test_training_loads_nothing_of_the_workbench():
 def test_the_settings_that_are_checked_without_torch_are_the_methods_own():
     assert {name: METHODS[name].Settings for name in BUILT_IN} == BUILT_IN
     assert {name for name, kind in METHODS.items() if kind.__module__ in MODULES} == set(BUILT_IN)
+
+
+@pytest.mark.parametrize("released", HELP, ids=lambda text: text.split()[0])
+def test_a_command_keeps_its_released_options(released, command):
+    words, _, text = released.partition("\n")
+    code, present = command(*words.split())
+
+    def options(text):
+        return set(re.findall(r"^  (--?[\w-]+|[a-z]+(?=  ))", text, re.MULTILINE))
+
+    assert code == 0 and options(text) <= options(present) and len(options(text)) > 1
 
 
 @pytest.mark.parametrize("name", RELEASED)
