@@ -3,63 +3,46 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cbmlib.errors import InputError, TrainingError
+from cbmlib import _aliases as _aliases
+from cbmlib.errors import InputError as InputError
+from cbmlib.errors import TrainingError as TrainingError
 
-if TYPE_CHECKING:
-    from cbmlib import report as report
-    from cbmlib.data.dataset import Dataset
-    from cbmlib.data.schema import Concept, Schema
-    from cbmlib.datasets import load_dataset
-    from cbmlib.model import Model, load
-    from cbmlib.study.folds import CrossValidation, cross_validate
-    from cbmlib.suggestion import suggest
-    from cbmlib.tables.reader import read_table
-    from cbmlib.training.fit import fit
+if TYPE_CHECKING:  # for editors
+    from cbmlib.data.dataset import Dataset as Dataset
+    from cbmlib.data.schema import Concept as Concept
+    from cbmlib.data.schema import Schema as Schema
+    from cbmlib.datasets import load_dataset as load_dataset
+    from cbmlib.model import Model as Model
+    from cbmlib.model import load as load
+    from cbmlib.notebook import plots as plots
+    from cbmlib.notebook import widgets as widgets
+    from cbmlib.training.fit import fit as fit
+    from cbmlib.workbench import experiments as experiments
+    from cbmlib.workbench import report as report
+    from cbmlib.workbench.expert.suggestion import suggest as suggest
+    from cbmlib.workbench.study.folds import CrossValidation as CrossValidation
+    from cbmlib.workbench.study.folds import cross_validate as cross_validate
+    from cbmlib.workbench.tables.reader import read_table as read_table
 
-__version__ = "0.1.0"
-__all__ = [
-    "Concept",
-    "CrossValidation",
-    "Dataset",
-    "InputError",
-    "Model",
-    "Schema",
-    "TrainingError",
-    "cross_validate",
-    "fit",
-    "load",
-    "load_dataset",
-    "read_table",
-    "suggest",
-]
+__version__ = "0.3.0"
 
 # Imported on first use, so that the command line starts without torch.
 _HOMES = {
     "Concept": "data.schema",
     "Schema": "data.schema",
     "Dataset": "data.dataset",
-    "read_table": "tables.reader",
     "load_dataset": "datasets",
-    "CrossValidation": "study.folds",
-    "cross_validate": "study.folds",
     "fit": "training.fit",
     "Model": "model",
     "load": "model",
-    "suggest": "suggestion",
+    "read_table": "workbench.tables.reader",
+    "CrossValidation": "workbench.study.folds",
+    "cross_validate": "workbench.study.folds",
+    "suggest": "workbench.expert.suggestion",
 }
-_MODULES = (
-    "experiments",
-    "explanation",
-    "intervention",
-    "methods",
-    "metrics",
-    "plots",
-    "reading",
-    "report",
-    "settings",
-    "trust",
-    "widgets",
-)
+_MODULES = ["explanation", "intervention", "methods", "metrics", "reading", "settings", "trust"]
+_MODULES += ["experiments", "plots", "report", "widgets"]  # by way of `_aliases`
+__all__ = ["InputError", "TrainingError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,3 @@
-from cbmlib.cli import main
+from cbmlib.workbench.cli import main
 
 main()

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from cbmlib.clinical import Decision
-from cbmlib.features.preprocessing import Preprocessing
-from cbmlib.location import COORDINATES
+from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.locator import Marks
+from cbmlib.methods.recipe.locator import Marks
+from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.methods.saliency import concept_maps, kinds_of
+from cbmlib.metrics.clinical import Decision
 from cbmlib.reading import Reading
 
 
@@ -76,7 +76,7 @@ class Explanation:
         return f"{self.prediction} ({self.classes.rename(str)[self.prediction]:.1%})\n{table}"
 
     def _repr_html_(self) -> str:
-        from cbmlib.pages.case import case_html  # the core needs no HTML until now
+        from cbmlib.notebook.pages.case import case_html  # the core needs no HTML until now
 
         return case_html(self)
 

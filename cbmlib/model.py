@@ -14,29 +14,28 @@ import torch
 from torch import Tensor, nn
 
 import cbmlib
-from cbmlib import architecture
-from cbmlib.clinical import Decision
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.cache import cached_features
+from cbmlib._features.devices import choose_device
+from cbmlib._guards.novelty import Novelty, warn_of_unfamiliar
+from cbmlib._guards.provenance import Provenance
+from cbmlib._images.decoding import ImageSource
+from cbmlib._storage import architecture, saved_model
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.images import ImageSource
 from cbmlib.data.listing import Images, list_images
 from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.explanation import Explanation, explain_case, sights
-from cbmlib.features.backbones import Backbone
-from cbmlib.features.cache import cached_features
-from cbmlib.features.devices import choose_device
-from cbmlib.location import given_rois, location_table, marks_of, with_marks
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.methods.locator import Locator, Marks
+from cbmlib.methods.recipe.locator import Locator, Marks
+from cbmlib.methods.recipe.rois import given_rois, location_table, marks_of, with_marks
 from cbmlib.metrics import Scores
-from cbmlib.novelty import Novelty, warn_of_unfamiliar
-from cbmlib.predictions import Predictions, prediction_table
-from cbmlib.provenance import Provenance
+from cbmlib.metrics.clinical import Decision
+from cbmlib.metrics.predictions import Predictions, prediction_table
 from cbmlib.reading import Reading, check_finite
 from cbmlib.settings import Settings, TrainingSettings
-from cbmlib.storage import saved_model
 
 Corrections = Mapping[str, object]
 _MOST_FOR_EFFECTS = 100  # images

@@ -10,13 +10,13 @@ import pandas as pd
 import torch
 from scipy.special import logsumexp, softmax
 
-from cbmlib.clinical import Decision
+from cbmlib._features.threads import one_thread
 from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
-from cbmlib.features.threads import one_thread
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.metrics import Scores, all_scores, auroc
+from cbmlib.metrics.clinical import Decision
 
 _BITS_AT_ONCE = 2**15  # bounds the memory of a pass through the class head
 

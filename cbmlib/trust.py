@@ -10,8 +10,8 @@ from cbmlib.data.roi import as_roi
 from cbmlib.errors import InputError, check_count, check_share
 from cbmlib.intervention import expert_answers
 from cbmlib.methods.saliency import concept_maps, kinds_of
+from cbmlib.metrics.predictions import DRAWS, LEVEL
 from cbmlib.model import Model
-from cbmlib.predictions import DRAWS, LEVEL
 from cbmlib.reading import Reading
 
 __all__ = [

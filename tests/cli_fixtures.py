@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 from tiny import toy_data
 
-from cbmlib import cli
+from cbmlib.workbench import cli
 
 SMALL = ["--backbone", "test_resnet", "--epochs", "3", "--seed", "1", "--device", "cpu"]
 SMALL += ["--method", "cem", "--setting", "pretrained=false", "--setting", "image_size=48"]

@@ -6,7 +6,7 @@ import torch
 from tiny import same_weights, toy_data, toy_fit
 from toy_methods import noise
 
-from cbmlib.features.preprocessing import Preprocessing
+from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.training.augmentation import augment
 
 

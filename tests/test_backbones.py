@@ -17,7 +17,7 @@ from toy_methods import close
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.features.pretrained import check_backbone_name, create_backbone
+from cbmlib._features.pretrained import check_backbone_name, create_backbone
 from cbmlib.settings import TrainingSettings
 
 TRAIN, TEST = toy_data(8).hide_concepts(0.5), toy_data(3, seed=1)

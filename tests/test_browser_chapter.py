@@ -7,7 +7,7 @@ from browser_fixtures import REDUCED_FORM, drag_threshold
 from playwright.sync_api import expect
 
 import cbmlib
-from cbmlib.lesson import start
+from cbmlib.notebook.lesson import start
 
 pytestmark = pytest.mark.browser
 

@@ -15,7 +15,7 @@ from tiny import spotted_data, toy_data
 import cbmlib
 from cbmlib import Concept, Schema
 from cbmlib.intervention import next_questions
-from cbmlib.study.reviewing import write_review_page
+from cbmlib.workbench.expert.reviewing import write_review_page
 
 pytestmark = pytest.mark.browser
 

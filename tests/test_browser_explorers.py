@@ -12,7 +12,7 @@ from tiny import toy_data, toy_fit
 
 from cbmlib import Dataset, Schema
 from cbmlib.intervention import THRESHOLDS, correction_curve, deleted
-from cbmlib.widgets import CaseExplorer, SplitExplorer
+from cbmlib.notebook.widgets import CaseExplorer, SplitExplorer
 
 pytestmark = pytest.mark.browser
 
@@ -21,8 +21,8 @@ IN_LAB = f"""
 import sys
 sys.path[:0] = {[str(folder) for folder in Path(__file__).parents[:2]]}
 from by_hand import awkward_model
-from cbmlib import plots
-from cbmlib.widgets import CaseExplorer, SplitExplorer
+from cbmlib.notebook import plots
+from cbmlib.notebook.widgets import CaseExplorer, SplitExplorer
 model, data = awkward_model()
 """
 

@@ -7,15 +7,15 @@ from by_hand import trained
 from playwright.sync_api import expect
 from tiny import toy_data
 
-from cbmlib.panel import Menu, Panel
-from cbmlib.widgets import CaseExplorer
+from cbmlib.notebook.panel import Menu, Panel
+from cbmlib.notebook.widgets import CaseExplorer
 
 pytestmark = pytest.mark.browser
 
 PATIENCE_MS = 30_000
 SESSION = "jupyterapp.shell.currentWidget.sessionContext"
 LIVE = """
-from cbmlib.panel import Menu, Panel, Slider
+from cbmlib.notebook.panel import Menu, Panel, Slider
 Panel(
     lambda scan, k: f"<p>{scan} at {k}</p>",
     scan=Menu("Scan", ["first", "next", "last"]),

@@ -7,7 +7,7 @@ pytestmark = pytest.mark.browser
 AWKWARD = ["<script>window.hacked = 1</script>", "a$b_c$", r"\(x\) & <b>"]
 SOURCE = f"""
 from html import escape
-from cbmlib.panel import Menu, Panel, Slider
+from cbmlib.notebook.panel import Menu, Panel, Slider
 
 awkward = {AWKWARD!r}
 panel = Panel(

@@ -14,14 +14,14 @@ from torch import nn
 
 import cbmlib
 from cbmlib import InputError, trust
-from cbmlib.features import arrays
-from cbmlib.features.backbones import Backbone
-from cbmlib.features.cache import cached_features
-from cbmlib.features.pretrained import create_backbone
-from cbmlib.methods.summary import summarize
-from cbmlib.report import write_report
+from cbmlib._features import arrays
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.cache import cached_features
+from cbmlib._features.pretrained import create_backbone
+from cbmlib.methods.recipe.summary import summarize
+from cbmlib.notebook.widgets import CaseExplorer
 from cbmlib.settings import TrainingSettings
-from cbmlib.widgets import CaseExplorer
+from cbmlib.workbench.report import write_report
 
 IMAGES = toy_data(5).images
 ENTRY_BYTES = 8 * 4 * 4 * 4 + 4

@@ -13,8 +13,8 @@ from PIL import Image
 from tiny import same_weights
 
 import cbmlib
-from cbmlib.study import record
 from cbmlib.training import fit as fitting
+from cbmlib.workbench.runs import run as record
 
 
 def test_help_does_not_import_torch():

@@ -13,18 +13,18 @@ import pytest
 from cli_fixtures import training
 
 import cbmlib
-from cbmlib.study import runs
+from cbmlib.workbench.runs import train as runs
 
 HOLD = """
 import sys, pathlib
-from cbmlib.storage.files import locked
+from cbmlib._storage.files import locked
 with locked(pathlib.Path(sys.argv[1])):
     print(flush=True)
     input()
 """
 WITHOUT_TORCH = """
 import json, sys
-from cbmlib.cli import main
+from cbmlib.workbench.cli import main
 for words in json.loads(sys.argv[1]):
     try:
         main(words)

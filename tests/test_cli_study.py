@@ -12,8 +12,8 @@ from PIL import Image
 from tiny import toy_data
 
 import cbmlib
-from cbmlib import cli
-from cbmlib.study import runs
+from cbmlib.workbench import cli
+from cbmlib.workbench.runs import train as runs
 
 FOLDED = ["--frozen", "--folds", 3, "--positive", "other"]
 

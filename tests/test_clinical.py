@@ -14,11 +14,11 @@ from tiny import toy_backbone, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import Dataset, InputError, Schema, trust
-from cbmlib.clinical import Decision, clinical_scores, wilson
 from cbmlib.intervention import smallest_change
-from cbmlib.predictions import Predictions
-from cbmlib.study import tabulation
-from cbmlib.study.comparison import compare
+from cbmlib.metrics.clinical import Decision, clinical_scores, wilson
+from cbmlib.metrics.predictions import Predictions
+from cbmlib.workbench.study import tabulation
+from cbmlib.workbench.study.comparison import compare
 
 TWO = ("calm", "ill")
 

@@ -12,10 +12,10 @@ from tiny import toy_data, toy_fit
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.cli import main
-from cbmlib.tables.codebook_draft import write_codebook
-from cbmlib.tables.reader import inspect_table, read_table
-from cbmlib.tables.spreadsheet import write_spreadsheet
+from cbmlib.workbench.cli import main
+from cbmlib.workbench.tables.codebook_draft import write_codebook
+from cbmlib.workbench.tables.reader import inspect_table, read_table
+from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 TABLE = """\
 File,Result,Who,fold,halo,size,signs,grade,box___1,form_complete,patient

@@ -10,9 +10,10 @@ import pytest
 from cbmlib import InputError, load_dataset
 from cbmlib.datasets import phantom
 from cbmlib.datasets._rois import KINDS, from_mask
-from cbmlib.experiments import sweep, trials
-from cbmlib.experiments.grids import read_grid
-from cbmlib.study.source import find_source
+from cbmlib.workbench.experiments import run_one as trials
+from cbmlib.workbench.experiments import sweep
+from cbmlib.workbench.experiments.grids import read_grid
+from cbmlib.workbench.runs.data_spec import find_source
 
 FIXTURES = Path(__file__).parent / "fixtures"
 GRID = """

@@ -10,7 +10,7 @@ from toy_methods import close, interrupt
 
 import cbmlib
 from cbmlib import InputError, TrainingError
-from cbmlib.features.devices import choose_device
+from cbmlib._features.devices import choose_device
 
 CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU (MPS)")

@@ -11,7 +11,7 @@ from tiny import same_weights, toy_backbone, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.study import folds, probes
+from cbmlib.workbench.study import folds, probes
 
 DATA = replace(toy_data(60, classes=("a", "b")), patients=[f"p{row // 2}" for row in range(60)])
 SMALL = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 2, "batch_size": 16}

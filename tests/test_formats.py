@@ -16,12 +16,14 @@ from tiny import toy_backbone, toy_data, toy_fit
 from toy_methods import interrupt
 
 import cbmlib
+from cbmlib._storage.description import FORMAT_VERSION
 from cbmlib.methods import METHODS
-from cbmlib.storage.description import FORMAT_VERSION
-from cbmlib.study import folds, record, runs
-from cbmlib.study.assessment import load_assessment
-from cbmlib.study.source import Source
-from cbmlib.training.arguments import resolve
+from cbmlib.training._arguments import resolve
+from cbmlib.workbench.runs import run as record
+from cbmlib.workbench.runs import train as runs
+from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.study import folds
+from cbmlib.workbench.study.held_out import load_assessment
 
 FIXTURES = Path(__file__).parent / "fixtures"
 VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]

@@ -7,8 +7,8 @@ from test_images import GREY, WIDE, assert_shows, write_dicom
 from tiny import toy_backbone, toy_data, toy_fit
 
 import cbmlib
-from cbmlib.data.format_1 import read_as_format_1
-from cbmlib.data.images import read_image
+from cbmlib._images.decoding import read_image
+from cbmlib._storage.format_1 import read_as_format_1
 
 pydicom = pytest.importorskip("pydicom")
 TISSUE = (5, 5)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from toy_methods import close, edges_of, hgnn_by_matrices, noise
 
-from cbmlib.hypergraph import HGNNPlus, propagate
+from cbmlib.methods.hypergraph import HGNNPlus, propagate
 
 
 def random_incidence(seed, vertices=7, edges=5):

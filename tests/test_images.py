@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
-from cbmlib.data.folders import find_images
-from cbmlib.data.images import read_image
+from cbmlib._images.decoding import read_image
+from cbmlib._images.folders import find_images
 from cbmlib.errors import InputError
 
 GREY = np.random.default_rng(0).integers(0, 256, (12, 20), dtype=np.uint8)

@@ -14,9 +14,10 @@ OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 PROGRAM = """
 import sys
 import cbmlib
-from cbmlib import cli, lesson
+from cbmlib.workbench import cli
+from cbmlib.notebook import lesson
 from cbmlib.datasets import phantom
-from cbmlib.report import write_report
+from cbmlib.workbench.report import write_report
 
 assert cbmlib.__file__.startswith(sys.prefix), cbmlib.__file__
 train, val, test = phantom.load(60).split(seed=1)

@@ -15,10 +15,10 @@ from tiny import CONCEPT_METHODS, toy_data
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.clinical import Decision
-from cbmlib.pages.head import linear_heads, tabled_heads
-from cbmlib.study.record import read_record
-from cbmlib.study.reviewing import certainty
+from cbmlib.metrics.clinical import Decision
+from cbmlib.notebook.pages.head import linear_heads, tabled_heads
+from cbmlib.workbench.expert.reviewing import certainty
+from cbmlib.workbench.runs.run import read_record
 
 
 def content(page):
@@ -174,7 +174,7 @@ def test_a_mistake_is_named_and_nothing_is_written(command, clinic, tmp_path, wo
 def test_a_page_past_its_limit_is_refused(
     command, clinic, tmp_path, monkeypatch, limit, value, words
 ):
-    monkeypatch.setattr(f"cbmlib.pages.expert.{limit}", value)
+    monkeypatch.setattr(f"cbmlib.workbench.expert.page.{limit}", value)
     code, said = command(*words, clinic / "run", "--out", tmp_path / "page.html")
     assert code == 1 and f"at most {value} " in said and "with -n" in said
 
@@ -208,6 +208,6 @@ def test_only_hypercbm_is_not_linear_and_a_scalar_head_is_stored_once(variant):
 
 
 def test_too_many_combinations_of_findings_are_refused(monkeypatch):
-    monkeypatch.setattr("cbmlib.pages.head.MAX_NUMBERS", 2 * 3 * (3 * 4 * 3 * 3))
+    monkeypatch.setattr("cbmlib.notebook.pages.head.MAX_NUMBERS", 2 * 3 * (3 * 4 * 3 * 3))
     with pytest.raises(InputError, match="at most 2 images"):
         tabled_heads(trained("hypercbm").read(toy_data(3)))

@@ -15,10 +15,10 @@ from toy_methods import close, interrupt, noise
 import cbmlib
 from cbmlib import InputError, trust
 from cbmlib.data.roi import as_roi
-from cbmlib.location import marks_of
-from cbmlib.methods.locator import Locator, Marks
+from cbmlib.methods.recipe.locator import Locator, Marks
+from cbmlib.methods.recipe.rois import marks_of
 from cbmlib.methods.saliency import evidence
-from cbmlib.widgets import CaseExplorer
+from cbmlib.notebook.widgets import CaseExplorer
 
 TEST = spotted_data(40, "mask", seed=1)
 fit = partial(toy_fit, method="recipe", image_size=48, epochs=5)

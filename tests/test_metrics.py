@@ -9,8 +9,8 @@ from sklearn.dummy import DummyClassifier
 from tiny import SCHEMA, toy_data
 
 from cbmlib import Concept, Schema
-from cbmlib.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.metrics import auroc_within, class_scores, concept_scores, concept_table, score_codes
+from cbmlib.metrics.bootstrap import resampled_class_scores, resampled_concept_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
 seeds = st.integers(0, 10**6)

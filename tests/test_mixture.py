@@ -8,9 +8,9 @@ from sklearn.linear_model import Ridge
 from toy_methods import close, noise
 
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.mixture import fit_findings, fit_probe
-from cbmlib.methods.regression import ridge
-from cbmlib.methods.relevance import signal_to_noise, surprise
+from cbmlib.methods.recipe.mixture import fit_findings, fit_probe
+from cbmlib.methods.recipe.prior_variances import signal_to_noise, surprise
+from cbmlib.methods.recipe.regression import ridge
 
 
 def centred(*shape, seed=0):

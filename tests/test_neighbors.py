@@ -13,7 +13,7 @@ from toy_methods import (
     votes_by_loop,
 )
 
-from cbmlib.features import arrays
+from cbmlib._features import arrays
 from cbmlib.methods import neighbors
 from cbmlib.methods.neighbors import pseudo_label, vote
 

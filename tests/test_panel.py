@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cbmlib.errors import InputError
-from cbmlib.panel import MAX_FRAMES, Menu, Panel, Slider, picture
+from cbmlib.notebook.panel import MAX_FRAMES, Menu, Panel, Slider, picture
 
 
 def parsed(panel):

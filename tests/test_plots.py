@@ -8,7 +8,8 @@ from matplotlib import pyplot as plt
 from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from tiny import toy_data
 
-from cbmlib import Dataset, InputError, Schema, plots
+from cbmlib import Dataset, InputError, Schema
+from cbmlib.notebook import plots
 
 CURVE = pd.DataFrame({"share": [0, 0.5, 1], "class_accuracy": [0.6, 0.8, 0.9]})
 BINS = pd.DataFrame({"confidence": [0.6, 0.9], "accuracy": [0.5, 1], "count": [1, 3]})

@@ -8,7 +8,7 @@ from tiny import toy_data, toy_fit
 from toy_methods import bce, close, noise, sigmoid, toy_batch, toy_method
 
 from cbmlib.methods import METHODS
-from cbmlib.training.arguments import resolve
+from cbmlib.training._arguments import resolve
 from cbmlib.training.presets import PRESETS
 
 PLAIN = {"keep": "best", "schedule": "constant", "imbalance_weights": False}

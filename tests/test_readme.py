@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 import cbmlib
-from cbmlib import cli
 from cbmlib.datasets import phantom
-from cbmlib.lesson import results
+from cbmlib.notebook.lesson import results
+from cbmlib.workbench import cli
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text(encoding="utf-8")

@@ -12,12 +12,12 @@ from tiny import toy_data, toy_fit
 from toy_methods import close, interrupt, noise
 
 import cbmlib
-from cbmlib.features.pretrained import create_backbone
+from cbmlib._features.pretrained import create_backbone
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.regression import fit_concepts, guess_labels, most_probable
-from cbmlib.methods.summary import WINDOWS, summarize
+from cbmlib.methods.recipe.regression import fit_concepts, guess_labels, most_probable
+from cbmlib.methods.recipe.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.arguments import resolve
+from cbmlib.training._arguments import resolve
 
 TRAIN = toy_data(60).hide_concepts(0.3)
 fit_recipe = partial(toy_fit, method="recipe")

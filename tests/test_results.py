@@ -8,9 +8,9 @@ from scipy import stats
 
 import cbmlib
 from cbmlib.data.splits import deal_folds
-from cbmlib.experiments.grids import read_grid
-from cbmlib.experiments.results import ResultTable
-from cbmlib.lesson import paired_gain, results
+from cbmlib.notebook.lesson import paired_gain, results
+from cbmlib.workbench.experiments.grids import read_grid
+from cbmlib.workbench.experiments.results import ResultTable
 
 GRIDS = sorted((BOOK / "results").glob("*.toml"))
 

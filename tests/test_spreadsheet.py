@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 
 from cbmlib.errors import InputError
-from cbmlib.tables.cells import read_cells
-from cbmlib.tables.spreadsheet import write_spreadsheet
+from cbmlib.workbench.tables.cells import read_cells
+from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 TEXTS = ["=SUM(A1)", "+a", "-a", "@a", "'=a", "#N/A", "bénin; 良性", "001", 'a,"b"\nc']
 FRAME = pd.DataFrame({"=name": TEXTS, "p": -0.25, "n": 3, "mixed": [-1.5, "=1", *[None] * 7]})

@@ -16,7 +16,7 @@ from torch import nn
 
 import cbmlib
 from cbmlib import InputError
-from cbmlib.storage import files, saved_model
+from cbmlib._storage import files, saved_model
 
 
 @pytest.fixture(scope="module")

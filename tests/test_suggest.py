@@ -11,9 +11,9 @@ from tiny import CONCEPT_METHODS, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import Concept, InputError, Schema
-from cbmlib.suggestion import choose
-from cbmlib.tables.reader import inspect_table
-from cbmlib.tables.spreadsheet import write_spreadsheet
+from cbmlib.workbench.expert.suggestion import choose
+from cbmlib.workbench.tables.reader import inspect_table
+from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 DATA = toy_data(30)
 FEW = DATA.hide_concepts(0.4)

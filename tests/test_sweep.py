@@ -15,10 +15,11 @@ from hypothesis import strategies as st
 import cbmlib
 from cbmlib import InputError, trust
 from cbmlib.datasets import phantom
-from cbmlib.experiments import sweep, trials
-from cbmlib.experiments.grids import read_grid
-from cbmlib.experiments.results import ResultTable
 from cbmlib.methods import METHODS
+from cbmlib.workbench.experiments import run_one as trials
+from cbmlib.workbench.experiments import sweep
+from cbmlib.workbench.experiments.grids import read_grid
+from cbmlib.workbench.experiments.results import ResultTable
 
 FIXTURES = Path(__file__).parent / "fixtures"
 TINY = """

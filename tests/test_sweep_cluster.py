@@ -15,10 +15,12 @@ from tiny import toy_backbone, toy_data
 
 import cbmlib
 from cbmlib import InputError, TrainingError
-from cbmlib.experiments import sweep, trials
-from cbmlib.experiments.grids import read_grid
-from cbmlib.study import attempts, folds
-from cbmlib.study.cluster import on_cluster
+from cbmlib.workbench import jobs as attempts
+from cbmlib.workbench.experiments import run_one as trials
+from cbmlib.workbench.experiments import sweep
+from cbmlib.workbench.experiments.grids import read_grid
+from cbmlib.workbench.jobs.cluster import on_cluster
+from cbmlib.workbench.study import folds
 
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from cbmlib.errors import InputError
-from cbmlib.tables import cells, recoding
-from cbmlib.tables.reader import inspect_table, read_table
-from cbmlib.tables.table_files import not_a_table
+from cbmlib.workbench.tables import cells, recoding
+from cbmlib.workbench.tables.reader import inspect_table, read_table
+from cbmlib.workbench.tables.table_files import not_a_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:The table has no row for")
 ROWS = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from test_table import draw, save, with_column
 
-from cbmlib.tables.reader import inspect_table
+from cbmlib.workbench.tables.reader import inspect_table
 
 ROWS = 40
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageDraw
 from test_table import draw, save, with_images
 
-from cbmlib.tables.near_copies import near_copies
-from cbmlib.tables.reader import inspect_table
+from cbmlib.workbench.tables.near_copies import near_copies
+from cbmlib.workbench.tables.reader import inspect_table
 
 
 @pytest.mark.parametrize(

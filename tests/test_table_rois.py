@@ -7,8 +7,8 @@ from PIL import Image
 from tiny import spotted_data
 
 import cbmlib
-from cbmlib.tables.codebook_draft import write_codebook
-from cbmlib.tables.reader import inspect_table
+from cbmlib.workbench.tables.codebook_draft import write_codebook
+from cbmlib.workbench.tables.reader import inspect_table
 
 
 @pytest.fixture

@@ -14,10 +14,10 @@ from torch.nn import functional as F
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 from toy_methods import close
 
-from cbmlib.features.devices import choose_precision
+from cbmlib._features.devices import choose_precision
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.progress import Progress
+from cbmlib.training.state import Progress
 
 TRAIN, VAL = toy_data().hide_concepts(0.4), toy_data(12, seed=1)
 

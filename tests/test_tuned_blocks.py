@@ -6,7 +6,7 @@ import torch
 from tiny import toy_data, toy_fit
 
 import cbmlib
-from cbmlib.features.blocks import before_last_blocks, last_blocks
+from cbmlib._features.blocks import before_last_blocks, last_blocks
 
 TRAIN, VAL = toy_data(24).hide_concepts(0.5), toy_data(8, seed=1)
 RESNET = {"backbone": "test_resnet", "pretrained": False, "image_size": 64, "precision": "float32"}

@@ -1,7 +1,7 @@
 import pytest
 
 from cbmlib import InputError
-from cbmlib.tables.unlabeled import read_unlabeled
+from cbmlib.workbench.tables.unlabeled import read_unlabeled
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ from tiny import spotted_data, toy_backbone, toy_data, toy_fit
 import cbmlib
 from cbmlib import Concept, InputError, Schema, trust
 from cbmlib.datasets import phantom
-from cbmlib.study.pointing import pointing_hits
-from cbmlib.study.shortcuts import audit
+from cbmlib.workbench.study.pointing import pointing_hits
+from cbmlib.workbench.study.shortcuts import audit
 
 RESNET = {"method": "cbm", "frozen": True, "image_size": 128, "epochs": 2, "progress": False}
 

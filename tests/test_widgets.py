@@ -9,7 +9,7 @@ from tiny import CONCEPT_METHODS, SCHEMA, toy_data, toy_fit
 
 from cbmlib import InputError
 from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, next_questions
-from cbmlib.widgets import CaseExplorer, SplitExplorer
+from cbmlib.notebook.widgets import CaseExplorer, SplitExplorer
 
 
 def read(html, selector):
@@ -76,7 +76,7 @@ def test_a_live_frame_names_its_scan_and_no_correction_reaches_the_next():
 
 
 def test_a_head_that_is_not_linear_stores_what_fits(monkeypatch):
-    monkeypatch.setattr("cbmlib.widgets._STORED_CARDS", 4 * 10 * 5)
+    monkeypatch.setattr("cbmlib.notebook.widgets._STORED_CARDS", 4 * 10 * 5)
     model, data = trained("hypercbm"), partly_labelled(3)
     frames = stored_frames(CaseExplorer(model, data))
     best = next_questions(model.read(data).subset([0])).index[0]

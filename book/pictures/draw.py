@@ -9,9 +9,9 @@ from matplotlib import pyplot as plt
 from matplotlib.figure import Figure
 
 import cbmlib
-from cbmlib import plots
-from cbmlib.lesson import results
 from cbmlib.metrics import in_words
+from cbmlib.notebook import plots
+from cbmlib.notebook.lesson import results
 
 PRESENT, ABSENT = "#d55e00", "#3d95d1"
 DOTS = {"jitter": False, "size": 7, "alpha": 0.5}

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbmlib.data.images import ImageSource, decode, shared_range
-from cbmlib.data.pixels import GreyRange, to_rgb
+from cbmlib._images.decoding import ImageSource, decode, shared_range
+from cbmlib._images.pixels import GreyRange, to_rgb
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.data.splits import SHARES, SPLITS, assign_splits, draw_by_class

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from cbmlib._images.decoding import ImageSource
+from cbmlib._images.folders import find_images
 from cbmlib.data.dataset import Dataset, name_images
-from cbmlib.data.folders import find_images
-from cbmlib.data.images import ImageSource
 from cbmlib.errors import InputError
 
 Images = Dataset | ImageSource | Sequence[ImageSource]

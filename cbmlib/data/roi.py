@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cbmlib.data.images import IMAGE_SUFFIXES, ImageSource, decode
+from cbmlib._images.decoding import IMAGE_SUFFIXES, ImageSource, decode
 from cbmlib.errors import InputError
 
 _FORMS = "Give a click `x y`, a box `x0 y0 x1 y1`, or a mask's file."

@@ -28,6 +28,7 @@ def load_dataset(
     """
     check_choice("dataset", name, DATASETS)
     check_offered(name, roi)
-    loader = import_module(f"{__name__}.{name}")
+    # PAS is private, so it comes as your own table, which only the workbench can read.
+    loader = import_module("cbmlib.workbench.pas" if name == "pas" else f"{__name__}.{name}")
     files = () if name == "phantom" else (locate(name, root), download)
     return loader.load(*files) if roi is None else loader.load(*files, roi=roi)

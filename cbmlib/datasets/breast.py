@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cbmlib._images.decoding import naming_faults
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.images import naming_faults
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.datasets._files import Source, check_present, fetch, read_labels

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from cbmlib._images.decoding import naming_faults, read_image
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.images import naming_faults, read_image
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.data.splits import SPLITS, assign_splits

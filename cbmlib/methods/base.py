@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,9 +10,11 @@ from torch.nn import functional as F
 
 from cbmlib.data.schema import Schema
 from cbmlib.methods.concepts import ConceptState, Layout, masked_mean
-from cbmlib.methods.locator import Locator, Marks
 from cbmlib.settings import Settings
 from cbmlib.settings.methods import ConceptSettings
+
+if TYPE_CHECKING:
+    from cbmlib.methods.recipe.locator import Locator, Marks
 
 _FEATURE_SPREAD = 0.25  # of standardised frozen features, at which the default step size suits them
 _PRIOR_LABELS = 2  # imagined in each class, so that one label cannot make a rate 0 or 1
@@ -83,7 +85,7 @@ class Method(nn.Module):
         """What to keep of a frozen backbone's maps. The method must take it in their place."""
         return features
 
-    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
+    def look(self, features: Tensor, marks: "Marks | None") -> Tensor:
         """As `condense`, but a method with a locator looks where these ROIs say."""
         return self.condense(features)
 

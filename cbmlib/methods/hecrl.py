@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cbmlib.hypergraph import HGNNPlus
+from cbmlib.methods.hypergraph import HGNNPlus
 
 
 @torch.no_grad()

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from cbmlib.hypergraph import propagate
+from cbmlib.methods.hypergraph import propagate
 from cbmlib.methods.neighbors import distances, pseudo_label, vote_on_missing
 
 

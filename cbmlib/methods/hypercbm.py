@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from cbmlib.hypergraph import propagate
 from cbmlib.methods.base import Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.hecrl import HECRL
 from cbmlib.methods.hidp import epsilon_balls, two_stage_pseudo_labels
+from cbmlib.methods.hypergraph import propagate
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.settings.methods import HyperCBMSettings
 

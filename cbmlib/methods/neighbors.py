@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from cbmlib.features.arrays import gather
+from cbmlib._features.arrays import gather
 
 _BLOCK = 256  # images compared at a time, so that no matrix holds all pairs
 _NEAREST = 1e-6  # added to each distance, or a twin would get an infinite weight

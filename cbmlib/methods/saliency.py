@@ -9,9 +9,9 @@ from torch import Tensor
 from cbmlib.errors import check_choice
 from cbmlib.methods.alignment import cosine_heatmaps, heatmaps
 from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.locator import Marks
 from cbmlib.methods.recipe import Recipe
-from cbmlib.methods.summary import shares, summarize
+from cbmlib.methods.recipe.locator import Marks
+from cbmlib.methods.recipe.summary import shares, summarize
 
 KINDS = ("gradcam", "alignment")
 

@@ -12,32 +12,32 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from cbmlib.clinical import check_both_kinds, plan_decision
+from cbmlib._features.devices import choose_device, memory_advice, private_random_state
+from cbmlib._features.pretrained import create_backbone
+from cbmlib._features.threads import one_thread
+from cbmlib._guards.novelty import SAMPLE
+from cbmlib._guards.provenance import Provenance
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
-from cbmlib.features.devices import choose_device, memory_advice, private_random_state
-from cbmlib.features.pretrained import create_backbone
-from cbmlib.features.threads import one_thread
-from cbmlib.location import marks_of
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.recipe.rois import marks_of
+from cbmlib.metrics.clinical import check_both_kinds, plan_decision
+from cbmlib.metrics.predictions import owners_of
 from cbmlib.model import Model
-from cbmlib.novelty import SAMPLE
-from cbmlib.predictions import owners_of
-from cbmlib.provenance import Provenance
 from cbmlib.settings.training import FIRST_DEFAULTS
-from cbmlib.training.arguments import resolve, warn_of_cem
-from cbmlib.training.checkpoints import (
+from cbmlib.training._arguments import resolve, warn_of_cem
+from cbmlib.training._checkpoints import (
     backbone_to_resume,
     begun_in_format_1,
     identify,
     resume,
     save_checkpoint,
 )
-from cbmlib.training.feed import Feed
+from cbmlib.training.features import Feed
 from cbmlib.training.loop import Trainer
-from cbmlib.training.progress import Progress
+from cbmlib.training.state import Progress
 
 
 def fit(

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.threads import one_thread
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import TrainingError
-from cbmlib.features.backbones import Backbone
-from cbmlib.features.threads import one_thread
 from cbmlib.methods.base import Method, Stage
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.feed import Feed
-from cbmlib.training.progress import Progress
+from cbmlib.training.features import Feed
+from cbmlib.training.state import Progress
 
 _SMALL = 2**24  # numbers; on fewer, further threads cost more than they save
 

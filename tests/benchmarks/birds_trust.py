@@ -15,8 +15,8 @@ import pandas as pd
 import cbmlib
 from cbmlib import trust
 from cbmlib.datasets.cub import _names_part, _part_regions
-from cbmlib.experiments.grids import read_grid
-from cbmlib.experiments.trials import _commit
+from cbmlib.workbench.experiments.grids import read_grid
+from cbmlib.workbench.experiments.run_one import _commit
 
 RESULTS = Path(__file__).parents[2] / "book/results"
 GRIDS, METHODS = ["procosa_birds", "procosa_birds_frozen"], ["sscbm", "procosa"]

@@ -6,7 +6,7 @@ import torch
 from measuring import generated
 
 import cbmlib
-from cbmlib.features.pretrained import create_backbone
+from cbmlib._features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
 
 _BATCH, _CARD = 256, 15

@@ -17,11 +17,11 @@ from torch import nn
 
 import cbmlib
 from cbmlib.datasets import designed
-from cbmlib.experiments.trials import _commit
 from cbmlib.methods import METHODS
 from cbmlib.methods.cem import CEM
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.metrics import concept_scores
+from cbmlib.workbench.experiments.run_one import _commit
 
 SEEDS, TEST_SEED = range(21, 31), 200
 SHARED = {"backbone": "resnet18", "image_size": 128, "keep": "last", "progress": False}

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 import cbmlib
-from cbmlib.experiments.trials import draw_fold
+from cbmlib.workbench.experiments.run_one import draw_fold
 
 FOLDS, REPEATS = 5, [1, 2, 3, 4]
 

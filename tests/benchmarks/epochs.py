@@ -10,7 +10,7 @@ from measuring import Bench, draw, generated, published, ratio, seconds
 from turns import in_turn
 
 import cbmlib
-from cbmlib.features.preprocessing import Preprocessing
+from cbmlib._features.preprocessing import Preprocessing
 
 BATCH = 32
 

@@ -16,7 +16,7 @@ from measuring import Unavailable, seconds
 from PIL import Image
 
 from cbmlib import fit, read_table
-from cbmlib.features.preprocessing import CHUNK
+from cbmlib._features.preprocessing import CHUNK
 from cbmlib.methods.hidp import hidp_pseudo_labels
 from cbmlib.methods.neighbors import cosine_pseudo_labels
 

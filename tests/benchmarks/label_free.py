@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 from torch.nn import functional as F
 from transformers import AutoModel, AutoProcessor
 
-from cbmlib.experiments.trials import _commit
 from cbmlib.metrics import class_scores, concept_scores
+from cbmlib.workbench.experiments.run_one import _commit
 
 SIGLIP = "google/siglip-base-patch16-224"
 FINDINGS = {  # present, and absent

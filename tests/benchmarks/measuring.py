@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import cbmlib
-from cbmlib.features.devices import choose_precision
+from cbmlib._features.devices import choose_precision
 
 
 class Unavailable(Exception):

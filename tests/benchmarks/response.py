@@ -9,7 +9,7 @@ from pathlib import Path
 from measuring import draw, published, seconds
 
 import cbmlib
-from cbmlib.widgets import CaseExplorer, SplitExplorer
+from cbmlib.notebook.widgets import CaseExplorer, SplitExplorer
 
 
 def command_line(bench):
@@ -19,7 +19,7 @@ def command_line(bench):
         return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
 
     imported = re.findall(r"\| +(\S+)$", help_("-X", "importtime").stderr, re.MULTILINE)
-    assert "cbmlib.cli" in imported, "the list of imports was not understood"
+    assert "cbmlib.workbench.cli" in imported, "the list of imports was not understood"
     of_torch = sum(name.partition(".")[0] == "torch" for name in imported)
     times = [seconds(help_) for _ in range(bench.size(1, 5, 5))]
     row = partial(bench.row, "cbmlib --help", "", setup="a new process each time", precision="")

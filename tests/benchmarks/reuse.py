@@ -14,8 +14,8 @@ import torch
 from measuring import draw, published, ratio, seconds
 
 import cbmlib
-from cbmlib.features.preprocessing import CHUNK
-from cbmlib.features.pretrained import create_backbone
+from cbmlib._features.preprocessing import CHUNK
+from cbmlib._features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
 from cbmlib.training.fit import fit
 

@@ -44,7 +44,7 @@ def read_arguments():
 
 
 def store(path, part, table):
-    from cbmlib.storage.files import replacing
+    from cbmlib._storage.files import replacing
 
     if path.exists():
         earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
@@ -58,7 +58,7 @@ def main():
     arguments = read_arguments()
     from measuring import Bench, Unavailable
 
-    from cbmlib.features.devices import choose_device
+    from cbmlib._features.devices import choose_device
 
     bench, skipped = Bench(choose_device(arguments.device), arguments.quick), []
     for part in arguments.only or PARTS:

@@ -1,0 +1,107 @@
+"""From an image of any size to the square that a backbone sees, and from that square back."""
+
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from PIL import Image
+from torchvision.transforms.v2 import functional as transforms
+
+from cbmlib._images.decoding import ImageSource, decode
+from cbmlib._images.folders import unreadable
+from cbmlib._images.pixels import GreyRange, Levels, blanked, to_rgb
+from cbmlib._storage.format_1 import read_as_format_1
+from cbmlib.errors import InputError
+
+CHUNK = 16  # images that are decoded, and pass a backbone, at a time; more overflow a CPU's cache
+_READERS = 4  # threads, since Pillow decodes outside Python's lock
+_TOO_DARK = 16  # an image that fills this many times less than the grey range is nearly black
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """How images are prepared. It is saved with the weights.
+
+    Attributes:
+        size: The side of the square, in pixels.
+        resize: "stretch" shows the whole image; "crop" shows its central square.
+        mean: Subtracted from each channel, on a scale of 0 to 1.
+        std: Divides each channel.
+        zoom: Above 1, only the middle of that is shown.
+        grey_range: That of the training set, if it has images of more than 8 bits.
+        format_1: Scale such images as the first release did.
+        blank: The boxes that are painted black, as in the setting of that name.
+    """
+
+    size: int
+    resize: str
+    mean: Sequence[float]
+    std: Sequence[float]
+    zoom: float = 1.0
+    grey_range: GreyRange | None = None
+    format_1: bool = False
+    blank: str = ""
+
+    def read(self, source: ImageSource) -> np.ndarray:
+        """One image as (height, width, 3) bytes, in the greys that the model was trained on."""
+        if self.format_1:
+            return read_as_format_1(source)
+        levels = decode(source)
+        if levels.deep:
+            self._check_range(levels)
+        return to_rgb(levels.to_bytes(self.grey_range))
+
+    def _check_range(self, levels: Levels) -> None:
+        own = GreyRange.holding(*levels.extent()).width
+        if self.grey_range is None:
+            fits, outcome = (
+                own in (2**8, 2**16),
+                "the training images had 8, so its scale is a guess",
+            )
+        else:
+            fits = own <= self.grey_range.width <= _TOO_DARK * own
+            outcome = f"it is shown on the training images' {math.log2(self.grey_range.width):.0f}"
+        if not fits:
+            warnings.warn(
+                f"An image uses {math.log2(own):.0f} bits, and {outcome}. It may look too dark or "
+                "too bright. Export all images in the same way.",
+                stacklevel=1,
+            )
+
+    def window(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """The part of an image that the backbone sees: left, top, right, bottom."""
+        sides = (width, height) if self.resize == "stretch" else (min(height, width),) * 2
+        across, down = (math.ceil(side / self.zoom) for side in sides)
+        left, top = (width - across) // 2, (height - down) // 2
+        return left, top, left + across, top + down
+
+    def square(self, source: ImageSource) -> np.ndarray:
+        """One image as (size, size, 3) bytes."""
+        pixels = blanked(self.read(source), self.blank)
+        cropped = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
+        return np.asarray(transforms.resize(cropped, [self.size, self.size]))
+
+    def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
+        """Many images, as chunks of (n, size, size, 3) bytes."""
+        with ThreadPoolExecutor(_READERS) as pool:
+            for start in range(0, len(sources), CHUNK):
+                try:
+                    chunk = np.stack(list(pool.map(self.square, sources[start : start + CHUNK])))
+                except InputError as error:
+                    raise InputError(unreadable(sources[start:]) or str(error)) from error
+                yield chunk
+
+    def in_pixels(self, points: np.ndarray, height: int, width: int) -> np.ndarray:
+        """x, y, x, y and so on, from shares of the square's side to pixels of the image."""
+        left, top, right, bottom = self.window(height, width)
+        return (points.reshape(-1, 2) * [right - left, bottom - top] + [left, top]).flatten()
+
+    def lay_over(self, maps: np.ndarray, height: int, width: int) -> np.ndarray:
+        """Maps (K, h, w) over the square to (K, height, width) over the image; 0 where unseen."""
+        left, top, right, bottom = self.window(height, width)
+        large = transforms.resize(torch.tensor(maps).float(), [bottom - top, right - left])
+        return transforms.pad(large, [left, top, width - right, height - bottom]).numpy()

@@ -1,0 +1,1 @@
+"""Decode an image of any format to 8-bit RGB."""

@@ -1,0 +1,140 @@
+"""Our recipe for few labels: find the lesion, describe it, and let the class help."""
+
+from copy import deepcopy
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
+from cbmlib.methods.concepts import ConceptState, masked_mean
+from cbmlib.methods.recipe.locator import Locator, Marks
+from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
+from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
+from cbmlib.settings.methods import RecipeSettings
+
+_LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
+_LESION_REGIONS = 4
+_CORRECTED_WEIGHT = 0.5
+
+
+class Recipe(ConceptMethod):
+    """A CBM whose bottleneck is fitted in one step, before the loop trains its class head.
+
+    1. If some images have ROIs, learn from them to find the lesion (`locator.py`).
+    2. Summarise a frozen feature map by its channels' means and spreads (`summary.py`): in the
+       lesion, its rim, its surroundings and the whole image, or with no ROIs in central windows.
+    3. Fit p(y | x) on all images, and p(c | x, y) on the labelled ones (`mixture.py`). The labels
+       decide how far each part of the summary is trusted (`relevance.py`).
+    4. Average the class out, shift the logits towards the rare values, and put a linear class head
+       on the probabilities.
+
+    Loss of the loop: class cross-entropy, from the predicted concepts and from ones drawn from the
+    labels and pseudo-labels, + a normal prior on the head.
+
+    It is our own; chapter 10 of the book builds it.
+
+    Example:
+        >>> cbmlib.fit(train, val)
+    """
+
+    Settings = RecipeSettings
+    backbone = "facebook/dinov2-small"
+    defaults = {"frozen": True, "depths": 3, "learning_rate": 0.01, "backbone_rate": 0.001}
+    bottleneck: MixtureBottleneck
+    pseudo_labels: Tensor
+
+    def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
+        locates = sizes.has_rois and settings.pooling == "windows"
+        regions = _LESION_REGIONS if locates else len(WINDOWS)
+        super().__init__(replace(sizes, channels=2 * regions * sizes.channels), settings)
+        self.summary_shape = 2, regions, sizes.channels  # the last region is the whole image
+        self.scale = torch.ones_like(self.center)
+        self.attach(MixtureBottleneck(self.sizes, self.layout, settings.anchor))
+        if locates:
+            self.locator = Locator(sizes.channels)
+
+    def regions(self, features: Tensor, marks: Marks | None = None) -> Tensor:
+        """The weights (B, R, H * W) under which each image is summarised."""
+        if self.locator:
+            return self.locator(features, marks).regions()
+        central = windows(features.shape[2], features.shape[3], features.device)
+        return central.expand(len(features), -1, -1)
+
+    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
+        return summarize(features, self.regions(features, marks))
+
+    def condense(self, features: Tensor) -> Tensor:
+        return self.look(features, None) if features.ndim == 4 else features
+
+    def overview(self, features: Tensor) -> Tensor:
+        return self.condense(features).unflatten(1, self.summary_shape)[:, 0, -1]
+
+    def pool(self, features: Tensor) -> Tensor:
+        return (self.condense(features) - self.center) / self.scale
+
+    def places(self, features: Tensor) -> Tensor:
+        return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
+
+    def prepare(self, data: TrainingSet) -> None:
+        self.count_prevalence(data.targets)
+        usual = self.layout.logits(self.prevalence)
+        self.base_logits = -(1 if self.settings.balance else self.settings.lean) * usual
+
+        # The fits need double precision in places, which not every GPU has.
+        parts, layout = self._standardize(data).cpu(), deepcopy(self.layout).cpu()
+        classes = F.one_hot(data.labels, self.sizes.classes).float().cpu()
+        patients = torch.arange(len(parts)) if data.patients is None else data.patients
+        source = self.settings.guess_from
+        probe, scores = fit_probe(parts, classes, patients)
+        uses = {"use_image": source != "class", "use_class": source in ("both", "class")}
+        targets = data.targets.cpu()
+        findings = fit_findings(parts, classes, scores, targets, layout, usual.cpu(), **uses)
+        self.bottleneck.load_state_dict(probe | findings)
+
+        device = self.center.device
+        self.class_scores, self.frozen = scores.to(device), data.frozen
+        of_image = self.bottleneck.of_image(parts.flatten(1).to(device), self.class_scores)
+        logits = of_image + self.bottleneck.of_class[data.labels]
+        guessed = data.targets.isnan() & (source != "nothing")
+        self.pseudo_labels = self.layout.probabilities(logits).where(guessed, torch.nan)
+
+    def before_epoch(self, data: TrainingSet) -> None:
+        self.frozen = data.frozen
+
+    def _standardize(self, data: TrainingSet) -> Tensor:
+        """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth."""
+        summaries = torch.cat([self.condense(features) for features in data.feature_maps()])
+        spread = summaries.std(dim=0, correction=0)
+        steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
+        count = 2 * self.summary_shape[1] * self.sizes.depths
+        lengths = (spread / steadied).view(count, -1).norm(dim=1, keepdim=True).clamp(min=1e-3)
+        self.center = summaries.mean(dim=0)
+        self.scale = (steadied.view(count, -1) * lengths).flatten()
+        if self.settings.pooling == "mean":
+            unused = torch.ones_like(self.scale, dtype=torch.bool).view(self.summary_shape)
+            unused[0, -1] = False
+            self.scale = self.scale.masked_fill(unused.flatten(), torch.inf)
+        return summaries.sub_(self.center).div_(self.scale).unflatten(1, (count, -1))
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        # The probe knows its own training images too well, so the head gets the held-out scores.
+        scores = self.class_scores[batch.rows] if self.frozen else None
+        fitted, present, absent = self.bottleneck(self.pool(batch.features), scores)
+        logits = fitted + self.base_logits
+        state = ConceptState(logits, self.layout.probabilities(logits), present, absent)
+        # Only a backbone that is being fine-tuned can lower the concept term.
+        filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
+        errors, has_target = self.layout.cross_entropy(fitted, filled)
+        # A standard normal prior on what each concept does to a class, shared out over the images.
+        effects = self.head.weight * (present - absent)[0, :, 0]
+        # Findings as an expert might give them, so that the head can read a plain yes or no.
+        drawn = (torch.rand_like(filled) < filled).float().where(~filled.isnan(), torch.nan)
+        corrected = F.cross_entropy(self.classify(state.corrected(drawn)), batch.labels)
+        return {
+            "class": F.cross_entropy(self.classify(state), batch.labels),
+            "corrected": _CORRECTED_WEIGHT * corrected,
+            "prior": effects.square().sum() / (2 * len(self.pseudo_labels)),
+            "concept": self.settings.concept_weight * masked_mean(errors, has_target),
+        }

@@ -1,0 +1,99 @@
+"""ROIs from an image's pixels to a feature map's grid, and found lesions back to pixels."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.preprocessing import Preprocessing
+from cbmlib._images.decoding import ImageSource
+from cbmlib.data.dataset import Dataset, name_images
+from cbmlib.data.roi import ROI, as_roi
+from cbmlib.errors import InputError
+from cbmlib.methods.recipe.locator import Lesion, Marks
+
+COORDINATES = ["x", "y", "x0", "y0", "x1", "y1"]
+
+
+def given_rois(roi: Any, images: object, count: int) -> Sequence[ROI | None]:
+    """One for each image, from any form of the argument `roi`."""
+    if roi is True:
+        if not (isinstance(images, Dataset) and images.rois):
+            raise InputError("roi=True takes a dataset's own ROIs, and these images have none.")
+        return images.rois
+    is_list = isinstance(roi, list | tuple) and not any(map(_is_number, roi))
+    rois = list(roi) if is_list else [roi]
+    if len(rois) != count:
+        raise InputError(
+            f"{count} images need {count} ROIs, not {len(rois)}. Give a list with one for each, "
+            "and None where the model is to find the place itself."
+        )
+    return [None if each is None else as_roi(each) for each in rois]
+
+
+def marks_of(
+    rois: Sequence[ROI | None], images: Sequence[ImageSource], backbone: Backbone
+) -> Marks:
+    """Each ROI as the backbone sees it, after the same crop and resizing as its image."""
+    centres = torch.full((len(rois), 2), torch.nan)
+    _, down, across = backbone.shape
+    areas = torch.zeros(len(rois), down, across)
+    for row, (roi, image, name) in enumerate(zip(rois, images, name_images(images), strict=True)):
+        if roi is None:
+            continue
+        size = backbone.preprocessing.read(image).shape[:2]
+        left, top, right, bottom = backbone.preprocessing.window(*size)
+        try:
+            visible = roi.pixels(*size)[top:bottom, left:right]
+        except InputError as error:
+            raise InputError(f"Image {name}: {error}") from error
+        if not visible.any():
+            raise InputError(
+                f"Image {name}: the ROI {roi} lies outside the part that the model sees, from "
+                f'({left}, {top}) to ({right}, {bottom}). Train with resize="stretch" and zoom=1.'
+            )
+        centres[row] = torch.tensor([_middle(visible.sum(axis=0)), _middle(visible.sum(axis=1))])
+        if not roi.is_click:
+            mask = torch.tensor(visible[None]).float()
+            areas[row] = F.adaptive_avg_pool2d(mask, (down, across))[0]
+    return Marks(centres, areas)
+
+
+def with_marks(chunks: Iterable[Tensor], marks: Marks) -> Iterator[tuple[Tensor, Marks]]:
+    """Each chunk of feature maps, with its own rows of the marks."""
+    start = 0
+    for maps in chunks:
+        rows = slice(start, start + len(maps))
+        yield maps, Marks(marks.centres[rows].to(maps.device), marks.areas[rows].to(maps.device))
+        start = rows.stop
+
+
+def location_table(
+    lesions: Iterable[Lesion],
+    images: Sequence[ImageSource],
+    names: Sequence[str],
+    preprocessing: Preprocessing,
+) -> pd.DataFrame:
+    """Each lesion's point and box, in pixels of its image."""
+    shares = torch.cat([chunk.coordinates() for chunk in lesions]).cpu().numpy()
+    rows = [
+        preprocessing.in_pixels(points, *preprocessing.read(image).shape[:2])
+        for points, image in zip(shares, images, strict=True)
+    ]
+    table = pd.DataFrame(rows, columns=COORDINATES)
+    table.insert(0, "image", list(names))
+    return table
+
+
+def _middle(counts: np.ndarray) -> float:
+    """The centre of mass along one axis, from 0 to 1."""
+    return float(np.average(np.arange(len(counts)) + 0.5, weights=counts)) / len(counts)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number)

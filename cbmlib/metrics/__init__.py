@@ -1,0 +1,217 @@
+"""Scores over a whole split, each beside the floor that a guess with no image reaches."""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+import pandas as pd
+from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
+
+from cbmlib.data.schema import MISSING, Concept, Schema
+from cbmlib.metrics.clinical import clinical_scores
+
+CONCEPT_METRICS = ("accuracy", "value_accuracy", "balanced_accuracy", "macro_f1", "auroc")
+WITHIN_CLASS = "auroc_within_class"
+_SPELLINGS = {"auroc": "AUROC", "f1": "F1", "ppv": "PPV", "npv": "NPV", "brier": "Brier score"}
+
+
+class Scores(dict[str, float]):
+    """Metric name to a number in 0..1. `notes` says what could not be scored.
+
+    - `concept_accuracy`: the share of bits that are right, as the papers count. A wrong value of
+      a categorical concept spoils two of its bits.
+    - `concept_value_accuracy`: the share of concepts that are right, each as one thing.
+    - `concept_balanced_accuracy`, `concept_macro_f1`, `concept_auroc`: means over the concepts.
+    - `concept_auroc_within_class`: the AUROC over pairs of images of the same class. A concept that
+      only retells the diagnosis earns nothing here.
+    - `concept_auroc_coverage`: the share of concepts that have an AUROC. One that takes a single
+      value in the split has none, and no balanced accuracy either.
+    - `class_accuracy`, `class_balanced_accuracy`, `class_auroc` (one class against the rest).
+    - `sensitivity`, `specificity`, `ppv`, `npv`, `brier`: if a positive class is named. Only the
+      Brier score is better when it is lower. Their floor calls as many cases positive at random.
+    - `floor_<metric>`: what the split's most common value scores.
+    - `class_floor_<metric>`: what the most common value for the true class scores.
+    """
+
+    def __init__(self, values: Mapping[str, float], notes: Iterable[str] = ()) -> None:
+        super().__init__(values)
+        self.notes = list(notes)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row a metric, with its floors beside it."""
+        names = [name for name in self if f"floor_{name}" in self]
+        prefixes = {"score": "", "floor": "floor_", "floor given the class": "class_floor_"}
+        table = {title: [self.get(p + name) for name in names] for title, p in prefixes.items()}
+        return pd.DataFrame(table, index=names, dtype=float).dropna(axis=1, how="all")
+
+    def __repr__(self) -> str:
+        table = self.to_frame().to_string(float_format="{:.3f}".format, na_rep="")
+        return "\n".join([table, *self.notes])
+
+    def _repr_pretty_(self, printer: object, cycle: bool) -> None:
+        printer.text(repr(self))  # type: ignore[attr-defined]
+
+
+def in_words(metric: str) -> str:
+    return " ".join(_SPELLINGS.get(word, word) for word in metric.split("_"))
+
+
+def score_codes(
+    truth: np.ndarray, distribution: np.ndarray, predicted: np.ndarray | None = None
+) -> dict[str, float]:
+    """Score distributions (N, V) against true codes (N,). Undefined scores are NaN."""
+    predicted = distribution.argmax(axis=1) if predicted is None else predicted
+    present = np.unique(truth)
+    # Over every value that is true or predicted somewhere.
+    _, recall, f1, counts = precision_recall_fscore_support(truth, predicted, zero_division=0)
+    return {
+        "accuracy": np.mean(truth == predicted),
+        "macro_f1": f1.mean(),
+        "balanced_accuracy": recall[counts > 0].mean() if len(present) > 1 else np.nan,
+        "auroc": auroc(truth, distribution),
+    }
+
+
+def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
+    """Each true value against the rest, averaged. NaN if only one value is true."""
+    present = np.unique(truth)
+    if len(present) < 2:
+        return np.nan
+    if distribution.shape[1] == 2:
+        return float(roc_auc_score(truth == 1, distribution[:, 1]))
+    return auroc_within(truth, distribution, 0 * truth)  # one ranking, and not a call for each
+
+
+def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray) -> float:
+    """As `auroc`, over the pairs whose images share a class. NaN if there is no such pair."""
+    ranks = pd.DataFrame(distribution).groupby(labels).rank().to_numpy()
+    is_true = np.eye(distribution.shape[1])[truth]  # (N, V)
+    positives = np.eye(labels.max() + 1)[labels].T @ is_true  # (L, V)
+    pairs = (positives * (positives.sum(axis=1, keepdims=True) - positives)).sum(axis=0)
+    wins = (ranks * is_true).sum(axis=0) - (positives * (positives + 1) / 2).sum(axis=0)
+    return float(np.mean(wins[pairs > 0] / pairs[pairs > 0])) if pairs.any() else np.nan
+
+
+def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:
+    """For each image, how often each value occurs in its group: (N, V)."""
+    counts = np.zeros((groups.max() + 1, values))
+    np.add.at(counts, (groups, truth), 1)
+    return counts[groups] / counts[groups].sum(axis=1, keepdims=True)
+
+
+def _score_with_floors(
+    truth: np.ndarray, distribution: np.ndarray, floors: dict[str, np.ndarray]
+) -> dict[str, dict[str, float]]:
+    """By prefix: the model's scores, and those of a guess within each way to group the images."""
+    values = distribution.shape[1]
+    guesses = {name: _guess_without_image(truth, values, by) for name, by in floors.items()}
+    return {name: score_codes(truth, p) for name, p in ({"": distribution} | guesses).items()}
+
+
+def _concept_row(
+    concept: Concept, truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray | None
+) -> dict[str, float]:
+    known = truth != MISSING
+    row: dict[str, float] = {"labeled": known.sum(), "bits": len(concept.values) or 1}
+    if not known.any():
+        return row
+    floors = {} if labels is None else {"floor_": 0 * labels[known], "class_floor_": labels[known]}
+    scored = _score_with_floors(truth[known], distribution[known], floors)
+    if labels is not None:
+        within = auroc_within(truth[known], distribution[known], labels[known])
+        for prefix, scores in scored.items():  # a floor says the same of all images of a class
+            scores[WITHIN_CLASS] = 0.5 if prefix and not np.isnan(within) else within
+    for prefix, scores in scored.items():
+        spoilt_bits = (1 - scores["accuracy"]) * (1 if concept.binary else 2)
+        scores |= {"value_accuracy": scores["accuracy"], "accuracy": 1 - spoilt_bits / row["bits"]}
+        row |= {prefix + name: value for name, value in scores.items()}
+    return row
+
+
+def _concept_rows(
+    schema: Schema, truth: np.ndarray, probabilities: np.ndarray, labels: np.ndarray | None
+) -> list[dict[str, float]]:
+    parts = zip(schema, truth.T, schema.distributions(probabilities.astype(float)), strict=True)
+    return [_concept_row(concept, codes, guess, labels) for concept, codes, guess in parts]
+
+
+def concept_table(
+    schema: Schema, truth: np.ndarray, probabilities: np.ndarray, labels: np.ndarray
+) -> pd.DataFrame:
+    """Each concept's scores and floors, from true codes (N, K) and probabilities (N, T)."""
+    rows = _concept_rows(schema, truth, probabilities, labels)
+    return pd.DataFrame(rows, index=pd.Index(schema.names, name="concept"))
+
+
+def concept_scores(
+    schema: Schema, truth: np.ndarray, probabilities: np.ndarray, labels: np.ndarray | None = None
+) -> Scores:
+    """The concept metrics over the labels that are there; given the classes, the floors too."""
+    by_name = dict(
+        zip(schema.names, _concept_rows(schema, truth, probabilities, labels), strict=True)
+    )
+    rows = [row for row in by_name.values() if row["labeled"]]
+    if not rows:
+        return Scores({}, ["No image here has a concept label, so the concepts are not scored."])
+    labeled, bits = (np.array([row[name] for row in rows]) for name in ("labeled", "bits"))
+    weights = {"accuracy": labeled * bits, "value_accuracy": labeled}
+    scores = {}
+    for prefix in [""] if labels is None else ["", "floor_", "class_floor_"]:
+        for name in CONCEPT_METRICS if labels is None else [*CONCEPT_METRICS, WITHIN_CLASS]:
+            values = np.array([row[prefix + name] for row in rows])
+            if (defined := ~np.isnan(values)).any():
+                mean = np.average(values[defined], weights=weights.get(name))
+                scores[f"{prefix}concept_{name}"] = float(mean)
+    left_out = [name for name, row in by_name.items() if np.isnan(row.get("auroc", np.nan))]
+    scores["concept_auroc_coverage"] = 1 - len(left_out) / len(schema)
+    note = "Left out of concept AUROC and balanced accuracy, with fewer than two values here: "
+    return Scores(scores, [f"{note}{', '.join(left_out)}."] if left_out else [])
+
+
+def class_scores(
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    predicted: np.ndarray | None = None,
+    positive: int | None = None,
+) -> Scores:
+    """The class metrics, from true classes (N,) and probabilities (N, L).
+
+    The diagnoses `predicted` (N,) are by default the likeliest classes. `positive` is the position
+    of the class for the clinical scores.
+    """
+    predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+    guess = _guess_without_image(labels, probabilities.shape[1], 0 * labels)
+    scored = {
+        "": score_codes(labels, probabilities, predicted),
+        "floor_": score_codes(labels, guess),
+    }
+    scores = {
+        f"{prefix}class_{name}": float(value)
+        for prefix, values in scored.items()
+        for name, value in values.items()
+        if name != "macro_f1" and not np.isnan(value)
+    }
+    if positive is not None:
+        risk = probabilities[:, positive]
+        scores |= clinical_scores(labels == positive, predicted == positive, risk)
+    note = "All images here are of one class, so there is no class AUROC or balanced accuracy."
+    return Scores(scores, [] if "class_auroc" in scores else [note])
+
+
+def all_scores(
+    schema: Schema,
+    truth: np.ndarray,
+    concepts: np.ndarray | None,
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    predicted: np.ndarray,
+    positive: int | None,
+) -> Scores:
+    """`concept_scores`, if there are concept probabilities, and `class_scores` together."""
+    classes = class_scores(labels, probabilities, predicted, positive)
+    if concepts is None:
+        return classes
+    scores = concept_scores(schema, truth, concepts, labels)
+    notes, labeled = scores.notes + classes.notes, (truth != MISSING).any(axis=1).sum()
+    if 0 < labeled < len(truth):
+        notes.append(f"The concept scores rest on {labeled} of the {len(truth)} images.")
+    return Scores(scores | classes, notes)

@@ -1,0 +1,111 @@
+"""The metrics of many resamples at once. Calling scikit-learn for each would take minutes.
+
+A resample is a row of `weights` (R, N): how often each image was drawn.
+"""
+
+import numpy as np
+import pandas as pd
+
+from cbmlib.data.schema import MISSING, Schema
+from cbmlib.metrics import WITHIN_CLASS
+from cbmlib.metrics.clinical import proportions
+
+
+@np.errstate(invalid="ignore")
+def resampled_class_scores(
+    labels: np.ndarray,
+    probabilities: np.ndarray,
+    weights: np.ndarray,
+    predicted: np.ndarray | None = None,
+    positive: int | None = None,
+) -> pd.DataFrame:
+    """A row for each resample, and a column for each metric of `metrics.class_scores`."""
+    predicted = probabilities.argmax(axis=1) if predicted is None else predicted
+    table = _scores(labels, probabilities, predicted, weights).add_prefix("class_")
+    if positive is not None:
+        truth = labels == positive
+        for name, (rows, right) in proportions(truth, predicted == positive).items():
+            table[name] = (weights @ (rows & right)) / (weights @ rows)
+        table["brier"] = weights @ (probabilities[:, positive] - truth) ** 2 / weights.sum(axis=1)
+    return table
+
+
+def resampled_concept_scores(
+    schema: Schema,
+    truth: np.ndarray,
+    probabilities: np.ndarray,
+    classes: np.ndarray,
+    weights: np.ndarray,
+) -> pd.DataFrame:
+    """Likewise for the concepts, averaged over them as in `metrics.concept_scores`."""
+    tables = []
+    distributions = schema.distributions(probabilities.astype(float))
+    for codes, distribution, bits in zip(truth.T, distributions, schema.widths, strict=True):
+        known = codes != MISSING
+        likeliest = distribution[known].argmax(axis=1)
+        table = _scores(codes[known], distribution[known], likeliest, weights[:, known])
+        table[WITHIN_CLASS] = _within(
+            codes[known], distribution[known], classes[known], weights[:, known]
+        )
+        labels = weights[:, known].sum(axis=1)
+        wrong = labels * (1 - table.pop("accuracy"))
+        tables.append(
+            table.assign(
+                labels=labels, wrong=wrong, bits=labels * bits, wrong_bits=wrong * min(bits, 2)
+            )
+        )
+    by_resample = pd.concat(tables).groupby(level=0)
+    totals, scores = (
+        by_resample.sum(),
+        by_resample[["balanced_accuracy", "macro_f1", "auroc", WITHIN_CLASS]].mean(),
+    )
+    scores["accuracy"] = 1 - totals["wrong_bits"] / totals["bits"]
+    scores["value_accuracy"] = 1 - totals["wrong"] / totals["labels"]
+    return scores.add_prefix("concept_")
+
+
+@np.errstate(invalid="ignore")  # a value that a resample lacks scores 0 / 0, and is left out
+def _scores(
+    truth: np.ndarray, distribution: np.ndarray, said: np.ndarray, weights: np.ndarray
+) -> pd.DataFrame:
+    one_hot = np.eye(distribution.shape[1])
+    is_true, is_predicted = one_hot[truth], one_hot[said]  # (N, V)
+    actual, predicted, right = (
+        weights @ x for x in (is_true, is_predicted, is_true * is_predicted)
+    )
+    others = actual.sum(axis=1, keepdims=True) - actual
+    wins = np.column_stack(
+        [_wins(*each, weights) for each in zip(is_true.T > 0, distribution.T, strict=True)]
+    )
+    return pd.DataFrame(
+        {
+            "accuracy": right.sum(axis=1) / actual.sum(axis=1),
+            "balanced_accuracy": pd.DataFrame(right / actual).where(others > 0).mean(axis=1),
+            "macro_f1": pd.DataFrame(2 * right / (actual + predicted)).mean(axis=1),
+            "auroc": pd.DataFrame(wins / (actual * others)).mean(axis=1),
+        }
+    )
+
+
+@np.errstate(invalid="ignore")
+def _within(
+    truth: np.ndarray, distribution: np.ndarray, classes: np.ndarray, weights: np.ndarray
+) -> pd.Series:
+    wins, pairs = np.zeros((2, len(weights), distribution.shape[1]))
+    for rows in (classes == label for label in np.unique(classes)):
+        values, drawn = np.unique(truth[rows]), weights[:, rows]
+        for value in values if len(values) > 1 else []:
+            positive = truth[rows] == value
+            wins[:, value] += _wins(positive, distribution[rows, value], drawn)
+            pairs[:, value] += (drawn @ positive) * (drawn @ ~positive)
+    return pd.DataFrame(wins / pairs).mean(axis=1)
+
+
+def _wins(positive: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The pairs in which a positive image scores above a negative one. A tie counts as half."""
+    negatives = np.flatnonzero(~positive)
+    negatives = negatives[scores[negatives].argsort()]
+    below = np.pad(weights[:, negatives].cumsum(axis=1), [(0, 0), (1, 0)])
+    first = scores[negatives].searchsorted(scores[positive], "left")
+    last = scores[negatives].searchsorted(scores[positive], "right")
+    return (weights[:, positive] * (below[:, first] + below[:, last]) / 2).sum(axis=1)

@@ -1,0 +1,1 @@
+"""What the book's chapters draw and slide: figures, diagrams and explorers."""

@@ -1,0 +1,197 @@
+"""An architecture diagram of each method, for the book. Data flows from top to bottom."""
+
+from typing import Any, NamedTuple
+
+from matplotlib import pyplot as plt
+from matplotlib.figure import Figure
+from matplotlib.patches import FancyBboxPatch, Patch
+
+from cbmlib.errors import check_choice
+from cbmlib.notebook.plots import COLORS
+
+
+class Box(NamedTuple):
+    row: int
+    column: float  # 0 is left, 1 is right, and 0.5 spans both
+    kind: str
+    text: str
+    sources: str = ""  # the boxes that it reads. A "~" before a name means that no gradient returns
+
+
+_KINDS = {  # how a box is filled, and what the legend calls it
+    "fixed": ("#eeeeee", "no weights to learn"),
+    "learned": ("#ffffff", "learned"),
+    "loss": ("#fff3c4", "loss"),
+}
+_WIDTH, _ROW = 4.8, 0.86  # inches
+_BOX_WIDTH, _BOX_HEIGHT = 0.84, 0.66  # in columns and rows
+_BACKBONE = Box(
+    0,
+    0.5,
+    "learned",
+    "backbone, frozen or fine-tuned\nimage (B, 3, S, S) → feature map $V$ (B, C, H, W)",
+)
+_CLASS_LOSS = "class loss\nCE(logits, $y$)"
+_CONCEPT_LOSS = "concept loss\nBCE($p$, labelled $c$)"
+_HEAD = "class head\nlogits (B, L)"
+_CEM = "CEM bottleneck\n$p$ (B, K), $e$ (B, K, M)"
+
+_DIAGRAMS = {
+    "cbm": {
+        "V": _BACKBONE,
+        "h": Box(1, 0, "fixed", "mean over locations\n$h$ (B, C)", "V"),
+        "p": Box(2, 0, "learned", "linear, sigmoid\nconcepts $p$ (B, K)", "h"),
+        "concept": Box(2, 1, "loss", _CONCEPT_LOSS, "p"),
+        "set": Box(3, 0, "fixed", "intervention: an expert\nmay replace any $p_k$", "p"),
+        "head": Box(4, 0, "learned", _HEAD, "set"),
+        "class": Box(4, 1, "loss", _CLASS_LOSS, "head"),
+    },
+    "cem": {
+        "V": _BACKBONE,
+        "h": Box(1, 0, "fixed", "mean over locations\n$h$ (B, C)", "V"),
+        "pair": Box(2, 0, "learned", "linear, LeakyReLU\n$e^+, e^-$ (B, K, M)", "h"),
+        "p": Box(2, 1, "learned", "shared scorer\nconcepts $p$ (B, K)", "pair"),
+        "concept": Box(1, 1, "loss", _CONCEPT_LOSS, "p"),
+        "set": Box(3, 1, "fixed", "RandInt, or an expert,\nmay replace any $p_k$", "p"),
+        "e": Box(3, 0, "fixed", "$p\\,e^+ + (1 - p)\\,e^-$\n$e$ (B, K, M)", "pair set"),
+        "head": Box(4, 0, "learned", _HEAD, "e"),
+        "class": Box(4, 1, "loss", _CLASS_LOSS, "head"),
+    },
+    "sscbm": {
+        "V": _BACKBONE,
+        "e": Box(1, 0, "learned", _CEM, "V"),
+        "v": Box(1, 1, "learned", "project each location\n$v$ (B, H, W, M)", "V"),
+        "head": Box(2, 0, "learned", _HEAD, "e"),
+        "a": Box(2, 1, "fixed", "mean of heatmap $e^\\top v$\n$a$ (B, K)", "e v"),
+        "class": Box(3, 0, "loss", "CE(logits, $y$) +\nBCE($p$, labelled $c$)", "head"),
+        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "a ~vote"),
+        "vote": Box(
+            4,
+            0.5,
+            "fixed",
+            "once, on pretrained features: the nearest labelled\n"
+            "images vote on the pseudo-labels $\\tilde c$ (N, K)",
+        ),
+    },
+    "hecrl": {
+        "e": Box(0, 0.5, "learned", _CEM),
+        "H": Box(1, 1, "fixed", "cosines over a threshold\n$\\mathbf{H}$ (B, K, K)", "~e"),
+        "W": Box(2, 1, "learned", "attention in each edge\n$\\mathbf{W}$ (B, K)", "H"),
+        "X": Box(2, 0, "learned", "two HGNN+ layers\nrefined $e$ (B, K, M)", "e H W"),
+        "head": Box(3, 0, "learned", _HEAD, "X"),
+        "class": Box(3, 1, "loss", _CLASS_LOSS, "head"),
+    },
+    "hidp": {
+        "V": Box(
+            0,
+            0.5,
+            "learned",
+            "the backbone as it is before each epoch\nall training images → $V$ (N, C, H, W)",
+        ),
+        "near": Box(1, 0, "fixed", "pooled cosines choose\nthe voters (N, n)", "~V"),
+        "smooth": Box(1, 1, "fixed", "smooth over ε-balls\n$\\hat V$ (N, HW, C)", "~V"),
+        "d": Box(2, 0.5, "fixed", "distances of $\\hat V$ weigh\nthe voters (N, n)", "near smooth"),
+        "vote": Box(3, 0, "fixed", "the weighted vote\n$\\tilde c$ (N, K)", "d"),
+        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "~vote"),
+    },
+    "hypercbm": {
+        "V": _BACKBONE,
+        "e": Box(1, 0, "learned", _CEM, "V"),
+        "v": Box(1, 1, "learned", "project each location\n$v$ (B, H, W, M)", "V"),
+        "X": Box(2, 0, "learned", "HECRL\nrefined $e$ (B, K, M)", "e"),
+        "a": Box(2, 1, "fixed", "mean of heatmap $e^\\top v$\n$a$ (B, K)", "X v"),
+        "head": Box(3, 0, "learned", _HEAD, "X"),
+        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "a ~vote"),
+        "class": Box(4, 0, "loss", "CE(logits, $y$) +\nBCE($p$, labelled $c$)", "head"),
+        "vote": Box(4, 1, "fixed", "HIDP on $V$, each epoch\n$\\tilde c$ (N, K)"),
+    },
+    "procosa": {
+        "V": _BACKBONE,
+        "e": Box(1, 0, "learned", "CEM bottleneck\n$z$ (B, K), $e$ (B, K, M)", "V"),
+        "heat": Box(1, 1, "learned", "cosine heatmaps\n(B, K, H, W)", "V"),
+        "a": Box(2, 1, "fixed", "softmax pooling, gate\n$a$, $w$ (B, K)", "heat"),
+        "blind": Box(
+            2, 0, "fixed", "labels, or the prior\n$\\sigma(z + \\lambda w a)$ (B, K)", "~e ~a"
+        ),
+        "head": Box(3, 0, "learned", "class head on mixed $e$\nlogits (B, L)", "blind"),
+        "phi": Box(3, 1, "fixed", "E-step, given $y$\n$\\phi$ (B, K)", "~blind ~head"),
+        "class": Box(4, 0, "loss", _CLASS_LOSS, "head"),
+        "rest": Box(4, 1, "loss", "BCE of $z$ and $a$ with $\\phi$,\nheatmap entropy", "~phi"),
+    },
+    "recipe": {
+        "V": Box(
+            0,
+            0.5,
+            "fixed",
+            "frozen DINOv2, at three depths\nimage (B, 3, S, S) → feature map $V$ (B, C, H, W)",
+        ),
+        "regions": Box(1, 0, "learned", "locator\n4 regions (B, 4, HW)", "~V"),
+        "bump": Box(1, 1, "loss", "ridge regression\non the clicks", "regions"),
+        "h": Box(2, 0, "fixed", "mean and spread\nsummary (B, 8C)", "~regions"),
+        "probe": Box(2, 1, "learned", "ridge probe, all scans\n$p(y \\mid x)$ (B, L)", "~h"),
+        "p": Box(
+            3,
+            0,
+            "learned",
+            "$\\Sigma_y\\, p(y \\mid x)\\, p(c \\mid x, y)$\nconcepts $p$ (B, K)",
+            "~h ~probe",
+        ),
+        "concept": Box(3, 1, "loss", _CONCEPT_LOSS, "p"),
+        "head": Box(4, 0, "learned", _HEAD, "~p"),
+        "class": Box(4, 1, "loss", _CLASS_LOSS, "head"),
+    },
+}
+
+
+def diagram(name: str) -> Figure:
+    """The diagram of "cbm", "cem", "sscbm", "hecrl", "hidp", "hypercbm", "procosa" or "recipe"."""
+    check_choice("diagram", name, _DIAGRAMS)
+    boxes, color = _DIAGRAMS[name], COLORS.get(name, COLORS["hypercbm"])
+    rows = 1 + max(box.row for box in boxes.values())
+    figure, ax = plt.subplots(figsize=(_WIDTH, rows * _ROW + 0.6), layout="constrained")
+    plt.close(figure)  # or a notebook would show it twice
+    ax.set(xlim=(-0.44, 1.44), ylim=(rows - 0.6, -0.4))
+    ax.axis("off")
+
+    patches = {key: ax.add_patch(_patch(box, color)) for key, box in boxes.items()}
+    for key, box in boxes.items():
+        ax.text(box.column, box.row, box.text, ha="center", va="center", size=10.5)
+        for source in box.sources.split():
+            start = boxes[source.lstrip("~")]
+            arrow = {
+                "patchA": patches[source.lstrip("~")],
+                "patchB": patches[key],
+                "shrinkA": 0,
+                "shrinkB": 0,
+            }
+            stroke = ":" if source.startswith("~") else "-"
+            ends = _centre(box, start), _centre(start, box)
+            ax.annotate(
+                "", *ends, arrowprops={**arrow, "arrowstyle": "-|>", "color": "k", "ls": stroke}
+            )
+
+    fills = [Patch(label=label, **_look(kind, color)) for kind, (_, label) in _KINDS.items()]
+    dotted = ax.plot([], [], "k:", label="no gradient returns")
+    handles = [*fills, *dotted]
+    figure.legend(
+        handles=handles, loc="outside lower center", ncols=2, frameon=False, fontsize=10.5
+    )
+    return figure
+
+
+def _look(kind: str, color: str) -> dict[str, Any]:
+    outline = {"ec": color, "lw": 2} if kind == "learned" else {"ec": "#999999", "lw": 0.8}
+    return {"fc": _KINDS[kind][0], **outline}
+
+
+def _patch(box: Box, color: str) -> FancyBboxPatch:
+    width = _BOX_WIDTH + (1 if box.column == 0.5 else 0)
+    corner = box.column - width / 2, box.row - _BOX_HEIGHT / 2
+    return FancyBboxPatch(
+        corner, width, _BOX_HEIGHT, "round,pad=0,rounding_size=0.03", **_look(box.kind, color)
+    )
+
+
+def _centre(box: Box, other: Box) -> tuple[float, float]:
+    """Where an arrow aims. It meets a wide box straight above or below the other one."""
+    return (other.column if box.column == 0.5 else box.column), box.row

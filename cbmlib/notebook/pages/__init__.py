@@ -1,0 +1,1 @@
+"""HTML for explanations and sliders. Users' text is always escaped."""

@@ -1,1 +1,0 @@
-"""HTML for explanations, sliders and reports. Users' text is always escaped."""

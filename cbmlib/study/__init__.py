@@ -1,1 +1,0 @@
-"""A study of one dataset, and the folder that holds its run."""

@@ -1,0 +1,61 @@
+"""`cbmlib inspect`: how a table is read."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from cbmlib.errors import InputError
+from cbmlib.workbench.cli import options
+
+
+def inspect(
+    table: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
+    images: options.Images = None,
+    image: options.Column = None,
+    label: options.Column = None,
+    patient: options.Column = None,
+    split: options.Column = None,
+    roi: options.Roi = None,
+    concepts: options.Concepts = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    more_labels: options.More = None,
+    codebook: options.Codebook = None,
+    write_codebook: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draft a codebook, in a new .toml file.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a codebook.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print counts, and no paths.")] = False,
+) -> None:
+    """Say how a table is read, and list all its problems."""
+    from cbmlib.workbench.tables import codebook_draft
+    from cbmlib.workbench.tables.reader import inspect_table
+
+    if write_codebook and codebook:
+        raise InputError("--write-codebook drafts from the table alone. Drop it, or --codebook.")
+    if write_codebook:  # before the images are read, which may take minutes
+        codebook_draft.check_target(write_codebook.expanduser(), overwrite)
+    found = inspect_table(
+        table,
+        images,
+        image=image,
+        label=label,
+        patient=patient,
+        split=split,
+        roi=roi,
+        concepts=concepts or None,
+        sheet=sheet,
+        encoding=encoding,
+        more_labels=more_labels or (),
+        codebook=codebook,
+    )
+    typer.echo(json.dumps(found.to_json(), indent=1) if as_json else found)
+    if as_json and found.dataset is None:
+        typer.echo(found.describe_problems(), err=True)
+    if write_codebook:
+        codebook_draft.write_codebook(found, write_codebook, overwrite)
+        typer.echo(f"\nWrote {write_codebook}. Check it, and give it with --codebook.", err=as_json)
+    if found.dataset is None:
+        raise typer.Exit(1)

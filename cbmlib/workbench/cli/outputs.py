@@ -1,0 +1,86 @@
+"""What a command may write over: its own earlier output, and nothing else unless it is told to."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cbmlib.errors import InputError
+
+_REPORT_MARKS = ("test report</title>", "This is a research tool, not a medical device.")
+
+
+def check_out(
+    path: Path,
+    suffixes: Sequence[str],
+    overwrite: bool = False,
+    is_ours: Callable[[Path], bool] = lambda _: False,
+) -> None:
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in {' or '.join(suffixes)}, which {path} does not.")
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    if path.exists() and not overwrite and not is_ours(path):
+        raise InputError(
+            f"{path} exists, and may hold your own work: it is not as this command would have "
+            "left it. Choose another --out, or add --overwrite."
+        )
+
+
+def check_page(path: Path, kind: str, overwrite: bool) -> None:
+    from cbmlib.workbench.expert.page import identity_of
+
+    check_out(path, [".html", ".htm"], overwrite, lambda page: bool(identity_of(page, kind)))
+
+
+def is_report(path: Path) -> bool:
+    with path.open(encoding="utf-8", errors="replace") as file:
+        start = file.read(10_000)
+    return all(mark in start for mark in _REPORT_MARKS)
+
+
+def holds_predictions(path: Path, saved: dict[str, Any]) -> bool:
+    """Whether a file is what `predict` wrote, with no column, sheet or cell added or changed."""
+    from cbmlib._storage.description import schema_of
+    from cbmlib.metrics.clinical import Decision
+    from cbmlib.workbench.runs.case_sheet import is_untouched
+    from cbmlib.workbench.tables.spreadsheet import unescape
+
+    try:
+        table = _read(path)
+        if is_untouched(table):
+            return True
+        classes = [title for title in table if title.startswith("p(")]
+        probabilities = table.iloc[:, 2:].astype(float)
+        said = [classes.index(f"p({unescape(name)})") for name in table["prediction"]]
+        rules = Decision(), Decision(**saved["decision"])
+        follows_a_rule = any(
+            said == list(rule(probabilities[classes].to_numpy())) for rule in rules
+        )
+    except Exception:  # whatever cannot be read like this is not ours
+        return False
+    own = 0 if saved["method"] == "blackbox" else len(schema_of(saved).bit_names)
+    # Columns past this model's are another model's concepts, or else the user's own 0s and 1s.
+    added = probabilities.iloc[:, len(classes) + own :].isin([0, 1]).all().any()
+    return (
+        list(table.columns[:2]) == ["image", "prediction"]
+        and follows_a_rule
+        and bool(((probabilities >= 0) & (probabilities <= 1 + 1e-6)).all(axis=None))
+        and not added
+    )
+
+
+def has_columns(path: Path, columns: Sequence[str]) -> bool:
+    try:
+        return list(_read(path).columns) == list(columns)
+    except Exception:  # whatever cannot be read is not ours
+        return False
+
+
+def _read(path: Path) -> Any:
+    import pandas as pd
+
+    as_text: dict[str, Any] = {"dtype": str, "keep_default_na": False}
+    if path.suffix.lower() == ".xlsx":
+        (only_sheet,) = pd.read_excel(path, sheet_name=None, **as_text).values()
+        return only_sheet
+    return pd.read_csv(path, sep="\t" if path.suffix.lower() == ".tsv" else ",", **as_text)

@@ -1,0 +1,82 @@
+"""`cbmlib train`: from a table to a run."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from cbmlib.errors import InputError
+from cbmlib.workbench.cli import options
+
+
+def train(
+    source: Annotated[str, typer.Argument(metavar="TABLE_OR_DATASET")],
+    out: Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")],
+    method: Annotated[str | None, typer.Option(help="By default the recipe.")] = None,
+    labeled: Annotated[float, typer.Option(help="The share of concept labels to keep.")] = 1.0,
+    seed: Annotated[int, typer.Option(help="For the split, the hiding and the training.")] = 0,
+    backbone: Annotated[str | None, typer.Option(help="By default the method's own.")] = None,
+    frozen: Annotated[bool, typer.Option("--frozen", help="Do not tune the backbone.")] = False,
+    epochs: Annotated[int | None, typer.Option(help="The most epochs to run.")] = None,
+    preset: Annotated[str | None, typer.Option(help="A paper's settings, by name.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--setting", metavar="NAME=VALUE", help="Any other setting; repeatable."),
+    ] = None,
+    folds: Annotated[int | None, typer.Option(help="Cross-validate, in so many folds.")] = None,
+    repeats: Annotated[int, typer.Option(help="Repeat the cross-validation.")] = 1,
+    scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler for the folds.")] = None,
+    positive: options.Positive = None,
+    sensitivity: Annotated[
+        float | None, typer.Option(help="Choose a threshold that reaches this, such as 0.9.")
+    ] = None,
+    groups: options.Groups = None,
+    blank: Annotated[
+        str | None,
+        typer.Option(
+            metavar="'X0 Y0 X1 Y1'", help="Paint this part black; '0 0 1 0.1' is the top."
+        ),
+    ] = None,
+    device: options.Device = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.")] = False,
+    images: options.Images = None,
+    image: options.Column = None,
+    label: options.Column = None,
+    patient: options.Column = None,
+    split: options.Column = None,
+    roi: options.Roi = None,
+    concepts: options.Concepts = None,
+    sheet: options.Sheet = None,
+    encoding: options.Encoding = None,
+    more_labels: options.More = None,
+    codebook: options.Codebook = None,
+) -> None:
+    """Train on a table or a named dataset. If interrupted, the same command goes on."""
+    from cbmlib.workbench.runs.data_spec import find_source
+    from cbmlib.workbench.runs.train import cross_validate_run, train_run
+
+    reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
+    columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
+    columns |= {"roi": roi, "concepts": concepts, "codebook": codebook, "group": groups}
+    flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
+    numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
+    clinical = {"positive": positive, "sensitivity": sensitivity, "blank": blank}
+    given = {
+        name: options.typed(value) for name, value in options.pairs(settings, "--setting").items()
+    }
+    given |= {name: v for name, v in (flags | numbers | clinical).items() if v is not None}
+    if folds is None and (repeats != 1 or scheduler):
+        raise InputError("--repeats and --scheduler belong to cross-validation. Add --folds 5.")
+    data = find_source(source, reading | columns)
+    if folds is None:
+        said, scores = train_run(data, out, labeled, overwrite, given)
+        typer.echo(f"On the test split:\n{scores!r}")
+    else:
+        given |= {"folds": folds, "repeats": repeats, "scheduler": scheduler}
+        said, result = cross_validate_run(data, out, labeled, overwrite, given)
+        typer.echo(f"Out of fold:\n{result!r}")
+    from cbmlib.workbench.cli.printing import show_groups
+
+    show_groups(said, data.groups(), repeats)
+    also = "" if folds is None else ", predictions.csv"
+    typer.echo(f"The model{also} and metrics.json are in {out}.")

@@ -1,0 +1,123 @@
+"""Carry out one run of a grid, and give its row."""
+
+import json
+import subprocess
+import time
+from functools import cache, lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import cbmlib
+from cbmlib import trust
+from cbmlib._features.devices import choose_device
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.splits import deal_folds
+from cbmlib.metrics.predictions import owners_of
+from cbmlib.model import Model
+from cbmlib.training.fit import fit
+from cbmlib.workbench.experiments.grids import Run
+from cbmlib.workbench.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
+from cbmlib.workbench.jobs import attempt_on
+from cbmlib.workbench.jobs.cluster import Outcomes
+from cbmlib.workbench.runs.data_spec import Source
+
+
+@lru_cache(maxsize=2)  # reading a table checks all its images
+def _loaded(name: str, options: str) -> tuple[Source, Dataset]:
+    source = Source(name, json.loads(options))
+    return source, source.load()
+
+
+def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset, Dataset, int]:
+    """One of the folds that `cross_validate` deals: its training set, test set and own seed."""
+    parts = deal_folds(data.labels, owners_of(data), folds, np.random.default_rng(seed))
+    kept, held = parts[fold - 1]
+    own_seed = np.random.SeedSequence([seed, fold]).generate_state(1)[0]
+    return data.subset(kept), data.subset(held), int(own_seed)
+
+
+def _measure(run: Run, device: torch.device) -> Row:
+    commit, seed = _commit(), run.settings["seed"]
+    source = run.source()
+    source, data = _loaded(source.name, json.dumps(source.options))
+    if run.folds and run.fold:
+        train, test, seed = draw_fold(data, seed, run.folds, run.fold)
+        train, val = train.hide_concepts(run.labeled, seed, run.hide_by), None
+    else:
+        train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
+    start = time.perf_counter()
+    model = fit(
+        train,
+        val,
+        method=run.method,
+        backbone=run.backbone,
+        device=device,
+        progress=False,
+        **(run.settings | {"seed": seed}),
+    )
+    on_val: dict[str, float] = model.evaluate(val) if val else {}
+    on_test = model.evaluate(test)
+    if model.locates:
+        on_test |= _pointing(model, source.outlined(test))
+    left_out = ["table_options", "folder"] + ([] if run.folds else ["folds", "fold"])
+    row = {name: value for name, value in vars(run).items() if name not in left_out}
+    if run.table_options is not None:
+        row["table_options"] = json.dumps(run.table_options, sort_keys=True)
+    return {
+        **row,
+        "frozen": run.settings["frozen"],
+        "seed": run.settings["seed"],
+        **on_test,
+        **{f"val_{name}": on_val[name] for name in MAIN_METRICS if name in on_val},
+        "settings": json.dumps(run.settings, sort_keys=True),
+        "epochs_run": len(model.history),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "threads": torch.get_num_threads(),
+        "seconds": round(time.perf_counter() - start, 1),
+        "cbmlib_version": cbmlib.__version__,
+        "torch_version": str(torch.__version__),
+        "commit": commit,
+        "format_version": FORMAT_VERSION,
+    }
+
+
+def _pointing(model: Model, test: Dataset) -> Row:
+    """Against the finest outlines that the data has. A table of clicks alone has none."""
+    if all(roi is None or roi.is_click for roi in test.rois or []):
+        return {}
+    return dict(trust.pointing(model, test))
+
+
+def attempt(run: Run, slot: int | None = None) -> Row | str:
+    """A row, or a message."""
+    return attempt_on(run.device, slot, lambda device: _measure(run, device))
+
+
+@cache
+def _commit() -> str:
+    """Of the checkout that cbmlib was imported from; empty if it was installed from a wheel."""
+    root = Path(cbmlib.__file__).parents[1]
+    if not (root / ".git").exists():
+        return ""
+
+    def git(*words: str) -> str:
+        command = ["git", "--no-optional-locks", "-C", str(root), *words]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
+
+    try:
+        modified = git("status", "--porcelain", "--", "cbmlib")
+        return git("rev-parse", "HEAD") + ("-modified" if modified else "")
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def in_this_process(runs: list[Run]) -> Outcomes[Run, Row]:
+    for name in {run.device for run in runs}:
+        choose_device(name)
+    try:
+        for run in runs:
+            yield run, attempt(run)
+    finally:
+        _loaded.cache_clear()

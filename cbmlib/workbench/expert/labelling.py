@@ -1,0 +1,117 @@
+"""Which images an expert is asked about, and the blind page that asks."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from cbmlib._images.decoding import ImageSource, read_image, shared_range
+from cbmlib._images.pixels import GreyRange, blanked
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import MISSING, Schema
+from cbmlib.errors import InputError
+from cbmlib.workbench.expert.page import check_images_fit, with_pictures, write_page
+from cbmlib.workbench.tables.blind import blind_code
+from cbmlib.workbench.tables.case_columns import read_splits
+from cbmlib.workbench.tables.image_search import name_in
+from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.roi_column import ROI_TITLE
+from cbmlib.workbench.tables.rows import TableOptions, read_rows
+from cbmlib.workbench.tables.vocabulary import NO_ROI
+from cbmlib.workbench.tables.words import fold_name
+
+
+@dataclass(frozen=True)
+class Worklist:
+    """Images, and what is still to be asked of each. It holds no class and no answer."""
+
+    images: Sequence[ImageSource]
+    ids: Sequence[str]
+    schema: Schema
+    open_findings: np.ndarray  # (N, K)
+    open_places: np.ndarray  # (N,)
+    grey_range: GreyRange | None
+
+    def subset(self, rows: Sequence[int] | np.ndarray) -> Worklist:
+        chosen = np.arange(len(self.ids))[rows]
+        return replace(
+            self,
+            images=[self.images[row] for row in chosen],
+            ids=[self.ids[row] for row in chosen],
+            open_findings=self.open_findings[chosen],
+            open_places=self.open_places[chosen],
+        )
+
+    def reopened(self) -> Worklist:
+        """With every finding to be asked, labelled or not."""
+        return replace(self, open_findings=np.ones_like(self.open_findings))
+
+    def first(self, n: int | None) -> Worklist:
+        """Up to n of the images with a question. Those that lack findings come first.
+
+        They are drawn at random, because a table is often sorted by its class.
+        """
+        lacks_findings = self.open_findings.sum(axis=1) > 0
+        rows = np.random.default_rng(0).permutation(
+            np.flatnonzero(lacks_findings | self.open_places)
+        )
+        if not len(rows):
+            raise InputError("Nothing is left to ask of these images. To ask anyway, add --again.")
+        return self.subset(rows[np.argsort(~lacks_findings[rows], kind="stable")][:n])
+
+
+def of_dataset(data: Dataset) -> Worklist:
+    has_room = ROI_TITLE not in map(fold_name, data.schema.names)
+    questions = data.concepts == MISSING, ~data.has_roi & has_room
+    return Worklist(data.images, data.ids, data.schema, *questions, data.grey_range)
+
+
+def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
+    """The table needs no classes, and a column with a title alone is a yes/no finding."""
+    found = Inspection(is_for_labelling=True)
+    rows = read_rows(path, options, found)
+    splits = []
+    if rows and split:
+        if "split" not in found.roles:
+            raise InputError(f"The table has no column of splits, so it has no {split} rows.")
+        splits = read_splits(rows.table.column(found.roles["split"]), [], rows.table.places, found)
+    if rows is None or found.problems:
+        raise InputError(found.describe_problems())
+    for message in found.warnings:
+        warnings.warn(message, stacklevel=2)
+
+    files = list(rows.located.values())
+    codes = np.array(list(found.concepts.values())).reshape(-1, len(files)).T
+    is_taken = "roi" not in found.roles and any(rows.table.column(ROI_TITLE) or [])
+    has_room = options.roi != NO_ROI and not is_taken
+    places = np.array([has_room and roi is None for roi in rows.rois or [None] * len(files)])
+    ids = [name_in(rows.folder, file) for file in files]
+    work = Worklist(
+        files, ids, Schema(found.concepts), codes == MISSING, places, shared_range(files)
+    )
+    return work.subset(np.array(splits) == split) if split else work
+
+
+def write_label_page(work: Worklist, blank: str, out: Path) -> Schema:
+    """Returns the findings that the page asks for. `blank` is the setting of that name."""
+    check_images_fit(len(work.ids))
+    used = np.flatnonzero(work.open_findings.any(axis=0))
+    schema = Schema(work.schema.concepts[k] for k in used)
+    codes = list(map(blind_code, work.images, work.ids))
+    order = np.argsort(codes)  # neither the table's nor the model's, which could both tell
+    cases = [
+        {
+            "code": codes[row],
+            "name": codes[row],
+            "asked": np.flatnonzero(work.open_findings[row, used]).tolist(),
+            "asksPlace": bool(work.open_places[row]),
+        }
+        for row in order
+    ]
+    images = (blanked(read_image(work.images[row], work.grey_range), blank) for row in order)
+    write_page(out, "label", schema, with_pictures(cases, images))
+    return schema

@@ -1,0 +1,106 @@
+"""The pages on which an expert labels scans, or reviews what a model says of them."""
+
+import re
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from cbmlib._storage.files import replacing
+from cbmlib.data.schema import Schema, column_title
+from cbmlib.errors import InputError
+from cbmlib.notebook.pages.html import as_json, data_address
+from cbmlib.workbench.pages import TEMPLATES
+from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS, escape
+
+MAX_IMAGES = 500
+MAX_MEGABYTES = 200
+_MOST_LOSSLESS_PIXELS = 2_000_000
+_IDENTITY = re.compile(r'<meta name="cbmlib-(\w+)" content="([0-9a-f]{32})">')
+
+
+def check_images_fit(images: int) -> None:
+    if images > MAX_IMAGES:
+        raise InputError(
+            f"A page holds at most {MAX_IMAGES} images, and these are {images:,}. Take fewer, as "
+            f"with -n {MAX_IMAGES}."
+        )
+
+
+def identity_of(path: Path, kind: str) -> str | None:
+    """What a browser files a page's answers under, if the file is a page of this kind."""
+    with suppress(OSError), path.open(encoding="utf-8", errors="replace") as file:
+        match = _IDENTITY.search(file.read(1_000))
+        return match[2] if match and match[1] == kind else None
+    return None
+
+
+def with_pictures(
+    cases: Sequence[dict[str, Any]], images: Iterable[np.ndarray]
+) -> list[dict[str, Any]]:
+    """The cases, each with its image at full size. Only pixels go in, and nothing of the file."""
+    pictured: list[dict[str, Any]] = []
+    size = 0
+    for case, pixels in zip(cases, images, strict=True):
+        picture = _picture(pixels)
+        if (size := size + len(picture)) > MAX_MEGABYTES * 10**6:
+            raise InputError(
+                f"A page holds at most {MAX_MEGABYTES} MB of images, and the first "
+                f"{len(pictured)} of these fill that. Take fewer, as with -n {len(pictured)}."
+            )
+        pictured.append(case | {"picture": picture, "size": pixels.shape[1::-1]})
+    return pictured
+
+
+def write_page(
+    out: Path,
+    kind: str,
+    schema: Schema,
+    cases: Sequence[dict[str, Any]],
+    model: dict[str, Any] | None = None,
+    **shown: Any,
+) -> None:
+    """A page that replaces one of its kind keeps the answers that a browser holds for it.
+
+    Args:
+        out: The HTML file.
+        kind: "label" or "review", which names its template.
+        schema: The findings to ask for.
+        cases: For each image: the `code` that its answers are kept under, its `name` in the sheet,
+            the positions of the findings that are `asked`, whether it `asksPlace`, and its picture.
+        model: For a review, what `model_for_page` gives.
+        **shown: Further values for the template.
+    """
+    identity = identity_of(out, kind) or uuid.uuid4().hex
+    findings = [
+        {
+            "name": concept.name,
+            "title": escape(column_title(concept.name, OWN_COLUMNS)),
+            "cells": [escape(value) for value in concept.values or ("no", "yes")],
+        }
+        for concept in schema
+    ]
+    data = {
+        "kind": kind,
+        "identity": identity,
+        "findings": findings,
+        "cases": [case | {"cell": escape(case["name"])} for case in cases],
+        "model": model,
+    }
+    values = {"kind": kind, "identity": identity, "schema": schema, "count": len(cases)}
+    values |= {"limits": (MAX_IMAGES, MAX_MEGABYTES), "data": as_json(data)}
+    page = TEMPLATES.get_template(f"{kind}.html").render(values | shown)
+    with replacing(out) as draft:
+        draft.write_text(page, "utf-8", errors="replace")
+
+
+def _picture(pixels: np.ndarray) -> str:
+    is_grey = (pixels == pixels[..., :1]).all()
+    image = Image.fromarray(pixels[..., 0] if is_grey else pixels)
+    if image.width * image.height <= _MOST_LOSSLESS_PIXELS:
+        return data_address(image, "png")
+    return data_address(image, "jpeg", quality=95)

@@ -1,0 +1,79 @@
+"""Hand a sweep's runs, or a study's folds, to the workers of a Dask cluster."""
+
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Generator
+from concurrent.futures import CancelledError
+from contextlib import closing
+from typing import Any, TypeVar
+
+from cbmlib.errors import InputError, TrainingError
+
+_RETRIES = 2  # after an error; after a worker's death, Dask's own `allowed-failures` applies
+_POLL_SECONDS = 0.1
+
+Run = TypeVar("Run")  # a piece of work
+Row = TypeVar("Row")  # its result
+Outcomes = Generator[tuple[Run, Row | str], None, None]  # a row, or why there is none
+_Attempt = Callable[[Run, int], Row | str]
+
+
+def on_cluster(runs: list[Run], address: str, attempt: _Attempt[Run, Row]) -> Outcomes[Run, Row]:
+    """Each run's outcome as it ends. Workers call `attempt` with the run and their slot."""
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("A scheduler needs Dask: pip install 'dask[distributed]'") from None
+    advice = "Check that `dask scheduler` runs, and give the address that it prints."
+    if not address.strip():
+        raise InputError(f"The scheduler's address is empty. {advice}")
+    try:
+        client = Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"No Dask scheduler answers at {address}. {advice}") from error
+    with closing(client):
+        try:
+            if not client.nthreads():
+                warnings.warn(f"{address} has no workers yet. Waiting for one.", stacklevel=3)
+            yield from _hand_out(runs, client, attempt)
+        except (OSError, RuntimeError, CancelledError) as error:
+            raise TrainingError(
+                f"Lost the Dask scheduler at {address}. The finished runs are stored: start it "
+                "again, and repeat the command for the rest."
+            ) from error
+
+
+def _hand_out(runs: list[Run], client: Any, attempt: _Attempt[Run, Row]) -> Outcomes[Run, Row]:
+    """Dask places the runs, keeps them to one at a time on a worker, and retries them."""
+    from cbmlib.workbench.jobs import cluster_plugins as plugins  # it needs Dask
+
+    try:
+        client.register_plugin(plugins.EquipWorker())
+        client.register_plugin(plugins.ExpectResource())
+    except ImportError as error:
+        raise InputError(
+            f"Install this cbmlib for the scheduler and for every worker ({error})."
+        ) from error
+    options = {"resources": plugins.ONE_RUN, "retries": _RETRIES, "pure": False}
+    waiting = deque(runs)
+    submitted: dict[Any, Run] = {}
+    while waiting or submitted:
+        # No more runs than workers: Dask blames a worker's death on all the runs in its queue.
+        workers = client.run_on_scheduler(plugins.count_equipped)
+        while waiting and len(submitted) < workers:
+            run = waiting.popleft()
+            submitted[client.submit(plugins.with_slot, attempt, run, **options)] = run
+        for future in [future for future in submitted if future.done()]:
+            yield submitted.pop(future), _outcome(future)
+        time.sleep(_POLL_SECONDS)
+
+
+def _outcome(future: Any) -> Any:
+    if future.status != "error":
+        return future.result()  # a run's own errors come back as messages
+    cause = type(future.exception()).__name__
+    return (
+        f"No worker finished it in several tries ({cause}: {future.exception()}). Check the "
+        "workers' memory, and that they have this cbmlib."
+    )

@@ -1,0 +1,81 @@
+"""A report as files for a paper: vector figures, tables, a model card and a methods section."""
+
+import io
+import re
+from dataclasses import asdict
+
+import pandas as pd
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from cbmlib.workbench.pages import TEMPLATES
+from cbmlib.workbench.report import summary
+from cbmlib.workbench.report.content import Content
+from cbmlib.workbench.report.figures import figures
+from cbmlib.workbench.report.methods import methods_paragraphs
+from cbmlib.workbench.report.wording import TITLES, titled
+from cbmlib.workbench.tables.spreadsheet import as_csv
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>&|#$~!]")
+_EDITABLE_TEXT = {"svg.fonttype": "none", "pdf.fonttype": 42}  # journals refuse type 3 fonts
+
+
+def export_files(content: Content) -> dict[str, bytes]:
+    files = {f"{name}.csv": as_csv(t) for name, t in _tables(content).items() if len(t)}
+    for name, figure in figures(content).items():
+        files |= {f"{name}.{kind}": _vectors(figure, kind) for kind in ("svg", "pdf")}
+    return files | {f"{name}.md": text.encode() for name, text in _texts(content).items()}
+
+
+def _tables(content: Content) -> dict[str, pd.DataFrame]:
+    evidence = content.evidence
+    predictions = evidence.assessment.table(evidence.said)
+    patients, unfamiliar = evidence.said.data.patients, evidence.assessment.unfamiliar
+    predictions.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
+    if patients is not None and evidence.data.patients is not None:
+        predictions.insert(1, "patient", list(patients), allow_duplicates=True)
+    return {
+        "scores": titled(content.scores, content.folds).reset_index(),
+        "folds": content.folds.filter(items=list(TITLES)).reset_index(),
+        "patients": titled(content.patients).reset_index()
+        if len(content.patients)
+        else pd.DataFrame(),
+        "groups": content.groups,
+        "confusion": content.confusion.reset_index(names="true class", allow_duplicates=True),
+        "roc": content.roc,
+        "calibration": content.calibration,
+        "findings": content.findings,
+        "effects": content.effects.reset_index(allow_duplicates=True),
+        "shortcuts": content.shortcuts.reset_index(names="part"),
+        "pointing": content.pointing.reset_index(names="pointer"),
+        "predictions": predictions,
+    }
+
+
+def _vectors(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    with rc_context(_EDITABLE_TEXT):  # type: ignore[arg-type]
+        figure.savefig(buffer, format=kind)
+    return buffer.getvalue()
+
+
+def _texts(content: Content) -> dict[str, str]:
+    model = content.evidence.model
+    values = {
+        "content": content,
+        "name": content.evidence.data.name,
+        "methods": methods_paragraphs(content),
+        "results": summary.of_the_results(content),
+        "warnings": summary.warnings_of(content),
+        "scores": titled(content.scores),
+        "settings": asdict(model.training_settings) | asdict(model.method.settings),
+        "shown": summary.shown,
+    }
+    markdown = TEMPLATES.overlay(autoescape=False, finalize=_as_text, cache_size=0)
+    names = ["methods", "model_card", "checklist"]
+    return {name: markdown.get_template(f"{name}.md").render(values) + "\n" for name in names}
+
+
+def _as_text(value: object) -> str:
+    """Markdown may hold HTML and links, and a user's names must become neither."""
+    return _MARKUP.sub(r"\\\g<0>", " ".join(str(value).split()))

@@ -1,0 +1,99 @@
+"""Where a study's data comes from: a table, or a dataset's name."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import ROI
+from cbmlib.data.schema import Schema
+from cbmlib.datasets import DATASETS, load_dataset
+from cbmlib.datasets._rois import OFFERED
+from cbmlib.errors import InputError
+from cbmlib.workbench.tables.codebook_file import read_codebook
+from cbmlib.workbench.tables.groups import read_groups
+from cbmlib.workbench.tables.reader import read_table
+from cbmlib.workbench.tables.table_files import not_a_table
+from cbmlib.workbench.tables.unlabeled import read_unlabeled
+from cbmlib.workbench.tables.vocabulary import NO_ROI
+from cbmlib.workbench.tables.words import fold_name
+
+
+@dataclass(frozen=True)
+class Source:
+    """A dataset's name with its kind of ROI, or a table's path with `read_table`'s arguments.
+
+    The option `group` lists the table's columns within which to score. They are no concepts.
+    """
+
+    name: str
+    options: dict[str, Any]
+
+    def load(self) -> Dataset:
+        if self.name not in DATASETS:
+            options = dict(self.options)
+            groups = set(map(fold_name, options.pop("group", [])))
+            data = read_table(self.name, **options)
+            concepts = [concept for concept in data.schema if fold_name(concept.name) not in groups]
+            return data.recoded(Schema(concepts), data.classes)
+        if for_tables := self.options.keys() - {"roi"}:
+            flag = min(for_tables).replace("_", "-")
+            raise InputError(f"{self.name} is a named dataset. Drop --{flag}.")
+        roi = self.options.get("roi")
+        return load_dataset(self.name, roi=None if roi == NO_ROI else roi)
+
+    def groups(self, more: Sequence[str] = ()) -> pd.DataFrame:
+        """Each image's group in each of those columns, and in `more` of them."""
+        columns = list(dict.fromkeys([*self.options.get("group", []), *more]))
+        if not columns:
+            return pd.DataFrame()
+        if self.name in DATASETS:
+            raise InputError(f"{self.name} is a named dataset. Drop --group.")
+        reading = {key: self.options.get(key) for key in ("images", "image", "sheet", "encoding")}
+        if "codebook" in self.options:
+            codebook = read_codebook(self.options["codebook"])
+            if declared := codebook.with_role("image"):
+                reading["image"] = declared.name
+            reading["encoding"] = reading["encoding"] or codebook.encoding
+        with warnings.catch_warnings(action="ignore"):  # `load` gives them
+            return read_groups(read_unlabeled(self.name, **reading), columns)
+
+    def outlined(self, data: Dataset) -> Dataset:
+        """Some of its images, with the finest ROIs that a named dataset has, to judge maps by."""
+        if self.name not in OFFERED:
+            return data
+        return replace(data, rois=[self._finest_rois[name] for name in data.ids])
+
+    @cached_property
+    def _finest_rois(self) -> dict[str, ROI | None]:
+        finest = load_dataset(self.name, roi=OFFERED[self.name][-1])
+        return dict(zip(finest.ids, finest.rois or [], strict=True))
+
+
+def find_source(name: str, options: dict[str, Any]) -> Source:
+    """What a user typed, with paths made absolute so that `report` works from any folder."""
+    options = {key: value for key, value in options.items() if value}
+    for key in options.keys() & {"images", "codebook"}:
+        options[key] = str(_absolute(options[key]))
+    if "more_labels" in options:
+        options["more_labels"] = [str(_absolute(sheet)) for sheet in options["more_labels"]]
+    path = _absolute(name)
+    if path.is_file():
+        return Source(str(path), options)
+    if name.lower() in DATASETS:
+        return Source(name.lower(), options)
+    if path.is_dir():
+        raise InputError(not_a_table(path))
+    raise InputError(
+        f"There is no file {name}. Give the path of a table, or one of the datasets: "
+        f"{', '.join(DATASETS)}."
+    )
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(path).expanduser().absolute()

@@ -1,0 +1,114 @@
+"""Read another table in the terms of a model that is trained already."""
+
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from cbmlib._storage.description import read_description, schema_of
+from cbmlib.datasets import DATASETS
+from cbmlib.errors import InputError
+from cbmlib.workbench.runs.data_spec import Source, find_source
+from cbmlib.workbench.runs.run import RECORD
+from cbmlib.workbench.tables.cells import Cells, read_cells
+from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.codebook_file import read_codebook
+from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois
+from cbmlib.workbench.tables.vocabulary import NO_ROI, NOT_LABELLED, count_words, not_known_marks
+from cbmlib.workbench.tables.words import few, fold, fold_name, quote, spellings
+
+_ROLES = ("image", "label", "patient", "roi")
+
+
+def _recorded(run: Path) -> dict[str, Any]:
+    """The options with which a run read its table. A model from Python has none."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return dict(json.loads((run / RECORD).read_bytes())["source"]["options"])
+    return {}
+
+
+def image_column(run: Path, table: Path, sheet: str | None, encoding: str | None) -> str | None:
+    """The name of the run's own image column, if this table has it too."""
+    options = _recorded(run)
+    name = options.get("image")
+    with suppress(InputError):  # whoever reads the table next says what is wrong with it
+        if "codebook" in options and (own := read_codebook(options["codebook"]).with_role("image")):
+            name = own.name
+        if name and read_cells(table, [name], sheet, encoding).column(name) is not None:
+            return str(name)
+    return None
+
+
+def second_source(run: Path, name: str, given: dict[str, Any]) -> tuple[Source, list[str]]:
+    """The source, and warnings of values that the model does not know, which are left out.
+
+    Nothing is guessed. The table is read by the run's codebook, or else by the model's concepts.
+    """
+    source, recorded = find_source(name, given), _recorded(run)
+    if source.name in DATASETS:
+        return source, []
+    options = dict(source.options)
+    own = options.get("codebook") or recorded.get("codebook")
+    if own and not Path(own).is_file():
+        raise InputError(f"There is no codebook {own}. If it has moved, give --codebook.")
+    codebook = read_codebook(own) if own else _from_model(read_description(run))
+
+    known = {column.role: column.name for column in codebook.columns if own}
+    known |= {role: recorded[role] for role in _ROLES if role in recorded}
+    expected = [*_ROLES, *known.values(), *(options[r] for r in _ROLES if r in options)]
+    encoding = options.get("encoding") or codebook.encoding
+    table = read_cells(Path(source.name), expected, options.get("sheet"), encoding)
+
+    columns = {fold_name(title): Column(title, "ignored") for title in table.names}
+    messages: list[str] = []
+    for column in codebook.columns:
+        if column.role == "concept" and (cells := table.column(column.name)) is not None:
+            columns[fold_name(column.name)] = _forgiving(column, cells, codebook, messages)
+    for role in _ROLES:
+        if title := _title(role, options.pop(role, None), known.get(role), table, columns):
+            usual = codebook.with_role(role) or Column(title, role)
+            columns[fold_name(title)] = replace(usual, name=title)
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+    groups = [each for each in recorded.get("group", []) if fold_name(each) in columns]
+    options["group"] = options.get("group", groups)
+    options["codebook"] = replace(codebook, columns=list(columns.values()))
+    return Source(source.name, options), messages
+
+
+def _from_model(saved: dict[str, Any]) -> Codebook:
+    columns = [Column("label", "label", list(map(str, saved["classes"])))]
+    columns += [Column(each.name, "concept", list(each.values)) for each in schema_of(saved)]
+    return Codebook(columns, sorted(NOT_LABELLED - {""}))
+
+
+def _title(
+    role: str, asked: str | None, known: str | None, table: Cells, columns: dict[str, Column]
+) -> str | None:
+    """The column that was asked for, or else the run's, or else the one of the role's own name."""
+    if asked:
+        return None if (role, asked) == (ROI_TITLE, NO_ROI) else asked
+    if known and fold_name(known) in columns:
+        return known
+    if role in ("image", "label"):
+        return role
+    is_free = role in columns and columns[role].role == "ignored" and any(table.column(role) or [])
+    return role if is_free and (role != ROI_TITLE or holds_rois(table.column(role) or [])) else None
+
+
+def _forgiving(column: Column, cells: list[str], codebook: Codebook, messages: list[str]) -> Column:
+    """The column, with whatever it does not declare as a mark for "not labelled"."""
+    if column.separator or column.round:
+        return column
+    declared = {"", *column.meanings(), *map(fold, [*codebook.not_labelled, *column.not_labelled])}
+    unknown = {word: shown for word, shown in spellings(cells).items() if word not in declared}
+    marks = not_known_marks(count_words(cells))
+    if new := [word for word in unknown if word not in marks]:
+        rows = sum(fold(cell) in new for cell in cells)
+        messages.append(
+            f"The model does not know the value {few(quote(unknown[word]) for word in new)} of "
+            f"{column.name!r}. It is left out of {rows} of these images."
+        )
+    return replace(column, not_labelled=[*column.not_labelled, *unknown.values()])

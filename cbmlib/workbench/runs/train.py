@@ -1,0 +1,148 @@
+"""Train a model into a run's folder, with its test scores and the record of its data."""
+
+from __future__ import annotations
+
+import shutil
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cbmlib._storage.description import DESCRIPTION, read_description
+from cbmlib._storage.files import locked, write_json
+from cbmlib.data.dataset import Dataset
+from cbmlib.errors import InputError, check_share
+from cbmlib.training._arguments import check_arguments
+from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.runs.run import (
+    CHECKPOINT,
+    FOLDS,
+    METRICS,
+    OUT_OF_FOLD,
+    PREDICTIONS,
+    RECORD,
+    write_record,
+)
+from cbmlib.workbench.study.limits import check_folds
+from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
+
+if TYPE_CHECKING:
+    from cbmlib.metrics import Scores
+    from cbmlib.metrics.predictions import Predictions
+    from cbmlib.model import Model
+    from cbmlib.workbench.study.folds import CrossValidation
+
+_RUN_FILES = (DESCRIPTION, METRICS, RECORD)
+
+
+def train_run(
+    source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
+) -> tuple[Predictions, Scores]:
+    """Split, hide, fit, test and save. An unfinished run in `folder` goes on where it stopped."""
+    data, seed = _check(source, folder, labeled, overwrite, options, _RUN_FILES)
+    train, val, test = data.split_and_hide(labeled, seed)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        _check_folder(folder, overwrite, _RUN_FILES)  # another command may have ended meanwhile
+        model = _fit(train, val, folder / CHECKPOINT, overwrite, options)
+        said = model.predictions(test)
+        scores = said.scores()
+        scores.notes += model.warn_if_trained_on(test)
+        _save(model, folder)
+        write_record(folder, source, labeled, test, cross_validated=False)
+        _finish(folder, scores)
+    return said, scores
+
+
+def cross_validate_run(
+    source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
+) -> tuple[Predictions, CrossValidation]:
+    """As `train_run`, where the options are those of `cross_validate`."""
+    design = {name: options[name] for name in ("folds", "repeats", "scheduler")}
+    options = {name: value for name, value in options.items() if name not in design}
+    check_folds(design["folds"], design["repeats"])
+    files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD)
+    data, seed = _check(source, folder, labeled, overwrite, options, files)
+    from cbmlib.workbench.study.folds import cross_validate  # torch, after all the checks
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder):
+        _check_folder(folder, overwrite, files)
+        options |= design | {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
+        result = cross_validate(data, **options)
+        _save(result.model, folder)
+        weights = np.array(read_description(folder)["weights_sha256"])
+        result._assessment.save(folder / OUT_OF_FOLD, weights_sha256=weights)
+        write_spreadsheet(result.predictions, folder / PREDICTIONS)
+        write_record(folder, source, labeled, data, cross_validated=True)
+        _finish(folder, result.scores)
+    return result._assessment.beside(data, result.model.decision.positive), result
+
+
+def _check(
+    source: Source,
+    folder: Path,
+    labeled: float,
+    overwrite: bool,
+    options: dict[str, Any],
+    files: Sequence[str],
+) -> tuple[Dataset, int]:
+    """Refuse what can be refused without torch, and give the data and the seed."""
+    check_share("--labeled", labeled)
+    seed = check_arguments(**options).seed
+    _check_folder(folder, overwrite, files)
+    if labeled < 1 and "more_labels" in source.options:
+        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=3)
+    data = source.load()
+    source.groups()
+    from cbmlib.metrics.clinical import plan_decision  # scikit-learn, after the quicker checks
+
+    plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
+    return data, seed
+
+
+def _check_folder(folder: Path, overwrite: bool, files: Sequence[str]) -> None:
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out the name of a folder.")
+    taken = [name for name in files if (folder / name).exists()]
+    unfinished = FOLDS if OUT_OF_FOLD in files else CHECKPOINT
+    if taken and not overwrite and not (folder / unfinished).exists():
+        what = PREDICTIONS if taken == [PREDICTIONS] else "a run"
+        raise InputError(
+            f"{folder} already holds {what}. Choose another --out, or add --overwrite."
+        )
+
+
+def _save(model: Model, folder: Path) -> None:
+    """The earlier run's results go first, or a kill would leave them to the new model."""
+    if (folder / OUT_OF_FOLD).exists():  # without it, a table of that name is the user's
+        (folder / PREDICTIONS).unlink(missing_ok=True)
+    for name in (OUT_OF_FOLD, METRICS):
+        (folder / name).unlink(missing_ok=True)
+    model.save(folder, overwrite=True)
+
+
+def _finish(folder: Path, scores: Scores) -> None:
+    """The signs of an unfinished run go last, so that the same command mends a save cut short."""
+    write_json(folder / METRICS, scores)
+    for path in [*folder.glob(f".draft-*-{CHECKPOINT}"), folder / CHECKPOINT]:
+        path.unlink(missing_ok=True)
+    shutil.rmtree(folder / FOLDS, ignore_errors=True)
+
+
+def _fit(
+    train: Dataset, val: Dataset, checkpoint: Path, overwrite: bool, options: dict[str, Any]
+) -> Model:
+    from cbmlib.training._checkpoints import UnusableCheckpointError  # torch, after all the checks
+    from cbmlib.training.fit import fit
+
+    try:
+        return fit(train, val, checkpoint=checkpoint, **options)
+    except UnusableCheckpointError:
+        if not overwrite:
+            raise
+    checkpoint.unlink()
+    return fit(train, val, checkpoint=checkpoint, **options)

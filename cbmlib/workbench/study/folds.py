@@ -1,0 +1,240 @@
+"""Cross-validation: every image is predicted by a model that never saw its patient."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from cbmlib._images.decoding import fingerprint
+from cbmlib._storage.saved_model import as_bytes
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.splits import assign_splits, deal_folds
+from cbmlib.errors import InputError, TrainingError
+from cbmlib.metrics import Scores
+from cbmlib.metrics.clinical import plan_decision
+from cbmlib.metrics.predictions import owners_of
+from cbmlib.model import Model
+from cbmlib.training._arguments import resolve
+from cbmlib.training.fit import fit
+from cbmlib.workbench.jobs import attempt_on
+from cbmlib.workbench.jobs.cluster import on_cluster
+from cbmlib.workbench.study.held_out import MOST_POINTED, Assessment, assess, join, load_assessment
+from cbmlib.workbench.study.limits import check_folds
+from cbmlib.workbench.study.probes import baseline
+from cbmlib.workbench.study.tabulation import fold_scores
+
+_FOR_THE_THRESHOLD = 0.2  # the share of a fold's training images on which it is chosen
+_NOT_SETTINGS = ("method", "backbone", "preset", "device", "progress", "after_epoch")
+_Outcome = tuple[Assessment, np.ndarray]  # with the effects (values, L) of the fold's model
+
+
+@dataclass(frozen=True, eq=False)
+class CrossValidation:
+    """What `cross_validate` returns.
+
+    Attributes:
+        scores: As from `Model.evaluate`, pooled over all out-of-fold predictions. Each metric also
+            has its `fold_mean_<metric>` and `fold_sd_<metric>`.
+        fold_scores: A row for each repeat and fold.
+        predictions: The columns of `Model.predict`, with `label`, `fold` and `repeat`.
+        model: Trained on every image. The scores estimate how it does on new ones.
+    """
+
+    scores: Scores
+    fold_scores: pd.DataFrame
+    predictions: pd.DataFrame
+    model: Model
+    _assessment: Assessment = field(repr=False)
+
+    def __repr__(self) -> str:
+        table = self.scores.to_frame().rename(columns={"score": "pooled"})
+        table.insert(1, "fold mean", self.fold_scores.mean())
+        table.insert(2, "fold sd", self.fold_scores.std())
+        text = table.to_string(float_format="{:.3f}".format, na_rep="")
+        return "\n".join([text, *self.scores.notes])
+
+
+@dataclass(frozen=True, eq=False)
+class _Fold:
+    repeat: int
+    number: int
+    rows: np.ndarray  # those that it holds out
+    train: Dataset
+    test: Dataset
+    options: dict[str, Any]
+    most_pointed: int
+
+
+def cross_validate(
+    data: Dataset,
+    folds: int = 5,
+    repeats: int = 1,
+    labeled: float = 1.0,
+    seed: int = 1,
+    *,
+    positive: str | None = None,
+    sensitivity: float | None = None,
+    checkpoint: str | Path | None = None,
+    scheduler: str | None = None,
+    **options: Any,
+) -> CrossValidation:
+    """Score a method on all images by cross-validation, and train a final model on them all.
+
+    No model has a validation set to choose an epoch by, so each keeps its last weights.
+
+    Args:
+        data: All images. An official split is ignored.
+        folds: Into how many parts the patients are dealt. Each class keeps its share.
+        repeats: How often to do that, with another deal each time.
+        labeled: The share of concept labels that training keeps. Scoring uses them all.
+        seed: Decides the folds, the labels kept, and the training.
+        positive: As in `fit`.
+        sensitivity: Each fold sets a fifth of its training images aside, to choose a threshold
+            that reaches this. The final model's threshold is chosen on the out-of-fold predictions.
+        checkpoint: A folder that keeps each finished fold, so that the same call goes on.
+        scheduler: The address of a Dask scheduler, whose workers then train the folds.
+        **options: The other arguments of `fit`.
+    """
+    check_folds(folds, repeats, owners_of(data).max() + 1)
+    decision = plan_decision(positive, sensitivity, data.classes)
+    if data.splits is not None:
+        warnings.warn("Cross-validation uses every image, and ignores the split.", stacklevel=2)
+    options = options | {"seed": seed}
+    settings = {name: value for name, value in options.items() if name not in _NOT_SETTINGS}
+    plan = resolve(options.get("method"), options.get("backbone"), options.get("preset"), settings)
+    options |= {"method": plan.method, "positive": positive}
+
+    hidden = data.hide_concepts(labeled, seed)
+    work = list(_deal(data, hidden, folds, repeats, options | {"sensitivity": sensitivity}))
+    store = None
+    if checkpoint is not None:
+        identity = _identify(data, [folds, repeats, labeled, decision], plan)
+        store = _Store(Path(checkpoint).expanduser(), identity, plan.training.frozen)
+    outcomes = _train_all(work, store, scheduler)
+    in_order = np.argsort(np.concatenate([f.repeat * len(data) + f.rows for f in work]))
+    assessment = join([part for part, _ in outcomes]).subset(in_order)
+
+    model = fit(hidden, checkpoint=store.epochs("final") if store else None, **options)
+    said = assessment.beside(data, decision.positive)
+    model.decision = decision.tuned(said.data.labels, said.probabilities)
+    if model.has_concepts:
+        model._effect_spread = np.std([each for _, each in outcomes], axis=0, ddof=1).tolist()
+
+    scores, by_fold = said.scores(), fold_scores(assessment, said)
+    scores.notes = (
+        said.subset(assessment.repeat == 1).scores().notes if repeats > 1 else scores.notes
+    )
+    for name, values in by_fold.items():
+        summary = {f"fold_mean_{name}": values.mean(), f"fold_sd_{name}": values.std()}
+        scores.update({key: float(value) for key, value in summary.items() if pd.notna(value)})
+    return CrossValidation(scores, by_fold, assessment.table(said), model, assessment)
+
+
+def _deal(
+    data: Dataset, hidden: Dataset, folds: int, repeats: int, options: dict[str, Any]
+) -> Iterator[_Fold]:
+    random = np.random.default_rng(options["seed"])
+    for repeat in range(1, repeats + 1):
+        parts = deal_folds(data.labels, owners_of(data), folds, random)
+        for number, (kept, held) in enumerate(parts, start=1):
+            test, most = replace(data.subset(held), regions=None), MOST_POINTED // folds + 1
+            yield _Fold(repeat, number, held, hidden.subset(kept), test, options, most)
+
+
+def _train(fold: _Fold, **changes: Any) -> _Outcome:
+    train, options = fold.train, fold.options | changes
+    sensitivity, aside = options.pop("sensitivity"), np.zeros(len(train), dtype=bool)
+    if sensitivity is not None:
+        shares = np.array([1 - _FOR_THE_THRESHOLD, _FOR_THE_THRESHOLD, 0])
+        aside = assign_splits(train.labels, owners_of(train).tolist(), shares, options["seed"]) > 0
+    train, val = train.subset(~aside), train.subset(aside)
+    model = fit(train, **options)
+    if sensitivity is not None:
+        decision = replace(model.decision, sensitivity=sensitivity)
+        model.decision = decision.tuned(val.labels, model.class_probabilities(val))
+    count = len(fold.test)
+    assessment = replace(
+        assess(model, fold.test, fold.most_pointed),
+        baseline=baseline(model, train, fold.test),
+        fold=np.full(count, fold.number),
+        repeat=np.full(count, fold.repeat),
+    )
+    return assessment, model.effects().to_numpy() if model.has_concepts else np.zeros(0)
+
+
+def _attempt(fold: _Fold, slot: int) -> _Outcome | str:
+    name = fold.options.get("device")
+    return attempt_on(name, slot, lambda device: _train(fold, device=device, progress=False))
+
+
+def _train_all(work: list[_Fold], store: _Store | None, scheduler: str | None) -> list[_Outcome]:
+    done = {fold: stored for fold in work if store and (stored := store.get(fold))}
+    waiting, failed = [fold for fold in work if fold not in done], []
+    outcomes = (
+        on_cluster(waiting, scheduler, _attempt)
+        if scheduler is not None and waiting
+        else ((f, _train(f, checkpoint=store and store.epochs(_name(f)))) for f in waiting)
+    )
+    with closing(outcomes):
+        for fold, outcome in outcomes:
+            if isinstance(outcome, str):
+                failed.append(f"Fold {fold.number} of repeat {fold.repeat}: {outcome}")
+                continue
+            done[fold] = outcome
+            if store:
+                store.put(fold, outcome)
+    if failed:
+        raise TrainingError("\n".join(failed))
+    return [done[fold] for fold in work]
+
+
+def _name(fold: _Fold) -> str:
+    return f"{fold.repeat}-{fold.number}"
+
+
+@dataclass(frozen=True)
+class _Store:
+    """Finished folds, under names that no run with other data or settings would look for."""
+
+    folder: Path
+    identity: str
+    frozen: bool
+
+    def epochs(self, name: str) -> Path | None:
+        """Where a fit keeps its own checkpoint. On frozen features it is too quick to need one."""
+        return None if self.frozen else self.folder / f"{self.identity}-{name}.safetensors"
+
+    def get(self, fold: _Fold) -> _Outcome | None:
+        with suppress(InputError):  # a damaged one is trained again
+            assessment, more = load_assessment(self.folder / f"{self.identity}-{_name(fold)}.npz")
+            return assessment, more["effects"]
+        return None
+
+    def put(self, fold: _Fold, outcome: _Outcome) -> None:
+        outcome[0].save(self.folder / f"{self.identity}-{_name(fold)}.npz", effects=outcome[1])
+        if epochs := self.epochs(_name(fold)):
+            epochs.unlink(missing_ok=True)
+
+
+def _identify(data: Dataset, design: list[object], plan: Any) -> str:
+    backbone = plan.backbone
+    if isinstance(backbone, nn.Module):
+        backbone = repr(backbone), hashlib.sha256(as_bytes(backbone.state_dict())).hexdigest()
+    rois = [
+        roi and (roi.coordinates if roi.mask is None else fingerprint(roi.mask))
+        for roi in data.rois or []
+    ]
+    images = list(data.ids), list(map(fingerprint, data.images)), owners_of(data).tolist(), rois
+    labels = data.classes, data.labels.tolist(), data.schema.concepts, data.concepts.tolist()
+    parts = design, plan.method, backbone, plan.training, plan.own, images, labels
+    later_settings = "head_first" if plan.training.head_first else ""
+    return hashlib.sha256((repr(parts) + later_settings).encode()).hexdigest()[:16]

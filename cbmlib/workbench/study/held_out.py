@@ -1,0 +1,124 @@
+"""All that a study keeps of each prediction on a held-out image, be it from one model or folds."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from cbmlib._storage.files import replacing
+from cbmlib.data.dataset import Dataset
+from cbmlib.errors import InputError
+from cbmlib.methods.recipe.rois import COORDINATES
+from cbmlib.metrics.predictions import Predictions, prediction_table
+from cbmlib.model import Model
+from cbmlib.workbench.study.pointing import pointing_hits
+
+MOST_POINTED = 100  # images, whose maps are slow to compute for hundreds of concepts
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """A row for each prediction. It holds no label, so that labels added later count."""
+
+    ids: np.ndarray
+    probabilities: np.ndarray  # (N, L)
+    predicted: np.ndarray
+    concepts: np.ndarray  # (N, T), and T is 0 for a black box
+    hardened: np.ndarray  # (N, L) from each concept's likeliest value
+    corrected: np.ndarray  # (N,) the diagnoses from the true concepts, where those are labelled
+    unfamiliar: np.ndarray
+    places: np.ndarray  # (N, 6) as from `Model.locate`, or NaN
+    hits: np.ndarray  # (N, 3) as from `pointing_hits`
+    baseline: np.ndarray  # (N, L) from a logistic regression; NaN outside cross-validation
+    fold: np.ndarray  # from 1
+    repeat: np.ndarray
+
+    @property
+    def folds(self) -> int:
+        return int(self.fold.max())
+
+    @property
+    def repeats(self) -> int:
+        return int(self.repeat.max())
+
+    def beside(self, data: Dataset, positive: int | None) -> Predictions:
+        """With the labels of a dataset that holds these images, in the model's terms."""
+        row_of = {str(name): row for row, name in enumerate(data.ids)}
+        # Where names repeat, only their order can tell the images apart.
+        in_order = list(map(str, data.ids)) * self.repeats == self.ids.tolist()
+        rows = np.arange(len(self.ids)) % len(data) if in_order else [row_of[n] for n in self.ids]
+        if self.repeats > 1 and data.patients is None:  # an image's predictions belong together
+            data = replace(data, patients=list(map(str, range(len(data)))))
+        concepts = self.concepts if self.concepts.shape[1] else None
+        return Predictions(
+            data.subset(rows), self.probabilities, self.predicted, concepts, positive
+        )
+
+    def table(self, said: Predictions) -> pd.DataFrame:
+        """The columns of `Model.predict`, with the true `label`, and any `fold` and `repeat`."""
+        data, own = said.data, ["label", "fold", "repeat"]
+        classes = data.classes, self.probabilities, self.predicted
+        table = prediction_table(data.ids, *classes, data.schema, said.concepts, own)
+        table.insert(1, "label", [data.classes[label] for label in data.labels])
+        if self.folds > 1:
+            table.insert(2, "fold", self.fold)
+            table.insert(3, "repeat", self.repeat)
+        return table
+
+    def subset(self, rows: np.ndarray) -> Assessment:
+        return Assessment(**{name: values[rows] for name, values in vars(self).items()})
+
+    def save(self, path: Path, **more: Any) -> None:
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, **vars(self), **more)
+
+
+def load_assessment(path: Path) -> tuple[Assessment, dict[str, np.ndarray]]:
+    """What `Assessment.save` wrote, and the further arrays that it was given."""
+    try:
+        with np.load(path) as archive:  # a zip file, which checks each part as it is read
+            arrays = dict(archive)
+        return Assessment(**{f.name: arrays.pop(f.name) for f in fields(Assessment)}), arrays
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is missing or damaged. Copy the run's folder again.") from error
+
+
+def join(parts: Sequence[Assessment]) -> Assessment:
+    names = [field.name for field in fields(Assessment)]
+    return Assessment(**{n: np.concatenate([getattr(part, n) for part in parts]) for n in names})
+
+
+def assess(model: Model, data: Dataset, most_pointed: int = MOST_POINTED) -> Assessment:
+    """Of a dataset in the model's terms."""
+    count = len(data)
+    if model.has_concepts:
+        reading = model.read(data)
+        probabilities, concepts = reading.class_probabilities(), reading.concept_probabilities()
+        hardened = reading.class_probabilities(reading.hardened())
+        corrected = reading.class_probabilities(data.schema.to_bits(data.concepts))
+    else:
+        probabilities = hardened = corrected = model.class_probabilities(data)
+        concepts = np.zeros((count, 0))
+    places = np.full((count, len(COORDINATES)), np.nan)
+    if model.locates:
+        places = model.locate(data)[COORDINATES].to_numpy(dtype=float)
+    return Assessment(
+        ids=np.array(list(map(str, data.ids))),
+        probabilities=probabilities,
+        predicted=model.decision(probabilities),
+        concepts=concepts,
+        hardened=hardened,
+        corrected=model.decision(corrected),
+        unfamiliar=model.unfamiliar(data),
+        places=places,
+        hits=pointing_hits(model, data, most_pointed),
+        baseline=np.full_like(probabilities, np.nan),
+        fold=np.ones(count, dtype=int),
+        repeat=np.ones(count, dtype=int),
+    )

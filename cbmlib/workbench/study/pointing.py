@@ -1,0 +1,55 @@
+"""Does a model look at the lesion? Judged against whatever ROIs the test images have."""
+
+from functools import partial
+
+import numpy as np
+
+from cbmlib._features.preprocessing import Preprocessing
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import ROI
+from cbmlib.methods.saliency import concept_maps, kinds_of
+from cbmlib.model import Model
+
+POINTERS = ("maps", "locator", "centre")
+_CLICK_REACH = 0.1  # a click stands for a disc of this radius, as a share of the longer side
+
+
+def lesion_of(roi: ROI, height: int, width: int) -> np.ndarray:
+    """(height, width), true on the lesion."""
+    if not roi.is_click:
+        return roi.pixels(height, width)
+    (x, y), (down, across) = roi.coordinates, np.ogrid[:height, :width]
+    return np.hypot(across - x, down - y) <= _CLICK_REACH * max(height, width)
+
+
+def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
+    """(N, 3): whether each of POINTERS lies in the lesion, for at most so many images with ROIs.
+
+    For the maps, it is the share of the concepts whose map peaks there. All else is NaN.
+    """
+    hits = np.full((len(data), len(POINTERS)), np.nan)
+    rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.has_roi))[:most])
+    if not (model.has_concepts and data.rois and len(rows)):
+        return hits
+    method, preprocessing = model.concept_method(), model.backbone.preprocessing
+    waiting = iter(rows)
+    for features in model.feature_maps(data.subset(rows)):
+        maps = concept_maps(method, features, kinds_of(method)[0])  # (B, T, H, W)
+        found = method.locator(features).centres.cpu().numpy() if method.locator else None
+        for position, (heat, row) in enumerate(zip(maps, waiting, strict=False)):
+            size = preprocessing.read(data.images[row]).shape[:2]
+            lesion = lesion_of(data.rois[row] or ROI(), *size)
+            inside = partial(_inside, lesion, preprocessing)
+            down, across = np.unravel_index(heat.reshape(len(heat), -1).argmax(1), heat.shape[1:])
+            peaks = (np.column_stack([across, down]) + 0.5) / heat.shape[:0:-1]
+            lit = heat.any(axis=(1, 2))  # a flat map points nowhere
+            hits[row, 0] = np.mean(inside(peaks)[lit]) if lit.any() else 0
+            hits[row, 1] = np.nan if found is None else inside(found[position])[0]
+            hits[row, 2] = inside(np.array([0.5, 0.5]))[0]
+    return hits
+
+
+def _inside(lesion: np.ndarray, preprocessing: Preprocessing, points: np.ndarray) -> np.ndarray:
+    """Whether each point, given in shares of the square's side, lies on the lesion."""
+    x, y = preprocessing.in_pixels(points, *lesion.shape).reshape(-1, 2).T
+    return lesion[y.astype(int), x.astype(int)]

@@ -1,0 +1,174 @@
+"""Read the classes, patients and splits, and warn of what would flatter a score."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from cbmlib.data.schema import MISSING
+from cbmlib.data.splits import SPLITS
+from cbmlib.workbench.tables.codebook import MAX_CLASSES, Column
+from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.vocabulary import (
+    BLANK_WORDS,
+    SPLIT_WORDS,
+    count_words,
+    holds_file_names,
+)
+from cbmlib.workbench.tables.words import count, few, fold, quote, spellings
+
+_ROWS_TO_RULE_OUT_CHANCE = 20
+
+
+def read_classes(
+    cells: list[str] | None, declared: Column | None, places: list[str], found: Inspection
+) -> list[int]:
+    """Each row's class. The classes are the declared ones, or else those of the cells, sorted."""
+    if cells is None:
+        return []
+    column = found.roles["label"]
+    mend = "Every image needs a class: fill it in, or delete the row."
+    classes, names = _read_names("label", cells, declared, places, mend, found)
+    if not 2 <= len(classes) <= MAX_CLASSES or holds_file_names(count_words(cells)):
+        found.add_problem(
+            "columns",
+            f"Column {column!r} must name 2 to {MAX_CLASSES:,} classes, and holds "
+            f"{few(map(repr, classes), 3) or 'none'}. Add images, or name another label column.",
+        )
+        return []
+    sizes = Counter(names)
+    found.classes = {name: sizes[name] for name in classes}
+    if lonely := [f"{n!r} ({places[names.index(n)]})" for n in classes if sizes[n] == 1]:
+        found.warnings.append(f"Only one image has the class {few(lonely)}. Check, or add more.")
+    code_of = {name: code for code, name in enumerate(classes)}
+    return [code_of.get(name, MISSING) for name in names]
+
+
+def read_patients(cells: list[str] | None, places: list[str], found: Inspection) -> list[str]:
+    if cells is None:
+        return []
+    mend = "Name the patient in every row; make up a new name if it is not known."
+    patients, names = _read_names("patient", cells, None, places, mend, found)
+    found.patients = len(patients)
+    return names
+
+
+def read_splits(
+    cells: list[str] | None, by_file: list[str], places: list[str], found: Inspection
+) -> list[str]:
+    splits = by_file or [SPLIT_WORDS.get(fold(cell), "") for cell in cells or []]
+    for cell, split, place in zip(cells or [], splits, places, strict=False):
+        if not split or SPLIT_WORDS.get(fold(cell)) != split:
+            right = f"{split}, as its file is" if split else "train, val or test"
+            found.add_problem(
+                "rows without a split",
+                f"{place}, column {found.roles['split']!r}: {repr(cell) if cell else 'a blank'} "
+                f"is not {right}. Mend it, or delete the column.",
+            )
+    found.splits = {split: splits.count(split) for split in SPLITS if split in splits}
+    if found.splits and "train" not in found.splits:
+        found.warnings.append("No row is marked train, so the table can only be used to test.")
+    return splits
+
+
+def _read_names(
+    role: str,
+    cells: list[str],
+    declared: Column | None,
+    places: list[str],
+    mend: str,
+    found: Inspection,
+) -> tuple[list[str], list[str]]:
+    """The names in a column that no row may leave blank, and the name in each row."""
+    if declared and declared.values:
+        names = {fold(value): value for value in declared.values}
+    else:
+        names = {word: name for word, name in spellings(cells).items() if word not in BLANK_WORDS}
+    name_of = {cell: names.get(fold(cell), "") for cell in set(cells)}
+    for cell, place in zip(cells, places, strict=True):
+        if name_of[cell]:
+            continue
+        if not cell:
+            fault = f"it is blank. {mend}"
+        elif declared and fold(cell) not in BLANK_WORDS:
+            fault = (
+                f"{quote(cell)} is not among the classes ({few(declared.values, 10)}). Mend the "
+                f"cell, or add it to `values` or `synonyms` under {declared.key} in the codebook."
+            )
+        else:
+            fault = f"{cell!r} names nothing. {mend}"
+        message = f"{place}, column {found.roles[role]!r}: {fault}"
+        found.add_problem(f"rows without a {role}", message)
+    return list(names.values()), [name_of[cell] for cell in cells]
+
+
+def warn_of_untrained_classes(labels: list[int], splits: list[str], found: Inspection) -> None:
+    if splits and "train" not in splits:  # a table for testing, which has its own warning
+        return
+    trained = {label for row, label in enumerate(labels) if not splits or splits[row] == "train"}
+    if untrained := [repr(name) for code, name in enumerate(found.classes) if code not in trained]:
+        found.warnings.append(
+            f"No training image has the class {few(untrained)}, so a model cannot learn it. "
+            "Put some in the training split, or remove the class."
+        )
+
+
+def check_patients_stay_whole(
+    patients: list[str], splits: list[str], places: list[str], found: Inspection
+) -> None:
+    splits_of: dict[str, dict[str, str]] = defaultdict(dict)
+    for patient, split, place in zip(patients, splits, places, strict=True):
+        if patient and split:
+            splits_of[patient].setdefault(split, place)
+    for patient, sides in splits_of.items():
+        if len(sides) > 1:
+            where = " and ".join(f"{split} ({place})" for split, place in sides.items())
+            found.add_problem(
+                "patients in two splits",
+                f"Patient {patient!r} of column {found.roles['patient']!r} is in {where}. "
+                "Put all of a patient's images in one split.",
+            )
+
+
+def twin_warnings(
+    kind: str,
+    twins: list[list[int]],
+    names: dict[int, str],
+    labels: list[int],
+    patients: list[str],
+    splits: list[str],
+) -> list[str]:
+    """Warnings of copies that would flatter a score or confuse training."""
+
+    def differ(values: Sequence[object], rows: list[int]) -> bool:
+        return bool(values) and len({values[row] for row in rows}) > 1
+
+    drawn = not {"val", "test"} <= set(splits)
+    groups = defaultdict(list)
+    for rows in twins:
+        group = f"[{few((names[row] for row in rows), 3)}]"
+        in_draw = drawn and (not splits or splits[rows[0]] == "train")
+        if differ(splits, rows):
+            groups["lie across splits, which flatters the scores"].append(group)
+        elif in_draw and (not patients or differ(patients, rows)):
+            groups["could be drawn into different splits, which flatters the scores"].append(group)
+        if differ(labels, rows):
+            groups["have different classes"].append(group)
+    return [
+        f"{kind} images {fault} ({count(len(listed), 'group')}): {few(listed)}. Keep one of each."
+        for fault, listed in groups.items()
+    ]
+
+
+def doubt_copies_of_the_class(labels: list[int], found: Inspection) -> None:
+    """Warn of concepts that are the class in other words, such as its number."""
+    if len(labels) < _ROWS_TO_RULE_OUT_CHANCE:
+        return
+    for concept, codes in found.concepts.items():
+        if MISSING in codes or len(concept.choices) != len(found.classes):
+            continue
+        pairs = set(zip(codes.tolist(), labels, strict=True))
+        if len(pairs) == len(set(codes)) == len(found.classes):
+            found.doubt(
+                concept.name,
+                f"Concept {concept.name!r} matches the class in every row. "
+                "If it is the diagnosis and not a finding, leave it out.",
+            )

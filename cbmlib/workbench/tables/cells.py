@@ -1,0 +1,238 @@
+"""Read a CSV, TSV or xlsx file into columns of text, from its header down."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import openpyxl
+from bs4 import UnicodeDammit
+from openpyxl.utils import get_column_letter
+
+from cbmlib.errors import InputError, check_choice
+from cbmlib.workbench.tables.spreadsheet import unescape
+from cbmlib.workbench.tables.words import fold, fold_name, tidy
+
+MAX_ROWS = 500_000
+MAX_COLUMNS = 2_000
+MAX_BYTES = 200_000_000
+MAX_WORKBOOK_CELLS = 20_000_000
+_HEADER_WITHIN = 50  # rows that hold anything
+_LINES_SEARCHED = 1_000  # for the header, with empty lines among them
+_LETTERS_SEARCHED = 1_000_000
+_LONGEST_LINE = 100_000  # the csv module refuses a cell that is much longer
+_LAST_EXCEL_COLUMN = 16_384
+_OLD_EXCEL_START, _ZIP_START = b"\xd0\xcf\x11\xe0", b"PK\x03\x04"
+# Real sheets unpack to some 10 or 20 times their size. Small parts may go far beyond that.
+_MOST_EXPANSION, _SMALL_PART = 100, 20_000_000
+_SEPARATORS = ",;\t|"
+_NOT_TEXT = re.compile("[\x00-\x08\x80-\x84\x86-\x9f\ufffd]")
+_NumberedRow = tuple[int, list[str]]
+
+
+@dataclass
+class Cells:
+    """The cells under a header.
+
+    Attributes:
+        names: The header's cells. One that is blank is given as "(column C)".
+        columns: The cells of each column, without the spaces around them.
+        places: Where a person finds each row, such as "row 7".
+        too_long: The places of the rows with more cells than the header. They are set aside.
+        too_short: The places of the rows with fewer. They are filled up with blanks.
+        code_page: The encoding that was named or assumed, if the file is not Unicode.
+    """
+
+    names: list[str]
+    columns: list[list[str]]
+    places: list[str]
+    too_long: list[str] = field(default_factory=list)
+    too_short: list[str] = field(default_factory=list)
+    code_page: str | None = None
+
+    def column(self, name: str) -> list[str] | None:
+        """The cells of the first column of this name, if there is one."""
+        folded = fold_name(name)
+        named = zip(self.names, self.columns, strict=True)
+        return next((cells for known, cells in named if fold_name(known) == folded), None)
+
+
+def read_cells(
+    path: Path, expected: Collection[str], sheet: str | None = None, encoding: str | None = None
+) -> Cells:
+    """Read a table. Its header, separator and sheet are those that show the `expected` names."""
+    wanted = {fold_name(name) for name in expected}
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"it is past the limit of {MAX_BYTES // 10**6} MB. Remove columns.")
+        content = path.read_bytes()
+        if content.startswith(_OLD_EXCEL_START):
+            raise InputError("it is an old .xls file or has a password. Save it as plain .xlsx.")
+        if content.startswith(_ZIP_START):
+            return _read_workbook(content, wanted, sheet)
+        if sheet is not None:
+            raise InputError("it is a text file and has no sheets. Name no sheet.")
+        text, code_page = _decode(content, encoding)
+        return replace(_read_text(text, wanted), code_page=code_page)
+    except InputError as error:
+        raise InputError(f"Cannot read {path}: {error}") from error
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Give the path of a CSV, TSV or xlsx file."
+        ) from error
+
+
+def _decode(content: bytes, encoding: str | None) -> tuple[str, str | None]:
+    """The text, and the encoding that was named or assumed for it."""
+    # A byte-order mark decides first. Latin-1 takes any bytes, so the library never guesses.
+    usual = ["utf-8", "windows-1252", "latin-1"]
+    decoded = UnicodeDammit(content, user_encodings=[encoding, *usual] if encoding else usual)
+    text = decoded.unicode_markup or ""
+    if _NOT_TEXT.search(text) or (encoding and len(decoded.tried_encodings) > 1):
+        raise InputError(
+            f"it is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
+            "Save it as 'CSV UTF-8' or .xlsx, or name its encoding."
+        )
+    used = decoded.original_encoding or ""
+    return text, encoding or (None if used.startswith("utf") else used)
+
+
+def _read_text(text: str, wanted: set[str]) -> Cells:
+    def fit(separator: str) -> tuple[int, int]:
+        lines = islice(io.StringIO(text[:_LETTERS_SEARCHED], newline=""), _LINES_SEARCHED)
+        # Line by line, so that a stray quote cannot hide the header.
+        rows = (next(csv.reader([line[:_LONGEST_LINE]], delimiter=separator), []) for line in lines)
+        return max((_header_fit(row, wanted) for row in rows), default=(0, 0))
+
+    return _under_header(_text_rows(text, max(_SEPARATORS, key=fit)), wanted, separated=True)
+
+
+def _text_rows(text: str, separator: str) -> Iterator[_NumberedRow]:
+    lines = io.StringIO(text.rstrip("\x1a"), newline="")
+    number = 0
+    try:
+        for row in csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True):
+            number += 1
+            yield number, [unescape(cell.strip()) for cell in row]
+    except csv.Error as error:
+        raise InputError(
+            f'in row {number + 1}, a quotation mark (") opens a cell and none ends it. '
+            "Remove the mark, or put one at the very end of the cell."
+        ) from error
+
+
+def _read_workbook(content: bytes, wanted: set[str], name: str | None) -> Cells:
+    try:
+        _check_unpacked_size(content)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it drops
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            return _under_header(_sheet_rows(_choose_sheet(book, wanted, name)), wanted)
+    except InputError:
+        raise
+    except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl
+        raise InputError("it is damaged, or no Excel workbook. Save it again as .xlsx.") from error
+
+
+def _check_unpacked_size(content: bytes) -> None:
+    """A workbook is a zip file, whose index gives the size of each part without unpacking it."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        size = sum(part.file_size for part in archive.infolist())
+    limit = min(MAX_BYTES, max(_SMALL_PART, _MOST_EXPANSION * len(content)))
+    if size > limit:
+        raise InputError(
+            f"it unpacks to {size // 10**6:,} MB, past the limit of {limit // 10**6} MB for a "
+            "workbook of its size. Copy the table into a new workbook, or save it as CSV."
+        )
+
+
+def _choose_sheet(book: Any, wanted: set[str], name: str | None) -> Any:
+    if name is not None:
+        titles = {fold(sheet.title): sheet.title for sheet in book.worksheets}
+        title = titles.get(fold(str(name)), name)
+        check_choice("sheet", title, list(titles.values()))
+        return book[title]
+    fits = {}
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            top = islice(_filled(_sheet_rows(sheet)), _HEADER_WITHIN)
+            fits[sheet.title] = max((_header_fit(row, wanted) for _, row in top), default=(0, 0))
+    tables = [title for title, (matches, _) in fits.items() if matches >= 2]
+    if len(tables) > 1:
+        raise InputError(
+            f"the sheets {tables} each hold a table. Name the one to read, or keep one."
+        )
+    return book[max(fits, key=fits.__getitem__)]
+
+
+def _sheet_rows(sheet: Any) -> Iterator[_NumberedRow]:
+    sheet.reset_dimensions()  # some programs record a wrong size, which would cut the table short
+    total = 0
+    for number, cells in enumerate(sheet.iter_rows(), start=1):
+        total += len(cells)  # one formatted cell far to the right makes a row this long
+        if total > MAX_WORKBOOK_CELLS:
+            raise InputError(
+                f"it is past the limit of {MAX_WORKBOOK_CELLS:,} cells, with the empty ones. "
+                "Copy the table into a new workbook, or save it as CSV."
+            )
+        yield number, [_shown(cell) for cell in cells]
+
+
+def _shown(cell: Any) -> str:
+    value = cell.value
+    if type(value) in (int, float) and value % 1 == 0:
+        if value >= 0 and re.fullmatch("0+", cell.number_format or ""):
+            return str(int(value)).zfill(len(cell.number_format))  # the format 000 shows 1 as 001
+        return str(int(value))
+    return "" if value is None else str(value).strip()
+
+
+def _filled(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
+    return ((number, row) for number, row in rows if any(map(tidy, row)))
+
+
+def _header_fit(row: list[str], wanted: set[str]) -> tuple[int, int]:
+    names = [fold_name(cell.strip(' "')) for cell in row if cell]
+    return len(wanted.intersection(names)), len(names)
+
+
+def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: bool = False) -> Cells:
+    filled = _filled(rows)
+    top = list(islice(filled, _HEADER_WITHIN))
+    if not top:
+        raise InputError("it is empty. It needs a header, and a row for each image.")
+    fits = [_header_fit(row, wanted) for _, row in top]
+    start = fits.index(max(fits))
+    header = [tidy(cell) for cell in top[start][1]]
+    if max(fits)[1] > MAX_COLUMNS:
+        raise InputError(f"it is past the limit of {MAX_COLUMNS:,} columns. Remove some.")
+    body = list(islice(chain(top[start + 1 :], filled), MAX_ROWS + 1))
+    if len(body) > MAX_ROWS:
+        raise InputError(f"it is past the limit of {MAX_ROWS:,} rows. Use a part of it.")
+    body = [(number, row) for number, row in body if row != top[start][1]]  # a repeated header
+    if not body:
+        raise InputError("it has no rows under its header. Add a row for each image.")
+
+    table = Cells([], [], [])
+    if separated:
+        # A separator typed inside a cell moves the later cells along, even if the last is blank.
+        usual = max(len(header), Counter(len(row) for _, row in body).most_common(1)[0][0])
+        long = {n for n, row in body if len(row) > usual or any(row[len(header) :])}
+        named = max((i + 1 for i, name in enumerate(header) if name), default=0)
+        table.too_long = [f"row {n}" for n in sorted(long)]
+        table.too_short = [f"row {n}" for n, row in body if len(row) < named]
+        body = [(number, row) for number, row in body if number not in long]
+    table.places = [f"row {number}" for number, _ in body]
+    used = {i for row in chain([header], (r for _, r in body)) for i, c in enumerate(row) if c}
+    for i in sorted(used):
+        name = header[i] if i < len(header) else ""
+        table.names.append(name or f"(column {get_column_letter(min(i + 1, _LAST_EXCEL_COLUMN))})")
+        table.columns.append([row[i] if i < len(row) else "" for _, row in body])
+    return table

@@ -1,0 +1,197 @@
+"""Read a codebook from its TOML file, and refuse a faulty one."""
+
+import tomllib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from cbmlib.errors import InputError, check_choice
+from cbmlib.workbench.tables.codebook import (
+    MAX_CLASSES,
+    MAX_VALUES,
+    ROLES,
+    SINGLE_ROLES,
+    Codebook,
+    Column,
+)
+from cbmlib.workbench.tables.words import few, fold, fold_name, tidy
+
+MAX_BYTES = 5_000_000
+_TOP_KEYS = ("columns", "not_labelled", "encoding", "ignored_images")
+_CONCEPT_KEYS = (
+    "role",
+    "values",
+    "synonyms",
+    "not_labelled",
+    "separator",
+    "none_of_them",
+    "round",
+    "labelled_if",
+)
+_KEYS_OF_ROLE = {
+    "image": ("role",),
+    "label": ("role", "values", "synonyms"),
+    "patient": ("role",),
+    "roi": ("role",),
+    "split": ("role", "synonyms"),
+    "concept": _CONCEPT_KEYS,
+    "ignored": _CONCEPT_KEYS,  # so that changing one word switches a concept off
+}
+
+
+def read_codebook(path: str | Path | Codebook) -> Codebook:
+    """Read and check a codebook's file. An error names the file, the key and the mend."""
+    if isinstance(path, Codebook):
+        return path
+    path = Path(path).expanduser()
+    with _within(f"In the codebook {path}"):
+        content = _load(path)
+        for key in content:
+            check_choice("key", key, _TOP_KEYS)
+        entries = _table(content, "columns", '{ halo = { role = "concept" } }')
+        encoding = content.get("encoding")
+        if not isinstance(encoding, str | None):
+            raise InputError('`encoding` must be a name, as in encoding = "cp1250".')
+        codebook = Codebook(
+            columns=[_read_column(name, entry) for name, entry in entries.items()],
+            not_labelled=_words(content, "not_labelled"),
+            encoding=encoding,
+            ignored_images=_words(content, "ignored_images"),
+        )
+        _check_together(codebook)
+    return codebook
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    """Put the place of a fault before its message."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"It is past the limit of {MAX_BYTES // 10**6} MB. Check the path.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(
+            f"{error.strerror}. Check the path, or draft one with `inspect --write-codebook`."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise InputError("It is not UTF-8 text. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f'It is not valid TOML: {error}. Put text in straight quotation marks ("), '
+            "and give each column and each of its keys only once."
+        ) from error
+
+
+def _read_column(name: str, entry: Any) -> Column:
+    column = Column(tidy(name), "ignored")
+    with _within(column.key):
+        if not isinstance(entry, dict) or "role" not in entry:
+            raise InputError(
+                f'It needs a `role`, as in role = "concept", out of {", ".join(ROLES)}. '
+                "A column's name that holds a full stop needs quotation marks."
+            )
+        column.role = fold(str(entry["role"]))
+        check_choice("role", column.role, ROLES)
+        for key in entry:
+            check_choice(f"key for the role {column.role}:", key, _KEYS_OF_ROLE[column.role])
+        column.values = [tidy(value) for value in _words(entry, "values")]
+        column.not_labelled = _words(entry, "not_labelled")
+        column.separator = _words(entry, "separator")
+        column.none_of_them = _words(entry, "none_of_them")
+        synonyms = _table(entry, "synonyms", '{ ovoid = "oval" }')
+        column.synonyms = {word: _word(value, "synonyms") for word, value in synonyms.items()}
+        conditions = _table(entry, "labelled_if", '{ form_complete = ["2"] }')
+        column.labelled_if = {other: _words(conditions, other) for other in conditions}
+        column.round = entry.get("round", False)
+        if not isinstance(column.round, bool):
+            raise InputError("`round` must be true or false, without quotation marks.")
+        if column.role != "ignored":
+            _check_values(column)
+            _check_other_words(column)
+    return column
+
+
+def _word(value: object, key: str) -> str:
+    if not isinstance(value, str | int | float):
+        raise InputError(f'`{key}` holds {value}, which is no word. Write each word as "text".')
+    return str(value)
+
+
+def _words(entry: dict[str, Any], key: str) -> list[str]:
+    """The list under a key. One word may stand for a list of one."""
+    given = entry.get(key, [])
+    return [_word(value, key) for value in (given if isinstance(given, list) else [given])]
+
+
+def _table(entry: dict[str, Any], key: str, example: str) -> dict[str, Any]:
+    given = entry.get(key, {})
+    if not isinstance(given, dict):
+        raise InputError(f"`{key}` must be a table, as in {key} = {example}.")
+    return given
+
+
+def _check_values(column: Column) -> None:
+    most = MAX_CLASSES if column.role == "label" else MAX_VALUES
+    if len(column.values) > most:
+        raise InputError(f"`values` is past the limit of {most:,}. List fewer.")
+    if "" in column.values:
+        raise InputError("`values` holds a blank, which always means not labelled. Remove it.")
+    if repeated := _repeated(map(fold, column.values)):
+        raise InputError(f"`values` repeats {repeated}. Letter case does not count; keep one.")
+    if not column.separator:
+        if len(column.values) == 1:
+            raise InputError('`values` needs two or more, as in values = ["oval", "round"].')
+        if column.none_of_them:
+            raise InputError("`none_of_them` needs a `separator`. Add one, or remove the key.")
+    elif "" in column.separator or not column.values:
+        raise InputError('`separator` needs a sign such as "|", and the `values` that it joins.')
+    elif column.round:
+        raise InputError("`round` and `separator` do not go together. Remove one.")
+
+
+def _check_other_words(column: Column) -> None:
+    """Every word has one meaning, and every synonym leads to a value."""
+    others = [*column.synonyms, *set(column.not_labelled), *set(column.none_of_them)]
+    if repeated := _repeated(map(fold, [*column.values, *others])):
+        raise InputError(
+            f"{repeated} has two meanings. Keep it in only one of `values`, `synonyms`, "
+            "`not_labelled` and `none_of_them`."
+        )
+    if any(not fold(word) for word in [*column.synonyms, *column.none_of_them]):
+        raise InputError(
+            "A blank always means not labelled. Remove it from `synonyms` and `none_of_them`, "
+            "and fill in the cells that were examined."
+        )
+    known = Column(column.name, column.role, column.values, separator=column.separator).meanings()
+    for word, value in column.synonyms.items():
+        if fold(value) not in known:
+            choices = "yes, no" if column.binary else few(dict.fromkeys(known.values()), 20)
+            raise InputError(
+                f"`synonyms` turns {word!r} into {value!r}, which is not a value ({choices}). "
+                "Mend it, or add it to `values`."
+            )
+
+
+def _check_together(codebook: Codebook) -> None:
+    names = [column.name for column in codebook.columns]
+    joined = [column for column in codebook.columns if column.separator]
+    names += [concept.name for column in joined for concept in column.concepts()]
+    if repeated := _repeated(map(fold_name, names)):
+        raise InputError(f"Two columns or concepts are named {repeated}. Keep or rename one.")
+    for role in SINGLE_ROLES:
+        keys = [column.key for column in codebook.columns if column.role == role]
+        if len(keys) > 1:
+            raise InputError(f'{few(keys)} have role = "{role}". Give it to only one.')
+
+
+def _repeated(words: Iterable[str]) -> str:
+    return few(repr(word) for word, number in Counter(words).items() if number > 1)

@@ -1,0 +1,170 @@
+"""Guess whether a column is a concept, and of which kind, from the little that is filled in."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from cbmlib.data.schema import BINARY_WORDS, YES_NO
+from cbmlib.workbench.tables.codebook import MAX_VALUES, SINGLE_ROLES, Column
+from cbmlib.workbench.tables.guess.cell_warnings import (
+    JOINED_VALUES,
+    MEAN_GRADES,
+    ONE_VALUE,
+    doubt_values,
+    holds_mean_grades,
+    likely_separator,
+)
+from cbmlib.workbench.tables.inspection import SEE_CODEBOOK, Inspection
+from cbmlib.workbench.tables.vocabulary import (
+    GRADES,
+    SPLIT_WORDS,
+    count_words,
+    holds_file_names,
+    mostly,
+    not_known_marks,
+)
+from cbmlib.workbench.tables.words import count, few, name_in_words, one_slip_apart, spellings
+
+_YES_OR_NO = [word for word in BINARY_WORDS if word.isalpha() and len(word) > 1]
+_NO_NAME = ("(column ", "Unnamed: ")
+_USUAL_VALUES = 20  # a column with more is taken for ids or free text
+_WORDS_IN_A_VALUE = 3  # longer cells are taken for sentences
+_UNREPEATED_SHARE = 0.8  # of cells that differ from all others, in ids and free text
+_CELLS_TO_JUDGE_TEXT, _CELLS_TO_JUDGE_IDS = 8, 4  # with fewer labels, values need not repeat
+_RARE_CELLS, _RARE_SHARE = 3, 0.1  # below either, other words among yes and no are slips
+_NUMBER = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?( ?(%|[mc]m))?")
+_DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
+_PATIENT_NAME = re.compile(
+    r"(patient|pat|pt|subject|participant)( ?(id|no|nr|number|name|code))?|mrn"
+)
+_RECORD_NAME = re.compile(
+    r"(.* )?(id|uid|age|date|sex|gender|name|filename|path|notes?|comments?|remarks?|description"
+    r"|annotator|reader|hospital|scanner)( years)?"
+)
+
+
+def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
+    """Why a column plainly is not a concept, or None if it may be one. Quotes no cell."""
+    words, _ = _values_and_marks(cells)
+    if name.startswith(_NO_NAME):
+        return "it has no name"
+    if not words:
+        return "it has no labels"
+    if mostly(words, _YES_OR_NO) or words.keys() == {"y", "n"}:
+        return None
+    only_yes_and_no = words.keys() <= YES_NO.keys()
+    if _PATIENT_NAME.fullmatch(name_in_words(name)) and not only_yes_and_no:  # PT may be a finding
+        return "it seems to name patients; give it as the patient column to keep each in one split"
+    if len(words) > 1 and words.keys() <= SPLIT_WORDS.keys():
+        return "it seems to name splits; give it as the split column to use them"
+    if holds_file_names(words):
+        return "it holds file names"
+    if _RECORD_NAME.fullmatch(name_in_words(name)):
+        return "by its name it is a record, not a finding"
+    if holds_mean_grades(words):
+        return MEAN_GRADES
+    if only_yes_and_no or (mostly(words, BINARY_WORDS) and len(words) <= _USUAL_VALUES):
+        return None
+    if mostly(words, filter(_DATE.match, words)):
+        return "it holds dates"
+    numbers = set(filter(_NUMBER.fullmatch, words))
+    if mostly(words, numbers) and not numbers <= GRADES:
+        return "it holds measurements or ids"
+    if len(words) == 1:
+        return ONE_VALUE
+    if _hardly_repeats(words):
+        return JOINED_VALUES if likely_separator(words) else "it holds ids or free text"
+    return None
+
+
+def awaits_labels(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column has no label yet, and a name that may be a finding's."""
+    words = name_in_words(name)
+    is_other = (
+        words in SINGLE_ROLES or _PATIENT_NAME.fullmatch(words) or _RECORD_NAME.fullmatch(words)
+    )
+    return not (is_other or name.startswith(_NO_NAME) or count_words(cells))
+
+
+def guess_concept(
+    name: str, cells: Sequence[str], places: Sequence[str], found: Inspection
+) -> Column:
+    """The entry for a concept column. It declares no slip, so applying it finds their rows."""
+    words, marks = _values_and_marks(cells)
+    spelling = spellings(cells)
+    column = Column(name, "concept")
+    column.not_labelled = [shown for word, shown in spelling.items() if word in marks]
+    strays = _strays(words)
+    if strays:
+        listed = few(repr(shown) for word, shown in spelling.items() if word in strays)
+        found.note_doubt(name, f"{listed} stands among yes and no. Mend it, or declare it here.")
+    kept = words.keys() - strays
+    if not kept <= YES_NO.keys():
+        if not 2 <= len(kept) <= MAX_VALUES or holds_file_names(words):
+            found.left_out[name] = f"it has {count(len(words), 'different value')}"
+            found.add_problem(
+                "columns",
+                f"Column {name!r} has {count(len(words), 'different value')} ({few(words, 3)}). "
+                f"A concept needs yes and no, or 2 to {MAX_VALUES} named values. Label more "
+                f"images, or leave the column out. {SEE_CODEBOOK}",
+            )
+            return Column(name, "ignored")
+        column.values = [shown for word, shown in spelling.items() if word in kept]
+    doubt_values(column, cells, places, found)
+    return column
+
+
+def _values_and_marks(cells: Sequence[str]) -> tuple[Counter[str], set[str]]:
+    """The words of a column, and apart from them its marks for "not known"."""
+    words = count_words(cells)
+    marks = not_known_marks(words)
+    if len(words) - len(marks) < 2:  # beside a single value, a dash may well mean "absent"
+        return words, set()
+    return Counter({word: number for word, number in words.items() if word not in marks}), marks
+
+
+def _hardly_repeats(words: Counter[str]) -> bool:
+    distinct, labelled = len(words), words.total()
+    if distinct > _USUAL_VALUES:
+        return True
+    if distinct == labelled >= _CELLS_TO_JUDGE_IDS and all(re.search(r"\d", w) for w in words):
+        return True
+    sentences = sum(len(word.split()) for word in words) > _WORDS_IN_A_VALUE * distinct
+    unrepeated = distinct > _UNREPEATED_SHARE * labelled
+    return unrepeated and (labelled >= _CELLS_TO_JUDGE_TEXT or sentences)
+
+
+def _strays(words: Counter[str]) -> set[str]:
+    """The words that seem to be slips in a yes/no column, and not values of a categorical one."""
+    binary = words.keys() & YES_NO.keys()
+    if binary == words.keys() or holds_mean_grades(words):
+        return set()
+    if not (binary >= {"y", "n"} or binary.intersection(_YES_OR_NO)):
+        binary -= {"y", "n"}  # alone, N may stand for "normal"
+    others = words.keys() - binary
+    if not binary or (binary == {"1"} and others <= GRADES):  # codes that start at 1
+        return set()
+    slips = set(filter(_is_slip, others))
+    numbers = set(filter(_NUMBER.fullmatch, others))
+    meanings = {YES_NO[word] for word in binary}
+    if any(word.isalpha() for word in binary):
+        if slips or numbers:
+            return slips | numbers
+        if len(binary) == 1 and meanings == {0}:
+            return set()  # as in: no, shadowing, enhancement
+    elif slips:
+        return others
+    if others <= {"none", "nil"} and meanings == {1}:
+        return set()  # as in: none, present
+    if binary == {"1"} and len(others) > 1:
+        return set()  # as in: 1, 2a, 2b
+    spelt_in_two_ways = len(binary) > len(meanings)
+    rare = sum(words[word] for word in others) < max(_RARE_CELLS, _RARE_SHARE * words.total())
+    return others if rare or spelt_in_two_ways else set()
+
+
+def _is_slip(word: str) -> bool:
+    bare = word.strip("?!.,;()'\" ")
+    if bare in ("t", "f", "-", "", *YES_NO) or re.fullmatch(r"#.*[!?]", word):
+        return True
+    return any(one_slip_apart(bare, known) for known in _YES_OR_NO)

@@ -1,0 +1,155 @@
+"""The account of how a table was read."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import MISSING, Concept
+from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.words import count, few
+
+SHOWN_OF_A_KIND = 10
+SEE_CODEBOOK = "A codebook settles this: see `inspect --write-codebook`."
+
+
+@dataclass(repr=False)
+class Inspection:
+    """What was found in a table. Print it, or show it in a notebook.
+
+    Attributes:
+        dataset: The dataset, or None if there are problems.
+        warnings: What deserves a look, but does not stop training.
+        rows: The number of rows under the header.
+        roles: The column that gives the image, label, patient, split and ROI.
+        classes: The number of images in each class.
+        splits: The number of images in each given split.
+        patients: The number of patients, if a column names them.
+        rois: The number of rows with an ROI.
+        concepts: Each concept, with its code in every row.
+        left_out: Each unused column, with the reason.
+        codebook: The codebook by which the table was read, whether given or guessed.
+        doubts: For a guessed codebook, what is doubtful about each column.
+        proposals: For some of those columns, the entry to use if the doubt is right.
+        is_for_labelling: Whether the classes may be missing, and an empty column is a concept.
+    """
+
+    dataset: Dataset | None = None
+    warnings: list[str] = field(default_factory=list)
+    rows: int = 0
+    roles: dict[str, str] = field(default_factory=dict)
+    classes: dict[str, int] = field(default_factory=dict)
+    splits: dict[str, int] = field(default_factory=dict)
+    patients: int | None = None
+    rois: int = 0
+    concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)
+    codebook: Codebook | None = None
+    doubts: dict[str, list[str]] = field(default_factory=dict)
+    proposals: dict[str, Column] = field(default_factory=dict)
+    is_for_labelling: bool = False
+    _problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def needed_roles(self) -> tuple[str, ...]:
+        return ("image",) if self.is_for_labelling else ("image", "label")
+
+    def add_problem(self, kind: str, message: str) -> None:
+        """Note a problem. Of many of one kind, only the first few are printed."""
+        if message.startswith("row "):
+            message = "Row " + message.removeprefix("row ")
+        self._problems[kind].append(message)
+
+    def doubt(self, column: str, message: str) -> None:
+        """Warn of a guess about a column. A drafted codebook repeats it as a comment."""
+        self.warnings.append(f"{message} {SEE_CODEBOOK}")
+        self.note_doubt(column, message)
+
+    def note_doubt(self, column: str, message: str) -> None:
+        """Keep a doubt for a drafted codebook, without a warning."""
+        self.doubts.setdefault(column, []).append(message)
+
+    def propose(self, column: Column, **changes: Any) -> None:
+        """Offer another reading of a column, on top of any that was offered before."""
+        self.proposals[column.name] = replace(self.proposals.get(column.name, column), **changes)
+
+    @property
+    def problems(self) -> list[str]:
+        """Everything that must be mended before training."""
+        return [message for messages in self._problems.values() for message in messages]
+
+    def describe_problems(self) -> str:
+        """The problems as a list to read, with long runs of one kind cut short."""
+        lines = [f"The table has {count(len(self.problems), 'problem')}:"]
+        for kind, messages in self._problems.items():
+            lines += [f"  - {message}" for message in messages[:SHOWN_OF_A_KIND]]
+            if len(messages) > SHOWN_OF_A_KIND:
+                lines.append(f"  - ... and {len(messages) - SHOWN_OF_A_KIND:,} more {kind}.")
+        return "\n".join(lines)
+
+    def to_json(self) -> dict[str, Any]:
+        """The counts, fit to share: no paths, file names or patients' names."""
+        labelled = np.zeros(self.rows, dtype=bool)
+        for codes in self.concepts.values():
+            labelled |= codes != MISSING
+        return {
+            "rows": self.rows,
+            "rows_with_concepts": int(labelled.sum()),
+            "rows_with_roi": self.rois,
+            "columns": dict(self.roles),
+            "classes": dict(self.classes),
+            "patients": self.patients,
+            "splits": dict(self.splits),
+            "concepts": {c.name: _summary(c, codes) for c, codes in self.concepts.items()},
+            "left_out": dict(self.left_out),
+            "problems": len(self.problems),
+            "warnings": len(self.warnings),
+        }
+
+    def __repr__(self) -> str:
+        sections = [self._describe_table()] if self.rows else []
+        if self.left_out:
+            sections.append(_block("Left out", self.left_out))
+        if self.warnings:
+            sections.append("\n  - ".join(["Warnings", *self.warnings]))
+        sections.append(self.describe_problems() if self.problems else "No problems.")
+        return "\n\n".join(sections)
+
+    def _describe_table(self) -> str:
+        facts = self.to_json()
+        roles = {role: f"column {name!r}" for role, name in self.roles.items()}
+        if self.patients:
+            roles["patient"] += f": {count(self.patients, 'patient')}"
+        if "roi" in roles:
+            roles["roi"] += f": {count(self.rois, 'image')} marked"
+        roles.setdefault("patient", "no column: each image counts as a patient")
+        given = f"{roles.pop('split', 'by file')}: {_counts(self.splits)}"
+        roles["split"] = given if self.splits else "not given: it will be drawn 7:1:2"
+        concepts = {
+            name: f"{c['kind']}, {c['labeled']:,} labelled: {_counts(c['values'])}"
+            for name, c in facts["concepts"].items()
+        }
+        classes = {name: f"{number:,}" for name, number in self.classes.items()}
+        blocks = {"Columns": roles, "Classes": classes, "Concepts": concepts}
+        head = f"{count(self.rows, 'row')}, {facts['rows_with_concepts']:,} with concept labels"
+        return "\n\n".join([head, *(_block(title, b) for title, b in blocks.items() if b)])
+
+
+def _summary(concept: Concept, codes: np.ndarray) -> dict[str, Any]:
+    counts = np.bincount(codes[codes != MISSING], minlength=len(concept.choices)).tolist()
+    return {
+        "kind": "binary" if concept.binary else "categorical",
+        "labeled": sum(counts),
+        "values": dict(zip(concept.choices, counts, strict=True)),
+    }
+
+
+def _counts(numbers: dict[str, int]) -> str:
+    return few((f"{name} ({number:,})" for name, number in numbers.items()), most=12)
+
+
+def _block(title: str, entries: dict[str, str]) -> str:
+    width = max(map(len, entries))
+    return "\n".join([title, *(f"  {name:{width}}  {text}" for name, text in entries.items())])

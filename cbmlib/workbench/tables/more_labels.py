@@ -1,0 +1,163 @@
+"""Fill a table's blanks from a second sheet, such as the one that `suggest` writes."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from cbmlib.data.schema import CONCEPT_SUFFIX, YES_NO
+from cbmlib.workbench.tables.blind import holds_codes, locate_codes
+from cbmlib.workbench.tables.cells import Cells
+from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.image_column import locate_images
+from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.recoding import recode
+from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois, same_roi
+from cbmlib.workbench.tables.table_files import read_files
+from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, not_known_marks
+from cbmlib.workbench.tables.words import few, fold, fold_name, quote
+
+
+def fill_in(
+    table: Cells,
+    path: Path,
+    folder: Path,
+    located: dict[int, Path],
+    encoding: str | None,
+    codebook: Codebook | None,
+    found: Inspection,
+) -> None:
+    """Rows are matched by their image, and columns by their name. No label is ever replaced.
+
+    With a codebook, the table has been recoded, and the sheet is recoded in the same way.
+    """
+    account = Inspection()
+    titles = list(table.names)
+    if codebook:  # recoding has replaced these by a column for each value
+        joined = [column for column in codebook.columns if column.separator]
+        titles += [c.name for c in joined if c.role == "concept"]
+    sheet, _ = read_files({"": path}, ["image", *titles], None, encoding, account)
+    if sheet is not None:
+        brings_rois = "roi" not in found.roles and holds_rois(sheet.column(ROI_TITLE) or [])
+        if brings_rois and table.column(ROI_TITLE) is None:
+            titles.append(ROI_TITLE)
+            table.names.append(ROI_TITLE)
+            table.columns.append([""] * len(table.places))
+        entry = codebook.by_name().get(ROI_TITLE) if codebook else None
+        if brings_rois and entry and entry.role == "ignored":
+            account.warnings.append(
+                f'Its ROIs are not used. To use them, write role = "roi" under {entry.key} in the '
+                "codebook."
+            )
+        sheet = _with_titles(sheet, titles, found.roles, account)
+        images = sheet.column(found.roles["image"])
+        if images is None:
+            account.add_problem("columns", "There is no column 'image'. Put it back.")
+        else:
+            if holds_codes(images):
+                files = locate_codes(images, sheet.places, folder, located.values(), account)
+            else:
+                files = locate_images(folder, "image", images, sheet.places, account)
+            rows = _match_rows(files, located, sheet.places, account)
+            if codebook:
+                sheet = recode(sheet, _for_a_sheet(codebook), account)
+            blanks = _blank_words(table, sheet, codebook, found.roles)
+            _copy(sheet, rows, table, blanks, path.name, account)
+    for message in account.problems:
+        found.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
+    found.warnings += [f"In {path.name}: {message}" for message in account.warnings]
+
+
+def _with_titles(
+    sheet: Cells, titles: list[str], roles: dict[str, str], account: Inspection
+) -> Cells:
+    """The columns of the sheet that the table has too, under the table's titles."""
+    known = {fold_name(title): title for title in titles}
+    known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
+    known |= {role: roles[role] for role in ("image", "label", "roi") if role in roles}
+    matched, strangers = Cells([], [], sheet.places), []
+    for name, cells in zip(sheet.names, sheet.columns, strict=True):
+        if fold_name(name) in known:
+            matched.names.append(known[fold_name(name)])
+            matched.columns.append(cells)
+        elif any(cells):
+            strangers.append(repr(name))
+    if strangers:
+        account.warnings.append(f"Left out {few(strangers)}: the table has no such column.")
+    return matched
+
+
+def _for_a_sheet(codebook: Codebook) -> Codebook:
+    """The codebook, widened to the sheets that `suggest` and an expert's page write."""
+    concepts = {fold_name(column.name) for column in codebook.columns if column.role == "concept"}
+    columns = []
+    for column in codebook.columns:
+        if column.separator:  # a sheet has a yes/no column for each of the joined values
+            columns += [Column(concept.name, "concept") for concept in column.concepts()]
+        if concepts.intersection(map(fold_name, column.labelled_if)):
+            column = replace(column, labelled_if={})  # in a sheet, a row of noes was typed by hand
+        columns.append(column)
+    return replace(codebook, columns=columns, not_labelled=[*codebook.not_labelled, "?"])
+
+
+def _match_rows(
+    files: dict[int, Path], located: dict[int, Path], places: list[str], account: Inspection
+) -> dict[int, int]:
+    """For each line of the sheet, the row of the table that has its image."""
+    row_of = {file: row for row, file in located.items()}
+    for line, file in files.items():
+        if file not in row_of:
+            message = f"{places[line]}: {file.name} is not in the table. Add it there."
+            account.add_problem("rows", message)
+    return {line: row_of[file] for line, file in files.items() if file in row_of}
+
+
+def _blank_words(
+    table: Cells, sheet: Cells, codebook: Codebook | None, roles: dict[str, str]
+) -> dict[str, set[str]]:
+    """For each column to be filled, the words that count as a blank."""
+    if codebook:
+        blanks = {concept.name: {""} for concept in codebook.concepts()}
+        blanks |= dict.fromkeys(roles.values(), NOT_LABELLED)
+        if ROI_TITLE not in codebook.by_name():
+            blanks |= {name: NOT_LABELLED for name in sheet.names if fold_name(name) == ROI_TITLE}
+    else:
+        blanks = {}
+        for name, cells in zip(sheet.names, sheet.columns, strict=True):
+            words = count_words(cells + table.columns[table.names.index(name)])
+            blanks[name] = NOT_LABELLED | not_known_marks(words)
+    return {name: words for name, words in blanks.items() if name != roles["image"]}
+
+
+def _copy(
+    sheet: Cells,
+    rows: dict[int, int],
+    table: Cells,
+    blanks: dict[str, set[str]],
+    title: str,
+    account: Inspection,
+) -> None:
+    filled = set()
+    for name, cells in zip(sheet.names, sheet.columns, strict=True):
+        if name not in blanks or name not in table.names:
+            continue
+        target = table.columns[table.names.index(name)]
+        for line, row in rows.items():
+            old, new = target[row], cells[line]
+            if fold(new) in NOT_LABELLED & blanks[name] or _meaning(new) == _meaning(old):
+                continue
+            if fold(old) in blanks[name]:
+                target[row] = new
+                filled.add((row, sheet.places[line]))
+            elif fold(new) not in blanks[name] and not same_roi(new, old):
+                account.add_problem(
+                    "cells",
+                    f"{sheet.places[line]}, column {name!r}: {quote(new)} contradicts "
+                    f"{quote(old)} in the table's {table.places[row]}. Mend one of them.",
+                )
+    for row, place in filled:  # so that a slip is looked for in both files
+        table.places[row] += f" (or {place} of {title})"
+    if not filled and not account.problems:
+        account.warnings.append("It adds no label. Check that it was filled in and saved.")
+
+
+def _meaning(cell: str) -> object:
+    return YES_NO.get(fold(cell), fold(cell))

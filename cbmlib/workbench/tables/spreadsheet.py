@@ -1,0 +1,96 @@
+"""Write a spreadsheet in which text stays text."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.worksheet.datavalidation import DataValidation
+
+from cbmlib._storage.files import replacing
+from cbmlib.errors import InputError
+
+SUFFIXES = (".csv", ".tsv", ".xlsx")
+OWN_COLUMNS = ("image", "label", "roi")  # of a sheet for an expert, beside those of the concepts
+_FORMULA = re.compile(r"'*\s*[=+\-@]")
+_NUMBER = re.compile(r"-\d+(\.\d+)?")
+
+
+def write_spreadsheet(frame: pd.DataFrame, path: str | Path) -> None:
+    """Write .csv, .tsv or .xlsx, without the index. No cell becomes a formula.
+
+    In a workbook, a categorical column offers its categories in a drop-down list.
+    """
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"Cannot write {path}: end its name with .csv, .tsv or .xlsx.")
+    try:
+        with replacing(path) as draft:
+            (_write_workbook if suffix == ".xlsx" else _write_text)(frame, draft)
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. "
+            "Close it if it is open, or choose another place."
+        ) from error
+
+
+def unescape(cell: str) -> str:
+    """Undo the apostrophe that keeps a cell of a CSV file from being run as a formula."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def escape(value: object) -> object:
+    """A cell of a CSV file, such that no spreadsheet runs it as a formula."""
+    if isinstance(value, str | Path) and _FORMULA.match(text := str(value)):
+        return text if _NUMBER.fullmatch(text) else "'" + text
+    return value
+
+
+def _storable(value: object) -> object:
+    if isinstance(value, str | Path):
+        return ILLEGAL_CHARACTERS_RE.sub(" ", str(value))
+    return bool(value) if isinstance(value, np.bool_) else value
+
+
+def _write_text(frame: pd.DataFrame, path: Path) -> None:
+    path.write_bytes(as_csv(frame, "\t" if path.suffix.lower() == ".tsv" else ","))
+
+
+def as_csv(frame: pd.DataFrame, separator: str = ",") -> bytes:
+    safe = frame.rename(columns=escape)
+    for position, dtype in enumerate(frame.dtypes):
+        if not pd.api.types.is_numeric_dtype(dtype):
+            safe.isetitem(position, frame.iloc[:, position].astype(object).map(escape).to_numpy())
+    # Excel needs the byte-order mark to see UTF-8. With CRLF, a cell with either half is quoted.
+    return safe.to_csv(sep=separator, index=False, lineterminator="\r\n").encode("utf-8-sig")
+
+
+def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+    safe = frame.astype(object).map(_storable).rename(columns=_storable)
+    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+        safe.to_excel(writer, index=False, freeze_panes=(1, 0))
+        for column in writer.book.active.columns:
+            for cell in column:
+                if cell.value == "":
+                    cell.value = None
+                elif isinstance(cell.value, str):
+                    cell.data_type = "s"  # openpyxl takes "=..." for a formula
+                    cell.quotePrefix = bool(_FORMULA.match(cell.value))  # and so would an edit
+            width = max(len(str(cell.value or "")) for cell in column)
+            writer.book.active.column_dimensions[column[0].column_letter].width = min(width, 40) + 3
+        for dtype, (header, *cells) in zip(frame.dtypes, writer.book.active.columns, strict=True):
+            if not isinstance(dtype, pd.CategoricalDtype):
+                continue
+            for cell in cells:
+                cell.number_format = "@"  # or a value such as 1-2 is entered as a date
+            if cells and _fit_a_list(dtype.categories):
+                menu = DataValidation("list", '"' + ",".join(dtype.categories) + '"')
+                menu.add(f"{header.column_letter}2:{cells[-1].coordinate}")
+                writer.book.active.add_data_validation(menu)
+
+
+def _fit_a_list(choices: pd.Index) -> bool:
+    """Excel's inline lists hold 255 characters, split at commas, and enter a choice as if typed."""
+    return len(",".join(choices)) <= 255 and all(re.fullmatch(r"\w[\w ().-]*", c) for c in choices)

@@ -1,0 +1,99 @@
+"""Read a table that comes as one file, or as one for each split."""
+
+from pathlib import Path
+
+from cbmlib.data.splits import SPLITS
+from cbmlib.errors import InputError, check_choice
+from cbmlib.workbench.tables.cells import MAX_ROWS, Cells, read_cells
+from cbmlib.workbench.tables.image_search import files_below, is_image_name
+from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.spreadsheet import SUFFIXES
+from cbmlib.workbench.tables.vocabulary import SPLIT_WORDS
+from cbmlib.workbench.tables.words import few, fold, fold_name
+
+
+def read_files(
+    files: dict[str, Path],
+    expected: list[str],
+    sheet: str | None,
+    encoding: str | None,
+    found: Inspection,
+) -> tuple[Cells | None, list[str]]:
+    """The files as one table, and each row's split if the files stand for splits."""
+    whole, splits = None, []
+    if not files:
+        found.add_problem("files", "Give the path of a table.")
+    for part, file in files.items():
+        try:
+            if list(files) != [""]:
+                check_choice("split", SPLIT_WORDS.get(fold(part), part), SPLITS)
+            if file.is_dir():
+                raise InputError(not_a_table(file))
+            table = read_cells(file, expected, sheet, encoding)
+            if table.code_page and not encoding:
+                found.warnings.append(
+                    f"{file.name} is not Unicode, so it was read as {table.code_page.title()}. If "
+                    "accented letters look wrong, name its code page with --encoding, or save it "
+                    "as 'CSV UTF-8'."
+                )
+            if part:
+                shared = sum(other.name == file.name for other in files.values()) > 1
+                title = str(file) if shared else file.name
+                for places in (table.places, table.too_long, table.too_short):
+                    places[:] = [f"{place} of {title}" for place in places]
+                splits += [SPLIT_WORDS[fold(part)]] * len(table.places)
+            whole = table if whole is None else _append(whole, table, file)
+        except InputError as error:
+            found.add_problem("files", str(error))
+    if whole is None or found.problems:
+        return None, []
+    for place in whole.too_long:
+        found.add_problem(
+            "rows with too many cells",
+            f"{place} has more cells than the header. Put quotation marks around a cell that "
+            "holds the separator, or give every column a name.",
+        )
+    if whole.too_short:
+        found.warnings.append(
+            f"The header has more cells than {few(whole.too_short)}. "
+            "The last cells are read as blank: check that no earlier one is missing."
+        )
+    return whole if whole.places else None, splits
+
+
+def not_a_table(path: Path) -> str:
+    """Say what a path is that should have been a table, and what to give instead."""
+    if not path.is_dir():
+        return f"There is no file {path}. Give the path of a CSV, TSV or xlsx table."
+    inside = sorted(each for each in path.glob("*") if not each.name.startswith((".", "~$")))
+    if tables := [each.name for each in inside if each.suffix.lower() in SUFFIXES]:
+        return f"{path} is a folder, and a table is needed. Name one that it holds: {few(tables)}."
+    classes = [each.name for each in inside if any(map(is_image_name, files_below(each)))]
+    if len(classes) > 1:
+        return (
+            f"{path} is a folder, and a table is needed. It seems to hold a folder of images for "
+            f"each class ({few(classes)}). Make a table with a row for each image: its path, such "
+            f"as {classes[0]}/NAME.png, in a column 'image', its class in a column 'label', and a "
+            f"column for each concept. Then give that table, with --images {path}."
+        )
+    return (
+        f"{path} is a folder, and a table is needed: a CSV, TSV or xlsx file with the columns "
+        "'image' and 'label', and a column for each concept. Give the folder with --images."
+    )
+
+
+def _append(whole: Cells, more: Cells, file: Path) -> Cells:
+    ours, theirs = ([fold_name(name) for name in table.names] for table in (whole, more))
+    if sorted(ours) != sorted(theirs):
+        odd = few(repr(name) for name in sorted(set(ours) ^ set(theirs))) or "a repeated name"
+        raise InputError(f"The columns of {file} differ in {odd}. Give all files the same columns.")
+    if len(whole.places) + len(more.places) > MAX_ROWS:
+        raise InputError(f"Together the files are past the limit of {MAX_ROWS:,} rows.")
+    return Cells(
+        whole.names,
+        [old + more.columns[theirs.index(n)] for n, old in zip(ours, whole.columns, strict=True)],
+        whole.places + more.places,
+        whole.too_long + more.too_long,
+        whole.too_short + more.too_short,
+        whole.code_page or more.code_page,
+    )

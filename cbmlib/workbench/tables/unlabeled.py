@@ -1,0 +1,77 @@
+"""Read a table that names images, and need hold no class or concept."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from cbmlib.errors import InputError
+from cbmlib.workbench.tables.image_column import locate_images
+from cbmlib.workbench.tables.image_search import name_in
+from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.roles import assign_roles
+from cbmlib.workbench.tables.table_files import read_files
+from cbmlib.workbench.tables.words import fold_name
+
+
+@dataclass(frozen=True, eq=False)
+class UnlabeledTable:
+    """A table's rows, in their order.
+
+    Attributes:
+        ids: Each image's name, as `read_table` gives it.
+        images: Each image's file.
+        columns: All other columns, as text, with "" for a blank. No two have the same title.
+        places: Where a person finds each row, such as "row 7".
+    """
+
+    ids: list[str]
+    images: list[Path]
+    columns: pd.DataFrame
+    places: list[str]
+
+    def column(self, name: str) -> list[str] | None:
+        """The cells of a column, whatever the letter case of its title, if there is one."""
+        titles = [title for title in self.columns if fold_name(str(title)) == fold_name(name)]
+        return self.columns[titles[0]].tolist() if titles else None
+
+
+def read_unlabeled(
+    path: str | Path,
+    images: str | Path | None = None,
+    *,
+    image: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> UnlabeledTable:
+    """Find each row's image by the rules of `read_table`, whose arguments these are.
+
+    No image is opened, and no other column is judged.
+    """
+    found, file = Inspection(), Path(path).expanduser().absolute()
+    folder = file.parent if images is None else Path(images).expanduser().absolute()
+    table, _ = read_files({"": file}, [image or "image"], sheet, encoding, found)
+    if table is not None:
+        assign_roles(table, {"image": image}, found)
+    if not folder.is_dir() and not found.problems:
+        found.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
+    if table is None or found.problems:
+        raise InputError(found.describe_problems())
+
+    title = found.roles["image"]
+    located = locate_images(folder, title, table.column(title) or [], table.places, found)
+    if found.problems:
+        raise InputError(found.describe_problems())
+    for message in found.warnings:
+        warnings.warn(message, stacklevel=2)
+
+    others: dict[str, list[str]] = {}
+    for name, cells in zip(table.names, table.columns, strict=True):
+        while name in others:
+            name += " (again)"
+        if name != title:
+            others[name] = cells
+    files = list(located.values())
+    columns = pd.DataFrame(others, index=range(len(files)), dtype=object)
+    return UnlabeledTable([name_in(folder, each) for each in files], files, columns, table.places)
