@@ -1,6 +1,7 @@
 # make book [DATA=breast] [QUICK=1] [OUT=folder]   execute the chapters and build the pages
 #           [REPOSITORY=address on GitHub]         with buttons that open Colab
 # make wheel                                       the package, in dist/
+# make check                                       the quick tests, without the book
 # make test                                        the chapters in reduced form, then the tests
 # make lint                                        ruff and mypy
 
@@ -13,7 +14,7 @@ REPOSITORY =
 BIN = $(CURDIR)/.venv/bin
 TEST_FOLDER = $(CURDIR)/build/test
 
-.PHONY: book wheel test lint
+.PHONY: book wheel check test lint
 
 book: .venv/.installed
 	"$(BIN)/python" book/build.py --data "$(DATA)" --out "$(OUT)" $(if $(filter 1,$(QUICK)),--quick) \
@@ -22,6 +23,10 @@ book: .venv/.installed
 wheel:
 	rm -rf build/lib dist
 	$(PYTHON) -m pip wheel --no-deps --wheel-dir dist .
+
+check: .venv/.installed
+	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile \
+		-m "not (slow or browser or real_data)"
 
 # The chapters run once, under nbmake, and the tests read the pages made from that run.
 # A failing chapter fails the target, but only after the other tests have had their turn.

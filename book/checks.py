@@ -2,7 +2,8 @@
 
 A Markdown cell may list Python conditions in its metadata, which hold its sentences to the
 figures. Those under "claims" must always be true, and those under "claims_on_breast" in the full
-build on BrEaST. The reduced form also runs the solution of every exercise.
+build on BrEaST. The reduced form also runs the solution of every exercise. The introduction and
+chapters 1 to 7 end with a check that they have loaded nothing of the workbench.
 """
 
 import re
@@ -13,6 +14,9 @@ import nbformat
 CHECK = "check"  # the tag of an added cell
 _SOLUTION = re.compile(r"<summary>Solution</summary>(.*?)</details>", flags=re.DOTALL)
 _CODE = re.compile(r"```python\n(.*?)```", flags=re.DOTALL)
+_WITHOUT_WORKBENCH = """import sys
+assert "cbmlib.workbench" not in sys.modules, "This chapter must run without the workbench."
+"""
 
 
 def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
@@ -28,5 +32,7 @@ def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
         if quick:
             sources += _CODE.findall("".join(_SOLUTION.findall(cell.source)))
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
+    if re.match("index|0[1-7]", chapter.stem):
+        cells.append(nbformat.v4.new_code_cell(_WITHOUT_WORKBENCH, metadata={"tags": [CHECK]}))
     notebook.cells = cells
     return notebook

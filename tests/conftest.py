@@ -4,18 +4,12 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from skipping import skip_unless_required
 
 pytest_plugins = ["browser_fixtures", "cli_fixtures"]
 
 settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
-
-
-def skip_unless_required(reason):
-    """Skip visibly, or fail where the run promised to supply data and a browser."""
-    if os.environ.get("CBMLIB_REQUIRE_ALL"):
-        pytest.fail(f"CBMLIB_REQUIRE_ALL is set, and {reason}")
-    pytest.skip(reason)
 
 
 @pytest.fixture(scope="session")

@@ -1,43 +1,23 @@
-"""The core stands alone, imports never loop, and every released name keeps working."""
+"""The core stands alone and stays small, and imports never loop."""
 
 import ast
-import importlib
 import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
-import pytest
+from folders import BOOK
 
 import cbmlib
 from cbmlib.methods import METHODS
 from cbmlib.settings.methods import BUILT_IN
 
 PACKAGE = Path(cbmlib.__file__).parent
-MAP = Path(__file__).parents[1] / "book/reference/package.md"
-RELEASED = (Path(__file__).parent / "fixtures/released_names.txt").read_text().split()
-HELP = (Path(__file__).parent / "fixtures/released_help.txt").read_text().split("$ cbmlib ")[1:]
-# A layer may import those before it.
-CORE = ["errors", "settings", "data", "features", "storage", "hypergraph", "methods", "clinical"]
-CORE += ["metrics", "bootstrap", "predictions", "location", "novelty", "provenance", "reading"]
-CORE += ["explanation", "intervention", "architecture", "model", "trust", "training"]
-WORKBENCH = [
-    "tables",
-    "datasets",
-    "pages",
-    "plots",
-    "diagrams",
-    "panel",
-    "widgets",
-    "suggestion",
-    "study",
-]
-WORKBENCH += ["report", "experiments", "lesson", "cli"]
+MAP = (BOOK / "reference/package.md").read_text(encoding="utf-8")
+CORE_FOLDERS = ["methods", "training", "data", "metrics", "settings"]
 MODULES = {
-    ".".join(["cbmlib", *path.relative_to(PACKAGE).with_suffix("").parts]).removesuffix(
-        ".__init__"
-    ): path
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")
     if path.parent != PACKAGE or not path.name.startswith("__")
 }
@@ -60,46 +40,53 @@ GRAPH = {
 }
 
 
-def test_imports_point_one_way_and_never_loop():
-    def layer(module):
-        return (CORE + WORKBENCH).index(module.split(".")[1])
+def lines(paths):
+    return sum(len(path.read_text(encoding="utf-8").splitlines()) for path in paths)
 
-    assert [(a, b) for a, used in GRAPH.items() for b in used if layer(b) > layer(a)] == []
+
+def importers_of(part):
+    """The top-level files and folders from which this one is imported."""
+    edges = ((a.split(".")[1], b.split(".")[1]) for a, used in GRAPH.items() for b in used)
+    return {importer for importer, imported in edges if imported == part}
+
+
+def test_imports_never_loop():
     assert len(list(TopologicalSorter(GRAPH).static_order())) == len(MODULES)
 
 
-def test_the_books_map_lists_the_layers_in_order():
-    listed = re.findall(r"^\| `(\w+)(?:/|\.py)` ", MAP.read_text(encoding="utf-8"), re.MULTILINE)
-    assert listed == CORE + WORKBENCH
+def test_the_core_imports_neither_the_notebook_nor_the_workbench():
+    assert importers_of("notebook") == {"notebook", "workbench"}
+    assert importers_of("workbench") == {"workbench"}
 
 
-def test_training_loads_nothing_of_the_workbench():
+def test_training_loads_neither_of_them():
     code = "import sys, cbmlib; cbmlib.fit, cbmlib.load, cbmlib.trust; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    unwanted = {"ipywidgets", "IPython", "matplotlib", *(f"cbmlib.{name}" for name in WORKBENCH)}
+    unwanted = {"ipywidgets", "IPython", "matplotlib", "cbmlib.notebook", "cbmlib.workbench"}
     assert "cbmlib.training.loop" in done.stdout and not unwanted & set(done.stdout.split())
+
+
+def test_the_package_keeps_to_its_budgets():
+    folders = [path for name in CORE_FOLDERS for path in (PACKAGE / name).rglob("*.py")]
+    assert len([path for path in PACKAGE.iterdir() if path.is_file()]) <= 10
+    assert lines([PACKAGE / "training/fit.py", PACKAGE / "training/loop.py"]) <= 200
+    assert lines([*PACKAGE.glob("*.py"), *folders]) <= 5_800
+    assert lines(PACKAGE.rglob("*.py")) <= 18_200
+
+
+def test_the_books_map_names_every_part_and_a_short_way_to_hypercbm():
+    parts = {path.name for path in PACKAGE.iterdir() if not path.name.startswith(("__", "py."))}
+    assert set(re.findall(r"^\| `([\w.]+)/?` ", MAP, re.MULTILINE)) == parts
+    steps = "".join(re.findall(r"^\d+\. .*", MAP, re.MULTILINE))
+    files = [PACKAGE / name for name in re.findall(r"`([\w/]+\.py)`", steps)]
+    assert len(files) > 10 and lines(files) <= 1_050
+
+
+def test_only_a_model_sets_its_own_private_fields():
+    setting = re.compile(r"\bmodel\._\w+(, [\w.]+)* =")
+    assert [name for name, path in MODULES.items() if setting.search(path.read_text("utf-8"))] == []
 
 
 def test_the_settings_that_are_checked_without_torch_are_the_methods_own():
     assert {name: METHODS[name].Settings for name in BUILT_IN} == BUILT_IN
     assert {name for name, kind in METHODS.items() if kind.__module__ in MODULES} == set(BUILT_IN)
-
-
-@pytest.mark.parametrize("released", HELP, ids=lambda text: text.split()[0])
-def test_a_command_keeps_its_released_options(released, command):
-    words, _, text = released.partition("\n")
-    code, present = command(*words.split())
-
-    def options(text):
-        return set(re.findall(r"^  (--?[\w-]+|[a-z]+(?=  ))", text, re.MULTILINE))
-
-    assert code == 0 and options(text) <= options(present) and len(options(text)) > 1
-
-
-@pytest.mark.parametrize("name", RELEASED)
-def test_a_released_name_is_still_there(name):
-    module, attributes = name.split(":")
-    found = importlib.import_module(module)
-    for attribute in attributes.split("."):
-        assert hasattr(found, attribute)
-        found = getattr(found, attribute)

@@ -17,6 +17,7 @@ from sklearn.preprocessing import StandardScaler
 from torch.nn import functional as F
 from transformers import AutoModel, AutoProcessor
 
+from cbmlib._features.devices import choose_precision
 from cbmlib.metrics import class_scores, concept_scores
 from cbmlib.workbench.experiments.run_one import _commit
 
@@ -49,10 +50,10 @@ def embed(data, prompts):
     texts = [text for name in data.schema.names for text in prompts(name)]
     tokens = processor(text=texts, padding="max_length", return_tensors="pt")
     pairs = F.normalize(model.text_model(**tokens).pooler_output).unflatten(0, (-1, 2))
-    images = []
+    images, has_bfloat16 = [], choose_precision("auto", torch.device("cpu")) == torch.bfloat16
     for rows in np.array_split(np.arange(len(data)), len(data) // 16):
         pixels = processor(images=[data.image(row) for row in rows], return_tensors="pt")
-        with torch.autocast("cpu", torch.bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16):
             images.append(model.vision_model(**pixels).pooler_output.float())
     return F.normalize(torch.cat(images)).numpy(), (pairs[:, 0] - pairs[:, 1]).numpy()
 

@@ -8,7 +8,7 @@ import hashlib
 import sys
 from pathlib import Path
 
-sys.path.insert(1, str(Path(__file__).parents[1]))
+sys.path.insert(1, str(Path(__file__).parents[1] / "support"))
 
 from tiny import VARIANTS, spotted_data, toy_data, toy_fit, weights  # noqa: E402
 

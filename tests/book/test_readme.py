@@ -1,0 +1,82 @@
+"""The README's examples run, and its figures are those of the tables."""
+
+import re
+import shlex
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from folders import ROOT
+from PIL import Image
+
+import cbmlib
+from cbmlib.datasets import phantom
+from cbmlib.notebook.lesson import results
+from cbmlib.workbench import cli
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+def commands(program):
+    lines = "".join(re.findall(r"```sh\n(.*?)```", README, flags=re.DOTALL)).splitlines()
+    return [shlex.split(line, comments=True) for line in lines if line.startswith(program)]
+
+
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", README, flags=re.DOTALL)
+    names = {}
+    exec(example, names)
+    assert "concept_auroc" in capsys.readouterr().out
+    assert cbmlib.load("run").method_name == "recipe"
+    scores = names["model"].evaluate(names["test"])
+    assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.1
+
+
+def test_the_commands_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = phantom.load(24).hide_concepts(0.5)
+    Path("scans").mkdir()
+    for row, name in enumerate(data.ids):
+        Image.fromarray(data.image(row)).save(f"scans/{name}.png")
+    data.to_frame().to_excel("cases.xlsx")
+    for words in commands("cbmlib"):
+        with pytest.raises(SystemExit, match="0"):
+            cli.main(words[1:])
+    assert len(pd.read_csv("predictions.csv")) == 24
+    assert all(Path(f"{page}.html").exists() for page in ("report", "label", "review"))
+
+
+def test_make_book_builds_the_book():
+    """`make test`, which runs this test, has just run the same script in reduced form."""
+    book, test = commands("make")
+    assert test == ["make", "test"]
+    plan = subprocess.run(
+        [*book, "--dry-run"], cwd=ROOT, capture_output=True, text=True, check=True
+    )
+    assert 'book/build.py --data "phantom"' in plan.stdout
+
+
+def test_the_headline_figures_are_the_recipes():
+    runs = results("recipe").query("labeled == 0.1")
+    rows = re.findall(
+        r"^\| (BrEaST|WBCatt) \| ([^|]+) \| \*\*([\d.]+)\*\* \| ([\d.]+)", README, re.M
+    )
+    assert len(rows) == 7
+    for dataset, words, score, floor in rows:
+        own, metric = runs[runs["dataset"] == dataset.lower()], re.sub("[ -]", "_", words.lower())
+        assert [score, floor] == [f"{100 * own[m].mean():.1f}" for m in (metric, f"floor_{metric}")]
+
+
+def test_the_figures_with_clicks_are_the_recipes():
+    runs = results("recipe_roi").query("dataset == 'breast' and roi == 'click' and labeled == 0.1")
+    rows = re.findall(r"^\| BrEaST \| ([^|]+) \|.*\*\*([\d.]+)\*\* \|$", README, re.M)
+    assert len(rows) == 4 and f"{runs['pointing'].mean():.0%} of new scans" in README
+    for words, score in rows:
+        assert score == f"{100 * runs[words.lower().replace(' ', '_')].mean():.1f}"
+
+
+def test_its_links_lead_to_files():
+    targets = re.findall(r"\]\((?!http)([^)#]+)", README)
+    assert targets and [target for target in targets if not (ROOT / target).exists()] == []

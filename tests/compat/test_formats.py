@@ -1,0 +1,163 @@
+"""What an earlier release stored still opens, and gives what it gave then.
+
+Never regenerate a folder under fixtures/. For a new format version, add one beside the others
+with `PYTHONPATH=tests/support python tests/compat/test_formats.py`.
+"""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from folders import FIXTURES
+from tiny import toy_backbone, toy_data, toy_fit
+from toy_methods import interrupt
+
+import cbmlib
+from cbmlib._storage.description import FORMAT_VERSION
+from cbmlib.methods import METHODS
+from cbmlib.training._arguments import resolve
+from cbmlib.workbench.runs import run as record
+from cbmlib.workbench.runs import train as runs
+from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.study import folds
+from cbmlib.workbench.study.held_out import load_assessment
+
+VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
+DATA = toy_data(24).hide_concepts(0.5)
+CORRECTIONS = {"tone": "mid"}
+
+
+def name(path):
+    return f"{path.parent.name}-{path.name}"
+
+
+def test_the_present_format_has_a_model_of_each_kind_of_layer():
+    assert {"blackbox", "cbm", "hypercbm", "procosa"} <= {p.name for p in VERSIONS[-1].iterdir()}
+
+
+@pytest.mark.parametrize(
+    "folder", [path.parent for v in VERSIONS for path in sorted(v.glob("*/model.json"))], ids=name
+)
+def test_a_stored_model_predicts_what_it_did(folder):
+    model = cbmlib.load(folder, backbone=toy_backbone(), device="cpu")
+    corrections = CORRECTIONS if model.has_concepts else None
+    assert_predicts(model, DATA.images[:3], corrections, folder / "predictions.csv")
+    assert len(model.history) == 2
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=name)
+def test_a_stored_checkpoint_goes_on(version, tmp_path):
+    checkpoint, epochs = shutil.copy(version / record.CHECKPOINT, tmp_path), []
+    settings = json.loads((version / "cbm" / "model.json").read_text())
+    settings = settings["training_settings"] | settings["method_settings"]
+    backbone = cbmlib.load(version / "cbm", backbone=toy_backbone(), device="cpu").backbone.network
+    model = toy_fit(
+        DATA,
+        DATA,
+        method="cbm",
+        backbone=backbone,
+        checkpoint=checkpoint,
+        after_epoch=epochs.append,
+        **settings,
+    )
+    assert (len(epochs), len(model.history)) == (1, 2)
+
+
+@pytest.mark.parametrize("version", VERSIONS, ids=name)
+def test_a_stored_run_still_names_its_test_images(version):
+    assert (
+        list(record.read_record(version).held_out().ids)
+        == json.loads((version / record.RECORD).read_text())["test"]
+    )
+
+
+def assert_predicts(model, images, corrections, file):
+    stored = pd.read_csv(file, dtype={"image": str})
+    predicted = model.predict(images, corrections)
+    pd.testing.assert_frame_equal(predicted, stored, check_dtype=False, atol=1e-4)
+
+
+def test_a_model_of_format_1_keeps_its_grey_levels_even_if_saved_again(tmp_path):
+    folder = VERSIONS[0] / "recipe"
+    dark = [image[..., 0].astype(np.uint16) * 3 + 1 for image in DATA.images[:3]]
+    cbmlib.load(folder, backbone=toy_backbone()).save(tmp_path)
+    for each in (folder, tmp_path):
+        model = cbmlib.load(each, backbone=toy_backbone(), device="cpu")
+        assert_predicts(model, dark, None, folder / "deep-predictions.csv")
+
+
+def test_a_run_of_format_1_ends_as_it_would_have_with_the_same_call(tmp_path):
+    """It names no method and no schedule, and is stopped once more on the way."""
+    folder = VERSIONS[0]
+    backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
+    checkpoint = shutil.copy(folder / "cem-checkpoint.safetensors", tmp_path)
+    call = {"method": None, "frozen": True, "backbone": backbone, "epochs": 4}
+    with pytest.warns(UserWarning, match='method="cem"'):
+        with pytest.raises(KeyboardInterrupt):
+            toy_fit(DATA, DATA, checkpoint=checkpoint, after_epoch=interrupt, **call)
+        model = toy_fit(DATA, DATA, checkpoint=checkpoint, **call)
+    assert_predicts(model, DATA.images[:3], CORRECTIONS, folder / "cem-checkpoint-predictions.csv")
+
+
+def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
+    """The same call names no crop, and its table may now give ROIs."""
+    folder = VERSIONS[0]
+    backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
+    checkpoint = shutil.copy(folder / "recipe-checkpoint.safetensors", tmp_path)
+    train = replace(DATA, rois=[(5, 5)] * len(DATA))
+    model = toy_fit(train, DATA, method="recipe", backbone=backbone, checkpoint=checkpoint)
+    stored, bits = pd.read_csv(folder / "recipe" / "predictions.csv"), DATA.schema.bit_names
+    assert np.allclose(model.predict(DATA.images[:3], CORRECTIONS)[bits], stored[bits], atol=1e-3)
+    assert len(model.history) == 2
+
+
+@pytest.mark.parametrize("version", VERSIONS[1:], ids=name)
+def test_stored_out_of_fold_predictions_still_open(version):
+    assessment = load_assessment(version / record.OUT_OF_FOLD)[0]
+    stored = pd.read_csv(version / record.PREDICTIONS, dtype={"image": str})
+    table = assessment.table(assessment.beside(DATA, None))
+    pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
+
+
+def test_the_finished_folds_of_format_2_keep_their_names():
+    def named(**settings):
+        return folds._identify(
+            toy_data(24), [2, 1, 1.0], resolve("cem", "resnet18", None, settings)
+        )
+
+    assert named() == "640464d2b0f79b9f" != named(head_first=True)
+
+
+def store_folds(folder):
+    options = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "progress": False}
+    result = cbmlib.cross_validate(DATA, 2, backbone=toy_backbone(), **options)
+    result._assessment.save(folder / record.OUT_OF_FOLD)
+    result.predictions.to_csv(folder / record.PREDICTIONS, index=False, float_format="%.6f")
+
+
+def store(folder):
+    store_folds(folder)
+    models = {"recipe-roi": toy_fit(replace(DATA, rois=[(5, 5)] * len(DATA)), method="recipe")}
+    for method, kind in METHODS.items():
+        small = {"embedding_size": 2} if hasattr(kind.Settings, "embedding_size") else {}
+        models[method] = toy_fit(DATA, DATA, method=method, **small)
+    for method, model in models.items():
+        model.save(folder / method)
+        predicted = model.predict(DATA.images[:3], CORRECTIONS if model.has_concepts else None)
+        predicted.to_csv(folder / method / "predictions.csv", index=False, float_format="%.6f")
+    # A stored backbone, since random initial weights may differ between machines.
+    backbone = cbmlib.load(folder / "cbm", backbone=toy_backbone()).backbone.network
+    with pytest.raises(KeyboardInterrupt):
+        path = folder / record.CHECKPOINT
+        toy_fit(DATA, DATA, method="cbm", backbone=backbone, checkpoint=path, after_epoch=interrupt)
+    options = {"backbone": toy_backbone(), "image_size": 16, "epochs": 1, "method": "cem"}
+    runs.train_run(Source("phantom", {}), folder / "run", 0.1, False, options)
+    (folder / "run" / record.RECORD).rename(folder / record.RECORD)
+    shutil.rmtree(folder / "run")
+
+
+if __name__ == "__main__":
+    store(VERSIONS[-1])

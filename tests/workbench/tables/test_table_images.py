@@ -1,0 +1,120 @@
+"""Near misses in file names, images with no row, and copies of a picture."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from toy_tables import draw, save, with_images
+
+from cbmlib.workbench.tables.near_copies import near_copies
+from cbmlib.workbench.tables.reader import inspect_table
+
+
+@pytest.mark.parametrize(
+    ("cell", "file"),
+    [
+        ("12", "0012.png"),
+        ("012.png", "12.png"),
+        ("7/scan_3.png", "007/scan_03.png"),
+        ("left%20side.png", "left side.png"),
+        ("3fa85f64-scan.png", "scan.png"),
+        ("scan.jpg", "scan_jpg.rf.0a1b2c3d4e5f.jpg"),
+        ("scan.png", "scan.jpg.png"),
+        ("scan.png?size=full", "scan.png"),
+    ],
+)
+def test_an_unambiguous_near_miss_is_matched_with_a_warning(tmp_path, cell, file):
+    draw(tmp_path, file, "1000.png")
+    found = with_images(tmp_path, cell, "1000.png")
+    assert found.dataset.ids == [file, "1000.png"]
+    assert "In 1 row the name differs" in found.warnings[0] and file in found.warnings[0]
+
+
+def test_an_exports_folders_and_prefix_together(tmp_path):
+    draw(tmp_path, "all/a.png", "all/b.png")
+    found = with_images(tmp_path, "/upload/2/3fa85f64-a.png", "/upload/2/9c0de1f2-b.png")
+    assert found.dataset.ids == ["all/a.png", "all/b.png"]
+
+
+def test_a_near_miss_is_not_matched_if_it_is_in_doubt(tmp_path):
+    draw(tmp_path, "05.png", "005.png", "08.png", "1.5.png", "x.png")
+    problems = with_images(tmp_path, "5", "8", "08", "1.05", "20240102-x.png").problems
+    assert "'5' could be any of 005.png, 05.png" in problems[0]
+    assert ["there is no" in problem for problem in problems[1:]] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("cell", "file"),
+    [
+        ("scan.png", "later/scan.png"),
+        ("scan.jpg", "scan.png"),
+        ("scan.png", "scan (copy).png"),
+        ("left_braest.png", "left_breast.png"),
+    ],
+)
+def test_other_near_misses_are_named(tmp_path, cell, file):
+    draw(tmp_path, file, "other.png")
+    (problem,) = with_images(tmp_path, cell, "other.png").problems
+    assert f"Did you mean {file!r}?" in problem
+
+
+def test_another_rows_image_is_not_offered(tmp_path):
+    draw(tmp_path, "scan_101.png")
+    assert "Did you mean" not in with_images(tmp_path, "scan_101.png", "scan_102.png").problems[0]
+
+
+def test_a_folder_too_deep_is_matched_by_the_longest_end(tmp_path):
+    names = [f"{patient}/first/ap.png" for patient in "pq"]
+    draw(tmp_path / "study", *names)
+    table = save(tmp_path, f"image,label\nstudy/{names[0]},a\nstudy/{names[1]},b\n")
+    assert inspect_table(table, tmp_path / "study").dataset.ids == names
+
+
+def test_images_with_no_row(tmp_path):
+    draw(tmp_path, "all/p/a.png", "all/q/b.png", "all/r/c.png", "all/p/a_mask.png", "all/._a.png")
+    draw(tmp_path, "figures/plot.png")
+    table = save(tmp_path, "image,label,mask\nall/p/a.png,x,a_mask.png\nall/q/b.png,y,\n")
+    assert f"no row for 1 image in {tmp_path / 'all'}: all/r/c.png." in str(inspect_table(table))
+
+
+def synthetic_scan(seed, lesion=None):
+    """A bright fan on black, filled with a texture, and perhaps with a small dark spot."""
+    texture = np.random.default_rng(seed).integers(60, 200, (30, 40), dtype=np.uint8)
+    fan = Image.new("L", (400, 300))
+    ImageDraw.Draw(fan).pieslice((-80, -280, 480, 280), 50, 130, fill=255)
+    scan = Image.composite(Image.fromarray(texture).resize(fan.size), fan, fan)
+    if lesion:
+        ImageDraw.Draw(scan).circle(lesion, 7, fill=0)
+    return scan
+
+
+@pytest.mark.parametrize(
+    ("size", "quality"), [((400, 300), 50), ((150, 112), 80), ((224, 224), 90)]
+)
+def test_a_copy_saved_in_another_way_is_caught(tmp_path, size, quality):
+    for seed in range(3):
+        synthetic_scan(seed).save(tmp_path / f"{seed}.png")
+    synthetic_scan(0).resize(size).save(tmp_path / "copy.jpg", quality=quality)
+    said = [w for w in with_images(tmp_path, 0, 1, 2, "copy").warnings if "Near-identical" in w]
+    assert "different splits" in said[0] and "(1 group): [0 (row 2), copy (row 5)]" in said[0]
+
+
+def test_scans_that_share_a_frame_are_not_copies(tmp_path):
+    scans = [synthetic_scan(seed) for seed in range(20)]
+    scans += [synthetic_scan(0, lesion) for lesion in [(200, 150), (160, 200)]]
+    for number, scan in enumerate(scans):
+        scan.save(tmp_path / f"{number}.png")
+    found = with_images(tmp_path, *range(len(scans)))
+    assert len(found.dataset) == 22 and "dentical" not in str(found)
+
+
+def test_copies_are_found_far_apart_without_a_matrix_of_all_pairs():
+    thumbnails = np.random.default_rng(0).integers(0, 250, (12_000, 24, 24), dtype=np.uint8)
+    thumbnails[[5_000, 11_999]] = thumbnails[3] + 2
+    tracemalloc.start()
+    groups = near_copies(thumbnails)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert groups == [[3, 5_000, 11_999]]
+    assert peak < len(thumbnails) ** 2 / 4
