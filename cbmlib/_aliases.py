@@ -26,7 +26,7 @@ MOVED = {  # a folder's entry covers the modules in it, unless they have one of 
     "location": "methods.recipe.rois",
     "methods.locator": "methods.recipe.locator",
     "methods.mixture": "methods.recipe.mixture",
-    "methods.regression": "methods.recipe.regression",
+    "methods.regression": "methods.recipe.legacy",
     "methods.relevance": "methods.recipe.prior_variances",
     "methods.summary": "methods.recipe.summary",
     "novelty": "_guards.novelty",

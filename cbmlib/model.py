@@ -4,30 +4,26 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-import cbmlib
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import choose_device
 from cbmlib._guards.novelty import Novelty, warn_of_unfamiliar
-from cbmlib._guards.provenance import Provenance
 from cbmlib._images.decoding import ImageSource
-from cbmlib._storage import architecture, saved_model
+from cbmlib._storage.architecture import Parts, load_parts, save_parts
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.listing import Images, list_images
-from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.explanation import Explanation, explain_case, sights
-from cbmlib.methods import METHODS
-from cbmlib.methods.base import ConceptMethod, Sizes
+from cbmlib.methods.base import ConceptMethod, Method
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.recipe.locator import Locator, Marks
 from cbmlib.methods.recipe.rois import given_rois, location_table, marks_of, with_marks
@@ -35,10 +31,20 @@ from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions, prediction_table
 from cbmlib.reading import Reading, check_finite
-from cbmlib.settings import Settings, TrainingSettings
+from cbmlib.training.record import TrainingRecord
 
 Corrections = Mapping[str, object]
 _MOST_FOR_EFFECTS = 100  # images
+
+
+class Outputs(NamedTuple):
+    """All that a model says of N images. A black box has no `concepts` and no `reading`."""
+
+    names: Sequence[str]
+    classes: np.ndarray  # (N, L) probabilities
+    unfamiliar: np.ndarray  # (N,)
+    concepts: np.ndarray | None = None  # (N, T) probabilities, with any corrections in place
+    reading: Reading | None = None  # before any correction
 
 
 class Model:
@@ -55,23 +61,17 @@ class Model:
     def __init__(
         self,
         backbone: Backbone,
-        method_name: str,
-        method_settings: Settings,
-        training_settings: TrainingSettings,
-        schema: Schema,
-        classes: Sequence[str],
-        has_rois: bool = False,
+        method: Method,
+        record: TrainingRecord,
+        decision: Decision | None = None,
+        novelty: Novelty | None = None,
     ) -> None:
-        self.backbone, self.method_name = backbone, method_name
-        self.training_settings = training_settings
-        self.schema, self.classes = schema, tuple(classes)
-        sizes = Sizes(backbone.shape[0], schema, len(classes), backbone.depths, has_rois)
-        self.method = METHODS[method_name](sizes, method_settings)
-        self._history: list[dict[str, Any]] = []
-        self._training_ids: Sequence[str] = ()
-        self._effect_spread: list[list[float]] | None = None  # over the folds
-        self.decision, self.provenance = Decision(), Provenance()
-        self.novelty = Novelty(backbone.shape[0])  # which stays on the CPU
+        self.backbone, self.method, self.record = backbone, method, record
+        self.decision = decision or Decision()
+        self.novelty = novelty or Novelty(backbone.shape[0])  # which stays on the CPU
+        self.method_name, self.training_settings = record.method_name, record.settings
+        self.schema, self.classes = method.sizes.schema, record.classes
+        self.provenance = record.provenance
 
     def __repr__(self) -> str:
         state = "frozen" if self.training_settings.frozen else "fine-tuned"
@@ -93,7 +93,7 @@ class Model:
 
         The column `kept` marks the epoch whose weights the model has.
         """
-        return pd.DataFrame(self._history)
+        return pd.DataFrame(self.record.history)
 
     @property
     def pseudo_labels(self) -> pd.DataFrame | None:
@@ -104,7 +104,7 @@ class Model:
         guesses = getattr(self.method, "pseudo_labels", None)
         if guesses is None:
             return None
-        index = pd.Index(self._training_ids, name="image")
+        index = pd.Index(self.record.ids, name="image")
         return pd.DataFrame(guesses.cpu().numpy().copy(), index, self.schema.bit_names)
 
     def to(self, device: str | torch.device) -> Model:
@@ -171,19 +171,31 @@ class Model:
         return Reading(method, state, self.schema, self.classes, names, decision=self.decision)
 
     @torch.no_grad()
-    def _classes(self, chunks: Iterable[Tensor]) -> np.ndarray:
-        logits = torch.cat([self.method(features) for features in chunks])
-        return check_finite(logits).cpu().double().softmax(dim=1).numpy()
+    def outputs(
+        self,
+        images: Images,
+        corrections: Corrections | list[Corrections] | None = None,
+        roi: Any = None,
+    ) -> Outputs:
+        """Read the features once. Every way to predict or to score goes through here."""
+        sources, names = list_images(images)
+        images = images if isinstance(images, Dataset) else sources  # a folder is listed once
+        chunks, flags = self._features(images, roi), []
 
-    def _warning_of_novelty(
-        self, chunks: Iterable[Tensor], names: Sequence[str]
-    ) -> Iterator[Tensor]:
-        """Pass features on, and at their end name the images that are unfamiliar."""
-        flags = []
-        for features in chunks:
-            flags += self.novelty(self.method.overview(features)).tolist()
-            yield features
-        warn_of_unfamiliar(flags, names)
+        def noting_novelty() -> Iterator[Tensor]:
+            for features in chunks:
+                flags.extend(self.novelty(self.method.overview(features)).tolist())
+                yield features
+
+        if not (self.has_concepts or corrections):
+            logits = check_finite(torch.cat([self.method(each) for each in noting_novelty()]))
+            return Outputs(names, logits.cpu().double().softmax(dim=1).numpy(), np.array(flags))
+        bits = self._bits(corrections)
+        if bits.ndim == 2 and len(bits) != len(names):
+            raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
+        reading = self._reading(noting_novelty(), names)
+        classes, concepts = reading.class_probabilities(bits), reading.concept_probabilities(bits)
+        return Outputs(names, classes, np.array(flags), concepts, reading)
 
     def unfamiliar(self, images: Images) -> np.ndarray:
         """(N,) whether each image is unlike the training images, in the backbone's eyes.
@@ -191,8 +203,7 @@ class Model:
         It catches another kind of image, and can miss a subtle shift. It flags nothing if the
         model has format 1, or was trained on fewer than 20 images.
         """
-        flags = [self.novelty(self.method.overview(each)) for each in self._features(images)]
-        return torch.cat(flags).numpy()
+        return self.outputs(images).unfamiliar
 
     def predict(
         self,
@@ -205,24 +216,14 @@ class Model:
         A categorical concept has a column `<concept>=<value>` for each value. `corrections` may be
         a list with one mapping for each image. A warning names the images that are `unfamiliar`.
         """
-        (sources, names), concepts = list_images(images), None
-        images = images if isinstance(images, Dataset) else sources  # a folder is listed once
-        chunks = self._warning_of_novelty(self._features(images, roi), names)
-        if self.has_concepts or corrections or roi is not None:
-            bits = self._bits(corrections)
-            if bits.ndim == 2 and len(bits) != len(names):
-                raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
-            reading = self._reading(chunks, names)
-            classes = reading.class_probabilities(bits)
-            concepts = reading.concept_probabilities(bits)
-        else:
-            classes = self._classes(chunks)
+        names, classes, unfamiliar, concepts, _ = self.outputs(images, corrections, roi)
+        warn_of_unfamiliar(unfamiliar, names)
         predicted = self.decision(classes)
         return prediction_table(names, self.classes, classes, predicted, self.schema, concepts)
 
     def class_probabilities(self, images: Images) -> np.ndarray:
-        """(N, L), in the order of `classes`."""
-        return self._classes(self._features(images))
+        """The probability (N, L) of each class, in the order of `classes`."""
+        return self.outputs(images).classes
 
     def explain(
         self,
@@ -241,7 +242,8 @@ class Model:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
         features, marks = next(self._maps_with_marks(image, roi))
-        case = self._reading(self._warning_of_novelty([method.look(features, marks)], names), names)
+        case = self._reading([method.look(features, marks)], names)
+        warn_of_unfamiliar(self.novelty(method.overview(features)).numpy(), names)
         preprocessing = self.backbone.preprocessing
         sight = sights(method, features, maps, marks)[0]
         return explain_case(case, bits, preprocessing.read(sources[0]), sight, preprocessing)
@@ -266,8 +268,8 @@ class Model:
         if reading.state.present.shape[-1] > 1 and not self.provenance.counts:
             raise InputError("A model of format 1 knows no average image. Call effects(images).")
         table = reading.effects()
-        if self._effect_spread is not None:
-            table[[f"sd({name})" for name in self.classes]] = self._effect_spread
+        if self.record.effect_spread is not None:
+            table[[f"sd({name})" for name in self.classes]] = self.record.effect_spread
         return table
 
     def evaluate(self, data: Dataset, roi: Any = None, positive: str | None = None) -> Scores:
@@ -282,13 +284,10 @@ class Model:
         return scores
 
     def predictions(self, data: Dataset, roi: Any = None, positive: object = None) -> Predictions:
+        """The predictions beside the true labels, ready to be scored."""
         decision = self.decision.about(positive, self.classes)
-        data, concepts = data.recoded(self.schema, self.classes), None
-        if self.has_concepts or roi is not None:
-            reading = self.read(data, roi)
-            classes, concepts = reading.class_probabilities(), reading.concept_probabilities()
-        else:
-            classes = self.class_probabilities(data)
+        data = data.recoded(self.schema, self.classes)
+        _, classes, _, concepts, _ = self.outputs(data, roi=roi)
         return Predictions(data, classes, decision(classes), concepts, decision.positive)
 
     def warn_if_trained_on(self, data: Dataset) -> list[str]:
@@ -300,22 +299,8 @@ class Model:
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
-        description = {
-            "cbmlib_version": cbmlib.__version__,
-            "method": self.method_name,
-            "classes": self.classes,
-            **architecture.describe(self.backbone, self.method, self.training_settings),
-            "history": self._history,
-            "decision": asdict(self.decision),
-            "effect_spread": self._effect_spread,
-            **self.provenance.to_save(),
-        }
-        folder = Path(path).expanduser()
-        saved_model.write_model(folder, description, self._weights().state_dict(), overwrite)
-
-    def _weights(self) -> nn.Module:
-        parts = {"backbone": self.backbone, "method": self.method, "novelty": self.novelty}
-        return nn.ModuleDict(parts)
+        parts = self.backbone, self.method, self.record, self.decision, self.novelty
+        save_parts(Parts(*parts), Path(path).expanduser(), overwrite)
 
     def concept_method(self) -> ConceptMethod:
         """The method, for what a black box cannot do."""
@@ -342,19 +327,4 @@ def load(
         backbone: If the model was trained on your own module, another of the same kind.
         device: By default the best that there is.
     """
-    saved, weights = saved_model.read_model(Path(path).expanduser())
-    try:
-        with torch.random.fork_rng([]):  # building layers draws random numbers
-            model = Model(**architecture.model_arguments(saved, backbone))
-        model._history, model._effect_spread = saved["history"], saved["effect_spread"]
-        model.decision = Decision(**saved["decision"])
-        model.provenance = Provenance.from_saved(saved)
-        if saved["format_version"] == 1:
-            weights |= model.novelty.state_dict(prefix="novelty.")
-        model._weights().eval().load_state_dict(weights)
-    except (KeyError, TypeError, RuntimeError) as error:
-        raise InputError(
-            f"The model in {path} does not fit together: {str(error)[:300]}\nIt may be damaged, "
-            "come from a later cbmlib, or need the backbone that it was trained on."
-        ) from error
-    return model.to(choose_device(device))
+    return Model(*load_parts(Path(path).expanduser(), backbone)).to(choose_device(device))

@@ -1,7 +1,9 @@
 """Small computations on one thread."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import wraps
+from typing import Any
 
 import torch
 
@@ -19,3 +21,14 @@ def one_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(threads)
+
+
+def on_one_thread_if_frozen(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorate a step of the trainer. On frozen features it runs only a method's small layers."""
+
+    @wraps(step)
+    def run(trainer: Any, *arguments: Any) -> Any:
+        with one_thread() if trainer.train.frozen else nullcontext():
+            return step(trainer, *arguments)
+
+    return run

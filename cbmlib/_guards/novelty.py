@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -60,7 +61,7 @@ class Novelty(nn.Module):
         return (self.distances(vectors) > self.limit) & (self.limit > 0)
 
 
-def warn_of_unfamiliar(flags: Sequence[bool], names: Sequence[str]) -> None:
+def warn_of_unfamiliar(flags: np.ndarray, names: Sequence[str]) -> None:
     unfamiliar = [Path(str(name)).name for name, flag in zip(names, flags, strict=True) if flag]
     if not unfamiliar:
         return

@@ -15,7 +15,7 @@ from cbmlib.data.dataset import Dataset
 
 @dataclass(frozen=True)
 class Provenance:
-    """It is empty for a model of format 1.
+    """The training data in digests and counts. It is empty for a model of format 1.
 
     Attributes:
         images: A fingerprint of each training image.

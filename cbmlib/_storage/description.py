@@ -6,10 +6,10 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+from cbmlib._storage import format_1
 from cbmlib.data.schema import Concept, Schema
 from cbmlib.errors import InputError
 from cbmlib.settings import TrainingSettings
-from cbmlib.settings.training import FIRST_DEFAULTS
 
 FORMAT_VERSION = 2  # of models, checkpoints and run.json
 DESCRIPTION = "model.json"
@@ -35,8 +35,7 @@ def read_description(folder: Path) -> dict[str, Any]:
     try:
         saved = json.loads(path.read_bytes())
         check_version(saved, path)
-        if saved["format_version"] == 1:
-            _migrate_from_1(saved)
+        format_1.migrate_description(saved)
         faults = _faults(saved)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{damaged}. Copy the whole folder again.") from error
@@ -47,15 +46,6 @@ def read_description(folder: Path) -> dict[str, Any]:
 
 def schema_of(saved: dict[str, Any]) -> Schema:
     return Schema(Concept(**concept) for concept in saved["concepts"])
-
-
-def _migrate_from_1(saved: dict[str, Any]) -> None:
-    saved |= {"weights_sha256": None, "trained_on": "", "locates": False}
-    saved |= {"patients": "", "counts": {}, "decision": {}, "effect_spread": None}
-    saved["preprocessing"] |= {"grey_range": None, "format_1": True, "blank": ""}
-    saved["training_settings"] = FIRST_DEFAULTS | saved["training_settings"]
-    if saved["training_settings"]["frozen"]:
-        saved["training_settings"]["precision"] = "auto"  # it had no effect on a frozen backbone
 
 
 def _faults(saved: dict[str, Any]) -> list[str]:
@@ -90,7 +80,7 @@ def _faults(saved: dict[str, Any]) -> list[str]:
             and all(isinstance(e, dict) for e in saved["history"])
         ),
         "the weights need a file's name and a checksum": isinstance(saved["weights"], str)
-        and (saved["format_version"] == 1 or isinstance(saved["weights_sha256"], str)),
+        and (isinstance(saved["weights_sha256"], str) or not format_1.has_checksum(saved)),
         "trained_on and patients must be text": isinstance(saved["trained_on"], str)
         and isinstance(saved["patients"], str),
         "the positive class must be one of the classes": positive in [None, *range(len(classes))],

@@ -61,8 +61,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         weights = load(content)
     except (OSError, SafetensorError) as error:
         raise damaged from error
-    checksum = description["weights_sha256"]  # format 1 has none
-    if checksum not in (None, hashlib.sha256(content).hexdigest()):
+    if description["weights_sha256"] not in (None, hashlib.sha256(content).hexdigest()):
         raise damaged
     if any(weight.isnan().any() for weight in weights.values()):
         raise damaged

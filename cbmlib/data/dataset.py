@@ -129,6 +129,13 @@ class Dataset:
         return np.array([roi is not None for roi in self.rois or [None] * len(self)], dtype=bool)
 
     @property
+    def patient_ids(self) -> np.ndarray:
+        """(N,) a number for each image's patient. If patients are unknown, each image is one."""
+        if self.patients is None:
+            return np.arange(len(self))
+        return pd.Index(self.patients).factorize()[0]
+
+    @property
     def grey_range(self) -> GreyRange | None:
         """How images of more than 8 bits are scaled, if there are any. It is the same for all."""
         return self._whole.grey_range

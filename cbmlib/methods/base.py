@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -10,14 +10,13 @@ from torch.nn import functional as F
 
 from cbmlib.data.schema import Schema
 from cbmlib.methods.concepts import ConceptState, Layout, masked_mean
+from cbmlib.methods.hooks import FeatureHooks
+from cbmlib.methods.initialisation import start_as_naive_bayes
+from cbmlib.methods.weighting import count_prevalence, weigh_by_imbalance, weigh_by_rarity
 from cbmlib.settings import Settings
 from cbmlib.settings.methods import ConceptSettings
 
-if TYPE_CHECKING:
-    from cbmlib.methods.recipe.locator import Locator, Marks
-
 _FEATURE_SPREAD = 0.25  # of standardised frozen features, at which the default step size suits them
-_PRIOR_LABELS = 2  # imagined in each class, so that one label cannot make a rate 0 or 1
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ class Batch:
     progress: float = 1.0  # the share of the planned epochs that is done
 
 
-class Method(nn.Module):
+class Method(FeatureHooks):
     """Feature map to class logits, with named loss terms."""
 
     Settings: ClassVar[type[Settings]] = Settings
@@ -77,21 +76,8 @@ class Method(nn.Module):
     def __init__(self, sizes: Sizes, settings: Any) -> None:
         super().__init__()
         self.sizes, self.settings = sizes, settings
-        self.locator: Locator | None = None  # `fit` teaches it from the ROIs, before all else
         self.register_buffer("center", torch.zeros(sizes.channels))
         self.register_buffer("scale", torch.ones(()))
-
-    def condense(self, features: Tensor) -> Tensor:
-        """What to keep of a frozen backbone's maps. The method must take it in their place."""
-        return features
-
-    def look(self, features: Tensor, marks: "Marks | None") -> Tensor:
-        """As `condense`, but a method with a locator looks where these ROIs say."""
-        return self.condense(features)
-
-    def overview(self, features: Tensor) -> Tensor:
-        """The backbone's mean over the whole image (B, C), from a map or what `condense` kept."""
-        return features.mean(dim=(2, 3))
 
     def pool(self, features: Tensor) -> Tensor:
         """One vector for each image: (B, C, H, W) to (B, C)."""
@@ -164,52 +150,23 @@ class ConceptMethod(Method):
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        self.count_prevalence(data.targets)
+        self.prevalence = count_prevalence(data.targets, self.concepts)
         # Start rare concepts as rare. On centred features, only the slow bias could learn that.
         if (self.settings.anchor or data.frozen) and not self.settings.balance:
             self.base_logits = self.layout.logits(self.prevalence)
         if self.settings.anchor:
-            self._start_head(data)
-
-    @torch.no_grad()
-    def _start_head(self, data: TrainingSet) -> None:
-        """Start as naive Bayes on the labels: a wrong sign would teach its concept backwards."""
-        classes = F.one_hot(data.labels, self.sizes.classes).float().T  # (L, N)
-        present, labeled = (
-            classes @ data.targets.nan_to_num(),
-            classes @ (~data.targets.isnan()).float(),
-        )
-        rates = (present + _PRIOR_LABELS * self.prevalence) / (labeled + _PRIOR_LABELS)  # (L, T)
-        evidence = self.layout.logits(rates)
-        # Findings go together, so counting each in full would be overconfident.
-        evidence = (evidence - evidence.mean(dim=0)) / len(self.sizes.schema) ** 0.5
-        average_image = self.encode(self.center.view(1, -1, 1, 1))
-        state = average_image.corrected(self.prevalence[None])
-        apart = (state.present - state.absent)[0]  # (T, M)
-        weight = evidence[..., None] * apart / apart.square().sum(dim=1, keepdim=True)  # (L, T, M)
-        self.head.weight.copy_(weight.flatten(1))
-        self.head.bias.sub_(self.head.weight @ state.mixed().flatten())
-
-    def count_prevalence(self, targets: Tensor) -> None:
-        """Among the observed labels alone, with one more sighting of every value."""
-        values = self.concepts.spread(self.concepts.membership.sum(dim=0)).clamp(min=2)
-        self.prevalence = (targets.nansum(dim=0) + 1) / ((~targets.isnan()).sum(dim=0) + values)
+            average = self.encode(self.center.view(1, -1, 1, 1)).corrected(self.prevalence[None])
+            labels = data.labels, data.targets
+            start_as_naive_bayes(self.head, average, *labels, self.layout, len(self.sizes.schema))
 
     def concept_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         """Cross-entropy over the concepts that have a target, times `concept_weight`."""
         losses, known = self.layout.cross_entropy(logits, targets)
         if self.settings.balance:
-            losses = losses * self._rarity(targets.nan_to_num())
+            losses = weigh_by_rarity(losses, targets, self.prevalence, self.layout)
         if self.settings.imbalance_weights:
-            widths = self.layout.membership.sum(dim=0)
-            losses = losses * self.layout.total(1 / self.prevalence - 1) / widths
+            losses = weigh_by_imbalance(losses, self.prevalence, self.layout)
         return self.settings.concept_weight * masked_mean(losses, known)
-
-    def _rarity(self, targets: Tensor) -> Tensor:
-        """Weights (B, K) under which each value of a concept counts the same in total."""
-        widths = self.layout.membership.sum(dim=0)
-        absent = self.layout.total((1 - targets) / (1 - self.prevalence)) * (widths == 1)
-        return (self.layout.total(targets / self.prevalence) + absent) / widths.clamp(min=2)
 
     def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
         """Every label counts once, so that a handful of concept labels cannot drown the classes."""

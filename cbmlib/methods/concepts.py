@@ -40,6 +40,7 @@ class Layout(nn.Module):
         group_of_bit = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
         bits = len(group_of_bit)
         # Row g lists group g's logits. Two extra ones serve: 0 for "absent", and -inf to pad.
+        # For widths [1, 3] those are logits 4 and 5, and the rows are [0, 4, 5] and [1, 2, 3].
         slots = torch.full((len(widths), max(2, *widths)), bits + 1)
         for group, members in enumerate(torch.arange(bits).split(list(widths))):
             slots[group, : len(members)] = members
@@ -57,28 +58,22 @@ class Layout(nn.Module):
         """Repeat for each bit of a group: (..., K) to (..., T)."""
         return groups.index_select(-1, self.group_of_bit)
 
-    def _log_normalizers(self, logits: Tensor) -> Tensor:
+    def log_normalizers(self, logits: Tensor) -> Tensor:
         padded = F.pad(F.pad(logits, (0, 1)), (0, 1), value=-torch.inf)
         grouped = padded.index_select(-1, self.slots.flatten()).unflatten(-1, self.slots.shape)
         return grouped.logsumexp(dim=-1)  # (B, K)
 
     def probabilities(self, logits: Tensor) -> Tensor:
-        return (logits - self.spread(self._log_normalizers(logits))).exp()
+        return (logits - self.spread(self.log_normalizers(logits))).exp()
 
     def logits(self, probabilities: Tensor) -> Tensor:
         """Logits that give these probabilities."""
         sigmoid = self.spread(self.membership.sum(dim=0)) == 1
         return probabilities.logit().where(sigmoid, probabilities.log())
 
-    def mix(self, logits: Tensor, scores: Tensor) -> Tensor:
-        """The logits (B, T) of a mixture of L predictions (B, L, T), weighed by softmax(scores)."""
-        weights = scores[..., None] - self.spread(self._log_normalizers(logits))
-        # For a sigmoid, these are the logarithms of the mixed p and of the mixed 1 - p.
-        return (weights + logits).logsumexp(dim=1) - weights.logsumexp(dim=1)
-
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""
-        losses = self._log_normalizers(logits) - self.total(targets.nan_to_num() * logits)
+        losses = self.log_normalizers(logits) - self.total(targets.nan_to_num() * logits)
         return losses, self.total(targets.isnan().float()) == 0
 
 

@@ -21,7 +21,7 @@ class HyperCBM(SSCBM):
     3. HECRL (`hecrl.py`): join similar embeddings in hyperedges, and pass messages over them.
     4. The class head and SSCBM's heatmaps read the refined embeddings.
 
-    Loss (Eq. 11): SSCBM's three terms, for the class, the concepts and the alignment.
+    Loss (Eq. 11): class + concept + alignment. It is inherited: see `losses` in `sscbm.py`.
 
     The HyperCBM paper, https://arxiv.org/abs/2606.01698
 

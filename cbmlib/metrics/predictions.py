@@ -19,11 +19,6 @@ FEWEST_PATIENTS = 10
 DRAWS, LEVEL = 500, 0.95
 
 
-def owners_of(data: Dataset) -> np.ndarray:
-    """(N,) a number for each image's patient. Where they are not known, each image is its own."""
-    return np.arange(len(data)) if data.patients is None else pd.Index(data.patients).factorize()[0]
-
-
 def draw_patients(count: int, draws: int = DRAWS, seed: int = 0) -> np.ndarray:
     """(R, count): how often each patient is in each resample."""
     random = np.random.default_rng(seed)
@@ -81,7 +76,7 @@ class Predictions:
 
     def intervals(self, draws: int = DRAWS, level: float = LEVEL, seed: int = 0) -> pd.DataFrame:
         """What `trust.intervals` returns."""
-        owners = owners_of(self.data)
+        owners = self.data.patient_ids
         drawn = self.resampled(draw_patients(owners.max() + 1, draws, seed)[:, owners])
         table = self.scores().to_frame()
         table.insert(1, "low", drawn.quantile((1 - level) / 2))

@@ -71,7 +71,3 @@ class TrainingSettings(Settings):
     def prediction_precision(self) -> str:
         """A frozen backbone predicts as it was read in training, and any other in 32 bits."""
         return self.precision if self.frozen and self.precision != "auto" else "float32"
-
-
-# What a model, a checkpoint or a sweep's row was trained with, if it does not name the setting.
-FIRST_DEFAULTS = {"schedule": "constant", "keep": "best"}

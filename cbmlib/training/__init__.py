@@ -1,1 +1,1 @@
-"""`fit`, and what it needs: checked arguments, presets, the loop, checkpoints and augmentation."""
+"""`fit`, the one training loop, and the papers' presets."""

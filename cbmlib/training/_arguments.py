@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from cbmlib.errors import InputError, check_choice
 from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.settings.methods import BUILT_IN
-from cbmlib.settings.training import FIRST_DEFAULTS
 from cbmlib.training.presets import PRESETS
 
 _CEM_ONLY = ("embedding_size", "randint")
@@ -24,6 +23,7 @@ class Plan(NamedTuple):
     backbone: Any  # a name or a torch module
     training: TrainingSettings
     own: Settings
+    format_1: bool = False  # whether it goes on from a checkpoint of that format
 
 
 def settings_classes() -> dict[str, type[Settings]]:
@@ -101,7 +101,7 @@ def resolve(
         taken = {f.name for k in (TrainingSettings, METHODS[method].Settings) for f in fields(k)}
         settings = {name: value for name, value in settings.items() if name in taken}
     if "patience" in given:
-        settings |= FIRST_DEFAULTS  # early stopping, which may end before a step size has decayed
+        settings |= {"keep": "best", "schedule": "constant"}  # it may stop before a rate decays
     training, own = check_settings(method, {**settings, **given})
     return Plan(method, usual if backbone is None else backbone, training, own)
 

@@ -11,92 +11,119 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError, safe_open
-from torch import Tensor, nn
+from torch import Tensor
 
 from cbmlib._images.decoding import ImageSource
+from cbmlib._storage import format_1
 from cbmlib._storage.description import FORMAT_VERSION, check_version
 from cbmlib._storage.files import replacing
-from cbmlib._storage.format_1 import read_as_format_1
 from cbmlib._storage.saved_model import as_bytes
-from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
-from cbmlib.model import Model
 from cbmlib.settings import TrainingSettings
-from cbmlib.settings.training import FIRST_DEFAULTS
-from cbmlib.training.state import Progress
+from cbmlib.training._arguments import Plan, resolve, warn_of_cem
+from cbmlib.training.loop import Trainer
+from cbmlib.training.state import TrainingState
 
 
 class UnusableCheckpointError(InputError):
     """The checkpoint is damaged, or belongs to a run with other data or settings."""
 
 
-def identify(model: Model, train: Dataset, val: Dataset | None) -> dict[str, Any]:
-    """All that decides how a run ends, so that a checkpoint serves no other."""
-    parts: list[object] = [model.classes, model.schema.bit_names]
-    for data in filter(None, [train, val]):
-        parts += [_digest(map(_content, data.images)), data.labels, data.concepts]
-    weights = map(_bytes, model.backbone.state_dict().values())
-    preprocessing = model.backbone.preprocessing
-    return {
-        "method": model.method_name,
-        "backbone": [model.backbone.blueprint["name"], _digest(weights)],
-        "data": _digest(parts),
-        "rois": _digest(map(_roi_content, train.rois or [])) if model.locates else None,
-        "grey_range": list(preprocessing.grey_range or []),
-        "format_1": preprocessing.format_1,
-        **asdict(model.training_settings),
-        **asdict(model.method.settings),
-    }
+class Checkpoint:
+    """The file from which `fit` goes on, and to which it saves. With no path, it does neither."""
 
+    def __init__(self, path: str | Path | None) -> None:
+        self.path = Path(path).expanduser() if path else None
+        if self.path and self.path.is_dir():
+            raise InputError(f"The checkpoint {self.path} is a folder. Give the path of a file.")
+        self.run: dict[str, Any] = {}  # what `resume` finds, and `save` stores
 
-def save_checkpoint(
-    path: Path, run: dict[str, Any], weights: nn.Module, progress: Progress
-) -> None:
-    counters = vars(progress).copy()
-    tensors = {f"weights/{name}": value for name, value in weights.state_dict().items()}
-    tensors |= {f"best/{name}": value for name, value in counters.pop("kept_weights").items()}
-    for index, moments in counters.pop("optimizer").items():
-        tensors |= {f"{index}/{name}": value for name, value in moments.items()}
-    about = json.dumps({"format_version": FORMAT_VERSION, "run": run, "progress": counters})
-    with replacing(path) as draft:
-        draft.write_bytes(as_bytes(tensors, {"cbmlib": about, "crc32": _checksum(about, tensors)}))
+    def plan(
+        self, method: str | None, backbone: Any, preset: str | None, given: dict[str, Any]
+    ) -> Plan:
+        """Resolve the arguments of `fit`, by the defaults of the release that began the run."""
+        if not (self.path and self.path.is_file()):
+            return resolve(method, backbone, preset, given)
+        begun = _read(self.path)[0]["run"]
+        if begun["format_1"]:
+            named, (method, given) = method, format_1.fit_arguments(begun, method, preset, given)
+            if method != named:
+                warn_of_cem("the checkpoint is that of an unfinished CEM")
+        plan = resolve(method, backbone, preset, given)._replace(format_1=begun["format_1"])
+        # The presets once named timm's default weights. A run that began on those ends on them.
+        if backbone is None and begun["backbone"][0] == plan.backbone.removesuffix(".tv_in1k"):
+            return plan._replace(backbone=begun["backbone"][0])
+        return plan
 
+    def resume(self, method_name: str, trainer: Trainer) -> TrainingState:
+        """Load the stored weights into a new trainer, and return where the run stood."""
+        if self.path:
+            self.run = _identify(method_name, trainer)
+        if not (self.path and self.path.exists()):
+            return TrainingState()
+        about, tensors = _read(self.path)
+        self._check_same_run(about["run"])
+        state = TrainingState(**about["progress"])
+        current: dict[str, Tensor] = {}
+        groups = {"weights": current, "best": state.kept_weights}
+        for key, value in tensors.items():
+            group, name = key.split("/", 1)
+            target = (
+                groups[group] if group in groups else state.optimizer.setdefault(int(group), {})
+            )
+            target[name] = value
+        for weights in filter(None, groups.values()) if self.run["format_1"] else []:
+            weights |= format_1.with_later_weights(weights, trainer.weights.state_dict())
+        trainer.weights.load_state_dict(current)
+        return state
 
-def begun_in_format_1(path: Path) -> dict[str, Any] | None:
-    """The run in this file, if the first release began it. It ends by that release's rules."""
-    run = _read(path)[0]["run"] if path.is_file() else None
-    return run if run and run["format_1"] else None
-
-
-def backbone_to_resume(path: Path, usual: str) -> str:
-    """The presets once named timm's default weights. A run that began on those ends on them."""
-    begun_on = _read(path)[0]["run"]["backbone"][0] if path.is_file() else None
-    return begun_on if begun_on == usual.removesuffix(".tv_in1k") else usual
-
-
-def resume(path: Path, run: dict[str, Any], weights: nn.Module) -> Progress:
-    """Load a checkpoint's weights, and return where it stood."""
-    about, tensors = _read(path)
-    own_defaults = asdict(METHODS[run["method"]].Settings())  # for settings that came later
-    stored = asdict(TrainingSettings()) | own_defaults | FIRST_DEFAULTS | about["run"]
-    if changed := [name for name, value in stored.items() if run.get(name) != value]:
-        if "method" in changed:
-            changed = [f'it has method="{stored["method"]}"']
-        raise UnusableCheckpointError(
-            f"{path} is an unfinished run with other data or settings ({', '.join(changed[:4])}). "
-            "Repeat those to go on with it, or delete it to start again."
+    def save(self, trainer: Trainer, state: TrainingState) -> None:
+        if not self.path:
+            return
+        counters = vars(state).copy()
+        tensors = {f"weights/{name}": value for name, value in trainer.weights.state_dict().items()}
+        tensors |= {f"best/{name}": value for name, value in counters.pop("kept_weights").items()}
+        for index, moments in counters.pop("optimizer").items():
+            tensors |= {f"{index}/{name}": value for name, value in moments.items()}
+        about = json.dumps(
+            {"format_version": FORMAT_VERSION, "run": self.run, "progress": counters}
         )
-    progress = Progress(**about["progress"])
-    current: dict[str, Tensor] = {}
-    groups = {"weights": current, "best": progress.kept_weights}
-    for key, value in tensors.items():
-        group, name = key.split("/", 1)
-        target = groups[group] if group in groups else progress.optimizer.setdefault(int(group), {})
-        target[name] = value
-    weights.load_state_dict(current)
-    return progress
+        metadata = {"cbmlib": about, "crc32": _checksum(about, tensors)}
+        with replacing(self.path) as draft:
+            draft.write_bytes(as_bytes(tensors, metadata))
+
+    def _check_same_run(self, begun: dict[str, Any]) -> None:
+        own_defaults = asdict(METHODS[self.run["method"]].Settings())  # for later settings
+        stored = asdict(TrainingSettings()) | own_defaults | format_1.FIRST_DEFAULTS | begun
+        if changed := [name for name, value in stored.items() if self.run.get(name) != value]:
+            if "method" in changed:
+                changed = [f'it has method="{stored["method"]}"']
+            raise UnusableCheckpointError(
+                f"{self.path} is an unfinished run with other data or settings "
+                f"({', '.join(changed[:4])}). Repeat those to go on with it, or delete it to start "
+                "again."
+            )
+
+
+def _identify(method_name: str, trainer: Trainer) -> dict[str, Any]:
+    """All that decides how a run ends, so that a checkpoint serves no other."""
+    backbone, method, train = trainer.backbone, trainer.method, trainer.splits.train
+    parts: list[object] = [train.classes, train.schema.bit_names]
+    for data in filter(None, [train, trainer.splits.val]):
+        parts += [_digest(map(_content, data.images)), data.labels, data.concepts]
+    weights = map(_bytes, backbone.state_dict().values())
+    return {
+        "method": method_name,
+        "backbone": [backbone.blueprint["name"], _digest(weights)],
+        "data": _digest(parts),
+        "rois": _digest(map(_roi_content, train.rois or [])) if method.locator else None,
+        "grey_range": list(backbone.preprocessing.grey_range or []),
+        "format_1": backbone.preprocessing.format_1,
+        **asdict(trainer.settings),
+        **asdict(method.settings),
+    }
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -106,13 +133,12 @@ def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     try:
         with safe_open(path, "pt") as file:
             metadata = file.metadata()
-            about = json.loads(metadata["cbmlib"])
+            text = metadata["cbmlib"]
+            about = json.loads(text)
             check_version(about, path)
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-        if about["format_version"] == 1:
-            about["run"] |= {"grey_range": [], "format_1": True, "rois": None}
-            about["progress"]["kept_epoch"] = about["progress"].pop("best_epoch")
-        elif metadata["crc32"] != _checksum(metadata["cbmlib"], tensors):
+        format_1.migrate_checkpoint(about)
+        if format_1.has_checksum(about) and metadata["crc32"] != _checksum(text, tensors):
             raise damaged
     except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
         raise damaged from error
@@ -133,7 +159,7 @@ def _bytes(tensor: Tensor) -> Any:
 def _content(image: ImageSource) -> object:
     if isinstance(image, str | Path) and Path(image).is_file():
         return Path(image).read_bytes()
-    return image if isinstance(image, np.ndarray) else read_as_format_1(image)
+    return image if isinstance(image, np.ndarray) else format_1.read_as_format_1(image)
 
 
 def _roi_content(roi: ROI | None) -> object:

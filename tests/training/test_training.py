@@ -17,7 +17,7 @@ from toy_methods import close
 from cbmlib._features.devices import choose_precision
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.state import Progress
+from cbmlib.training.state import TrainingState
 
 TRAIN, VAL = toy_data().hide_concepts(0.4), toy_data(12, seed=1)
 
@@ -79,7 +79,7 @@ def test_early_stopping_waits_and_then_restores_the_best_weights(frozen):
 
 def judged(losses, **settings):
     """The epochs run and the epoch kept, given each validation image's loss in each epoch."""
-    progress, settings = Progress(), TrainingSettings(epochs=len(losses), **settings)
+    progress, settings = TrainingState(), TrainingSettings(epochs=len(losses), **settings)
     while not progress.finished(settings):
         progress.epoch += 1
         if progress.judge(losses[progress.epoch - 1], settings):

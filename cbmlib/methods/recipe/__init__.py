@@ -12,6 +12,7 @@ from cbmlib.methods.concepts import ConceptState, masked_mean
 from cbmlib.methods.recipe.locator import Locator, Marks
 from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
 from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
+from cbmlib.methods.weighting import count_prevalence
 from cbmlib.settings.methods import RecipeSettings
 
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
@@ -26,7 +27,7 @@ class Recipe(ConceptMethod):
     2. Summarise a frozen feature map by its channels' means and spreads (`summary.py`): in the
        lesion, its rim, its surroundings and the whole image, or with no ROIs in central windows.
     3. Fit p(y | x) on all images, and p(c | x, y) on the labelled ones (`mixture.py`). The labels
-       decide how far each part of the summary is trusted (`relevance.py`).
+       decide how far each part of the summary is trusted (`prior_variances.py`).
     4. Average the class out, shift the logits towards the rare values, and put a linear class head
        on the probabilities.
 
@@ -78,7 +79,7 @@ class Recipe(ConceptMethod):
         return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
 
     def prepare(self, data: TrainingSet) -> None:
-        self.count_prevalence(data.targets)
+        self.prevalence = count_prevalence(data.targets, self.concepts)
         usual = self.layout.logits(self.prevalence)
         self.base_logits = -(1 if self.settings.balance else self.settings.lean) * usual
 

@@ -4,8 +4,6 @@ Every training image has a class, so all of them teach the first factor. The few
 labels need only teach the second: what goes with each class, and what the image adds to that.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +17,13 @@ _LOGISTIC = 2.0  # carries a spread from the scale of a 0/1 target to that of a 
 _BIAS = 0.5  # around the prevalence, which is what a class with no label then gets
 _CLASS_SCORE = 0.7
 _TEMPERATURE = 10.0
+
+
+def mix(logits: Tensor, scores: Tensor, layout: Layout) -> Tensor:
+    """The logits (B, T) of a mixture of L predictions (B, L, T), weighed by softmax(scores)."""
+    weights = scores[..., None] - layout.spread(layout.log_normalizers(logits))
+    # For a sigmoid, these are the logarithms of the mixed p and of the mixed 1 - p.
+    return (weights + logits).logsumexp(dim=1) - weights.logsumexp(dim=1)
 
 
 class MixtureBottleneck(nn.Module):
@@ -48,16 +53,9 @@ class MixtureBottleneck(nn.Module):
         if class_scores is None:
             class_scores = pooled @ self.probe_weight.T + self.probe_bias
         given_class = self.of_image(pooled, class_scores)[:, None] + self.of_class  # (B, L, T)
-        logits = self.layout.mix(given_class, class_scores)
+        logits = mix(given_class, class_scores, self.layout)
         zeros = torch.zeros_like(logits)[..., None]
         return logits, zeros + 1 + self.anchor, zeros - self.anchor  # as in a CBM
-
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """In format 1 the bottleneck is `score` alone, which is this one with zeros elsewhere."""
-        if prefix + "probe_weight" not in state:
-            buffers = self.named_buffers(recurse=False)
-            state.update({prefix + name: torch.zeros_like(value) for name, value in buffers})
-        super()._load_from_state_dict(state, prefix, *rest)
 
 
 def fit_probe(parts: Tensor, classes: Tensor, patients: Tensor) -> tuple[dict[str, Tensor], Tensor]:

@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib._features.backbones import Backbone
+from cbmlib._features.cache import cached_features
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib._images.decoding import ImageSource
 from cbmlib.data.dataset import Dataset, name_images
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.errors import InputError
-from cbmlib.methods.recipe.locator import Lesion, Marks
+from cbmlib.methods.recipe.locator import Lesion, Locator, Marks
+from cbmlib.settings import TrainingSettings
 
 COORDINATES = ["x", "y", "x0", "y0", "x1", "y1"]
 
@@ -62,6 +64,16 @@ def marks_of(
             mask = torch.tensor(visible[None]).float()
             areas[row] = F.adaptive_avg_pool2d(mask, (down, across))[0]
     return Marks(centres, areas)
+
+
+def fit_locator(
+    locator: Locator, backbone: Backbone, train: Dataset, settings: TrainingSettings
+) -> None:
+    """Teach the locator from those training images that have an ROI."""
+    marked = train.subset(train.has_roi)
+    marks = marks_of(marked.rois or [], marked.images, backbone)
+    chunks = cached_features(marked.images, backbone, getattr(torch, settings.prediction_precision))
+    locator.fit(map(torch.from_numpy, chunks), marks)
 
 
 def with_marks(chunks: Iterable[Tensor], marks: Marks) -> Iterator[tuple[Tensor, Marks]]:

@@ -10,11 +10,11 @@ from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from cbmlib._storage.format_1 import FIRST_DEFAULTS
 from cbmlib.datasets import DATASETS
 from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import InputError, check_choice, check_share
 from cbmlib.settings import TrainingSettings
-from cbmlib.settings.training import FIRST_DEFAULTS
 from cbmlib.training._arguments import (
     check_device_name,
     check_settings,
@@ -99,8 +99,8 @@ class Run:
         return json.dumps(parts, sort_keys=True)
 
     def __str__(self) -> str:
-        *_, training, own = resolve(self.method, None, None, {})
-        usual = asdict(training) | asdict(own) | {"seed": None}
+        plan = resolve(self.method, None, None, {})
+        usual = asdict(plan.training) | asdict(plan.own) | {"seed": None}
         changed = [f"{name}={v}" for name, v in self.settings.items() if v != usual[name]]
         if self.roi:
             changed.insert(0, f"roi={self.roi}")

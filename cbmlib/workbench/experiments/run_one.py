@@ -14,7 +14,6 @@ from cbmlib import trust
 from cbmlib._features.devices import choose_device
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.splits import deal_folds
-from cbmlib.metrics.predictions import owners_of
 from cbmlib.model import Model
 from cbmlib.training.fit import fit
 from cbmlib.workbench.experiments.grids import Run
@@ -32,7 +31,7 @@ def _loaded(name: str, options: str) -> tuple[Source, Dataset]:
 
 def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset, Dataset, int]:
     """One of the folds that `cross_validate` deals: its training set, test set and own seed."""
-    parts = deal_folds(data.labels, owners_of(data), folds, np.random.default_rng(seed))
+    parts = deal_folds(data.labels, data.patient_ids, folds, np.random.default_rng(seed))
     kept, held = parts[fold - 1]
     own_seed = np.random.SeedSequence([seed, fold]).generate_state(1)[0]
     return data.subset(kept), data.subset(held), int(own_seed)

@@ -9,7 +9,6 @@ from tqdm import tqdm
 
 from cbmlib import intervention, trust
 from cbmlib.metrics import auroc
-from cbmlib.metrics.predictions import owners_of
 from cbmlib.workbench.study import shortcuts, tabulation
 from cbmlib.workbench.study.evaluation import Evidence
 from cbmlib.workbench.study.pointing import POINTERS
@@ -41,7 +40,7 @@ class Content:
 def gather(evidence: Evidence, bar: bool) -> Content:
     model, said, assessment = evidence.model, evidence.said, evidence.assessment
     repeats, nothing = assessment.repeats, pd.DataFrame()
-    shares_patients = owners_of(evidence.data).max() + 1 < len(evidence.data)
+    shares_patients = evidence.data.patient_ids.max() + 1 < len(evidence.data)
     quiet = {} if bar else {"disable": True}  # disable=False would overrule TQDM_DISABLE
     with tqdm(desc="Scoring", total=4, unit="step", leave=False, **quiet) as progress:
 

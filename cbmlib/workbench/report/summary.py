@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cbmlib.metrics.predictions import owners_of
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.study.shortcuts import BORDER
 from cbmlib.workbench.tables.words import count, few
@@ -36,7 +35,9 @@ def of_the_data(content: Content) -> list[str]:
     classes = few(f"{size:,} {name}" for size, name in zip(sizes, data.classes, strict=True))
     if len(data.classes) > _MOST_CLASSES_NAMED:
         classes = f"{np.count_nonzero(sizes)} classes"
-    patients = "" if data.patients is None else f" of {count(owners_of(data).max() + 1, 'patient')}"
+    patients = (
+        "" if data.patients is None else f" of {count(data.patient_ids.max() + 1, 'patient')}"
+    )
     images = f"{count(len(data), 'image')}{patients} ({classes})"
     if evidence.cross_validated:
         again = f", repeated {assessment.repeats} times" if assessment.repeats > 1 else ""

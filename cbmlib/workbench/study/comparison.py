@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.errors import InputError
-from cbmlib.metrics.predictions import FEWEST_PATIENTS, LEVEL, Predictions, draw_patients, owners_of
+from cbmlib.metrics.predictions import FEWEST_PATIENTS, LEVEL, Predictions, draw_patients
 
 COLUMNS = ["run", "against", "metric", "score", "other", "difference", "low", "high"]
 _DRAWS = 2000
@@ -23,8 +23,8 @@ def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) 
     """
     sides = _on_shared_cases(sides)
     # Any side that knows the patients knows them for all.
-    known = min((side.data for side in sides.values()), key=lambda data: owners_of(data).max())
-    owner_of = dict(zip(known.ids, owners_of(known), strict=True))
+    known = min((side.data for side in sides.values()), key=lambda data: data.patient_ids.max())
+    owner_of = dict(zip(known.ids, known.patient_ids, strict=True))
     patients = max(owner_of.values()) + 1
     if patients < FEWEST_PATIENTS:
         raise InputError(

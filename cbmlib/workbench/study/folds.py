@@ -21,7 +21,6 @@ from cbmlib.data.splits import assign_splits, deal_folds
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import plan_decision
-from cbmlib.metrics.predictions import owners_of
 from cbmlib.model import Model
 from cbmlib.training._arguments import resolve
 from cbmlib.training.fit import fit
@@ -104,7 +103,7 @@ def cross_validate(
         scheduler: The address of a Dask scheduler, whose workers then train the folds.
         **options: The other arguments of `fit`.
     """
-    check_folds(folds, repeats, owners_of(data).max() + 1)
+    check_folds(folds, repeats, data.patient_ids.max() + 1)
     decision = plan_decision(positive, sensitivity, data.classes)
     if data.splits is not None:
         warnings.warn("Cross-validation uses every image, and ignores the split.", stacklevel=2)
@@ -125,9 +124,10 @@ def cross_validate(
 
     model = fit(hidden, checkpoint=store.epochs("final") if store else None, **options)
     said = assessment.beside(data, decision.positive)
-    model.decision = decision.tuned(said.data.labels, said.probabilities)
-    if model.has_concepts:
-        model._effect_spread = np.std([each for _, each in outcomes], axis=0, ddof=1).tolist()
+    decision = decision.tuned(said.data.labels, said.probabilities)
+    spread = np.std([effects for _, effects in outcomes], axis=0, ddof=1).tolist()
+    record = replace(model.record, effect_spread=spread or None)  # a black box has no effects
+    model = Model(model.backbone, model.method, record, decision, model.novelty)
 
     scores, by_fold = said.scores(), fold_scores(assessment, said)
     scores.notes = (
@@ -144,7 +144,7 @@ def _deal(
 ) -> Iterator[_Fold]:
     random = np.random.default_rng(options["seed"])
     for repeat in range(1, repeats + 1):
-        parts = deal_folds(data.labels, owners_of(data), folds, random)
+        parts = deal_folds(data.labels, data.patient_ids, folds, random)
         for number, (kept, held) in enumerate(parts, start=1):
             test, most = replace(data.subset(held), regions=None), MOST_POINTED // folds + 1
             yield _Fold(repeat, number, held, hidden.subset(kept), test, options, most)
@@ -155,7 +155,7 @@ def _train(fold: _Fold, **changes: Any) -> _Outcome:
     sensitivity, aside = options.pop("sensitivity"), np.zeros(len(train), dtype=bool)
     if sensitivity is not None:
         shares = np.array([1 - _FOR_THE_THRESHOLD, _FOR_THE_THRESHOLD, 0])
-        aside = assign_splits(train.labels, owners_of(train).tolist(), shares, options["seed"]) > 0
+        aside = assign_splits(train.labels, train.patient_ids.tolist(), shares, options["seed"]) > 0
     train, val = train.subset(~aside), train.subset(aside)
     model = fit(train, **options)
     if sensitivity is not None:
@@ -233,7 +233,7 @@ def _identify(data: Dataset, design: list[object], plan: Any) -> str:
         roi and (roi.coordinates if roi.mask is None else fingerprint(roi.mask))
         for roi in data.rois or []
     ]
-    images = list(data.ids), list(map(fingerprint, data.images)), owners_of(data).tolist(), rois
+    images = list(data.ids), list(map(fingerprint, data.images)), data.patient_ids.tolist(), rois
     labels = data.classes, data.labels.tolist(), data.schema.concepts, data.concepts.tolist()
     parts = design, plan.method, backbone, plan.training, plan.own, images, labels
     later_settings = "head_first" if plan.training.head_first else ""

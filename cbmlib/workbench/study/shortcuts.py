@@ -9,7 +9,7 @@ from sklearn.model_selection import GroupKFold
 from cbmlib._features.preprocessing import CHUNK
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
-from cbmlib.metrics.predictions import Predictions, owners_of
+from cbmlib.metrics.predictions import Predictions
 from cbmlib.model import Model
 from cbmlib.workbench.study.pointing import lesion_of
 from cbmlib.workbench.study.probes import mean_features, regress
@@ -40,7 +40,7 @@ def audit(model: Model, data: Dataset, tick: Callable[[], object] = lambda: None
     parts = {"border": (data, border), "without lesion": (data.subset(data.has_roi), _blank_lesion)}
     for name, (candidates, alter) in parts.items():
         sample = _sample(candidates)
-        if len(set(owners_of(sample))) >= _FEWEST_PATIENTS and len(set(sample.labels)) > 1:
+        if len(set(sample.patient_ids)) >= _FEWEST_PATIENTS and len(set(sample.labels)) > 1:
             whole = _probe(sample, mean_features(model, sample.images))["score"]
             part = _probe(sample, _altered_features(model, sample, alter, tick))
             keeps_lead = part["score"] - 0.5 >= SUSPICIOUS * (whole - 0.5)
@@ -82,7 +82,7 @@ def _altered_features(
 
 def _probe(data: Dataset, vectors: np.ndarray) -> pd.Series:
     """The out-of-fold class AUROC, with its interval."""
-    owners, labels = owners_of(data), data.labels
+    owners, labels = data.patient_ids, data.labels
     owners = np.random.default_rng(0).permutation(owners.max() + 1)[owners]
     probabilities = np.full((len(data), len(data.classes)), 1 / len(data.classes))
     for kept, held in GroupKFold(_FOLDS).split(vectors, groups=owners):

@@ -9,7 +9,7 @@ from sklearn.metrics import confusion_matrix
 from cbmlib.data.schema import MISSING
 from cbmlib.metrics import auroc, auroc_within
 from cbmlib.metrics.clinical import wilson
-from cbmlib.metrics.predictions import Predictions, owners_of
+from cbmlib.metrics.predictions import Predictions
 from cbmlib.workbench.study.held_out import Assessment
 
 _RISK_GROUPS, _FEWEST_IN_A_RISK_GROUP = 10, 15
@@ -39,7 +39,7 @@ def by_patient(said: Predictions, repeat: np.ndarray) -> Predictions:
     and the true class is that of most of their images.
     """
     data, rows, labels, probabilities, predicted = said.data, [], [], [], []
-    keys = pd.DataFrame({"repeat": repeat, "patient": owners_of(data)})
+    keys = pd.DataFrame({"repeat": repeat, "patient": data.patient_ids})
     for own in map(np.asarray, keys.groupby(["repeat", "patient"]).indices.values()):
         rows.append(own[0])
         labels.append(int(np.bincount(data.labels[own]).argmax()))
@@ -73,7 +73,7 @@ def risk_groups(said: Predictions, repeats: int = 1) -> pd.DataFrame:
     truth, risk = said.data.labels == said.positive, said.probabilities[:, said.positive]
     count = int(np.clip(len(truth) // repeats // _FEWEST_IN_A_RISK_GROUP, 2, _RISK_GROUPS))
     group = np.quantile(risk, np.arange(1, count) / count).searchsorted(risk)
-    owners, table = owners_of(said.data), []
+    owners, table = said.data.patient_ids, []
     for rows in (group == each for each in np.unique(group)):
         low, high = wilson(truth[rows], owners[rows])
         table.append([rows.sum() / repeats, risk[rows].mean(), truth[rows].mean(), low, high])

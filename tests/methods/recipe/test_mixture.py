@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from toy_methods import close, noise
 
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.mixture import fit_findings, fit_probe
+from cbmlib.methods.recipe.mixture import fit_findings, fit_probe, mix
 from cbmlib.methods.recipe.prior_variances import signal_to_noise, surprise
 from cbmlib.methods.recipe.regression import ridge
 
@@ -63,8 +63,8 @@ def test_mixing_averages_the_probabilities(seed):
         scores.softmax(dim=1)[:, [label]] * layout.probabilities(logits[:, label])
         for label in range(4)
     )
-    close(layout.probabilities(layout.mix(logits, scores)), expected)
-    assert layout.mix(1000 * logits, 1000 * scores).isfinite().all()
+    close(layout.probabilities(mix(logits, scores, layout)), expected)
+    assert mix(1000 * logits, 1000 * scores, layout).isfinite().all()
 
 
 def test_a_patients_other_images_do_not_flatter_the_probe():

@@ -14,7 +14,8 @@ from toy_methods import close, interrupt, noise
 import cbmlib
 from cbmlib._features.pretrained import create_backbone
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.regression import fit_concepts, guess_labels, most_probable
+from cbmlib.methods.recipe.legacy import fit_concepts, guess_labels
+from cbmlib.methods.recipe.regression import most_probable
 from cbmlib.methods.recipe.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
 from cbmlib.training._arguments import resolve
@@ -132,7 +133,7 @@ def test_depths_stack_a_transformers_layers_and_survive_saving(tmp_path):
     ],
 )
 def test_with_no_method_named_it_is_the_recipe(backbone, given, expected):
-    method, backbone, training, _ = resolve(None, backbone, None, given)
+    method, backbone, training, *_ = resolve(None, backbone, None, given)
     assert (method, backbone, training.frozen) == ("recipe", *expected)
 
 
@@ -148,7 +149,7 @@ def test_with_no_method_named_it_is_the_recipe(backbone, given, expected):
 )
 def test_a_released_call_that_needs_a_cem_gets_one_and_a_warning(given):
     with pytest.warns(UserWarning, match='method="cem"'):
-        method, backbone, training, _ = resolve(None, None, None, given)
+        method, backbone, training, *_ = resolve(None, None, None, given)
     assert (method, backbone, training.frozen) == ("cem", "resnet18", False)
 
 

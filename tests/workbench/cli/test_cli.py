@@ -13,7 +13,7 @@ from PIL import Image
 from tiny import same_weights
 
 import cbmlib
-from cbmlib.training import fit as fitting
+from cbmlib.training._checkpoints import Checkpoint
 from cbmlib.workbench.runs import run as record
 
 
@@ -66,7 +66,7 @@ def test_a_run_is_replaced_only_when_asked(clinic, command, tmp_path):
 
 
 def test_an_interrupted_run_goes_on_to_the_same_result(clinic, command, tmp_path, monkeypatch):
-    save, saved = fitting.save_checkpoint, []
+    save, saved = Checkpoint.save, []
 
     def save_and_stop_once(path, run, weights, progress):
         save(path, run, weights, progress)
@@ -74,7 +74,7 @@ def test_an_interrupted_run_goes_on_to_the_same_result(clinic, command, tmp_path
         if saved == [1, 2]:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(fitting, "save_checkpoint", save_and_stop_once)
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop_once)
     assert command(*training(clinic, tmp_path))[0] != 0
     code, text = command(*training(clinic, tmp_path), "--method", "cbm")
     assert code == 1 and "other data or settings" in text

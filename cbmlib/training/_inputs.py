@@ -1,0 +1,85 @@
+"""Read the splits for a stage of training: from the cache, from the images, or from halfway."""
+
+import math
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.blocks import before_last_blocks, last_blocks
+from cbmlib._features.cache import cached_features
+from cbmlib._features.preprocessing import CHUNK
+from cbmlib._features.threads import one_thread
+from cbmlib.data.dataset import Dataset
+from cbmlib.methods.base import Method
+from cbmlib.settings import TrainingSettings
+from cbmlib.training.features import Features, FrozenFeatures, TunedFeatures
+
+_SMALL = 2**24  # numbers; on fewer, further threads cost more than they save
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The training and validation images."""
+
+    train: Dataset
+    val: Dataset | None
+    show_bar: bool = False
+
+    def features(
+        self, backbone: Backbone, method: Method, settings: TrainingSettings, frozen: bool
+    ) -> tuple[Features, Features | None]:
+        """Both splits, ready for a stage in which the backbone is `frozen` or not."""
+
+        def read(data: Dataset) -> Features:
+            kind: type[Features]
+            if frozen:
+                precision = getattr(torch, settings.prediction_precision)
+                kept = method.condense, method.locator is not None
+                kind, chunks = (
+                    FrozenFeatures,
+                    cached_features(data.images, backbone, precision, *kept),
+                )
+            elif settings.tuned_blocks:
+                early = before_last_blocks(backbone, settings.tuned_blocks)
+                kind, chunks = _LastBlocksFeatures, cached_features(data.images, early)
+            else:
+                kind, chunks = TunedFeatures, backbone.preprocessing.squares(data.images)
+            if self.show_bar:
+                total = math.ceil(len(data) / CHUNK)
+                # A notebook cannot move the cursor up to a second bar, so both use one line.
+                chunks = iter(tqdm(chunks, "Reading images", total, leave=False, position=0))
+            return kind(data, chunks, backbone, settings)
+
+        return read(self.train), None if self.val is None else read(self.val)
+
+
+def prepare(method: Method, train: Features) -> None:
+    """Call `method.prepare` on the training set, with one thread if that is small."""
+    with one_thread() if train.frozen and train.inputs.size < _SMALL else nullcontext():
+        method.prepare(train.training_set())
+
+
+class _LastBlocksFeatures(FrozenFeatures):
+    """The `inputs` are the cached maps of the layers before the blocks that are fine-tuned."""
+
+    frozen = False
+
+    def for_training(self, rows: Tensor) -> Tensor:
+        return self._through_blocks(super().for_training(rows))
+
+    @torch.no_grad()
+    def maps(self, rows: np.ndarray | None = None) -> Iterator[Tensor]:
+        self.backbone.eval()
+        for early in super().maps(rows):
+            yield self._through_blocks(early)
+
+    def _through_blocks(self, early: Tensor) -> Tensor:
+        blocks = last_blocks(self.backbone, self.settings.tuned_blocks)
+        with self.backbone.autocast(self.precision):
+            return blocks(early.contiguous(memory_format=self.backbone.memory_format)).float()

@@ -1,0 +1,126 @@
+"""The steps of `fit` that are not about learning: checks, the progress bar and the guards."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from tqdm import tqdm
+
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.devices import choose_device, memory_advice, private_random_state
+from cbmlib._features.pretrained import create_backbone
+from cbmlib._features.threads import one_thread
+from cbmlib._guards.novelty import SAMPLE
+from cbmlib._guards.provenance import Provenance
+from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import MISSING
+from cbmlib.errors import InputError
+from cbmlib.methods import METHODS
+from cbmlib.methods.base import ConceptMethod
+from cbmlib.metrics.clinical import Decision, check_both_kinds, plan_decision
+from cbmlib.model import Model
+from cbmlib.training._arguments import Plan
+from cbmlib.training._inputs import Splits
+from cbmlib.training.loop import Trainer
+from cbmlib.training.record import TrainingRecord
+from cbmlib.training.state import TrainingState
+
+
+def check_data(plan: Plan, train: Dataset, val: Dataset | None, progress: bool) -> Splits:
+    """Refuse images that cannot be trained on, and put `val` in the terms of `train`."""
+    if plan.format_1:
+        train = replace(train, rois=None)  # which that release did not read
+    _check_labels(train, plan.method)
+    val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
+    return Splits(train, val, progress and not os.environ.get("TQDM_DISABLE"))
+
+
+def check_decision(splits: Splits, positive: str | None, sensitivity: float | None) -> Decision:
+    """Refuse a positive class or a sensitivity that these images cannot serve."""
+    decision = plan_decision(positive, sensitivity, splits.train.classes)
+    check_both_kinds(splits.val.labels if splits.val else np.zeros(0), decision)
+    return decision
+
+
+@contextmanager
+def seeded_on(name: str | torch.device | None, plan: Plan) -> Iterator[torch.device]:
+    """Choose the device and seed torch. Afterwards, the caller has its own random numbers back."""
+    device, settings = choose_device(name), plan.training
+    with private_random_state(device), memory_advice(settings.batch_size, settings.image_size):
+        torch.manual_seed(settings.seed)
+        yield device
+
+
+def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone:
+    """The backbone on its device, set to show images in the greys of the training set."""
+    backbone = create_backbone(plan.backbone, plan.training)
+    greys = None if plan.format_1 else train.grey_range
+    backbone.preprocessing = replace(
+        backbone.preprocessing, grey_range=greys, format_1=plan.format_1
+    )
+    backbone.place(device)
+    torch.manual_seed(plan.training.seed)  # the same layers next, however the backbone was built
+    return backbone
+
+
+def record_of(plan: Plan, splits: Splits, state: TrainingState) -> TrainingRecord:
+    train, provenance = splits.train, Provenance.of(splits.train, splits.val)
+    return TrainingRecord(
+        plan.method, plan.training, train.classes, state.history, provenance, train.ids
+    )
+
+
+def with_bar(
+    epochs: Iterator[None], name: str, trainer: Trainer, state: TrainingState
+) -> Iterator[None]:
+    """Pass the epochs on, and show their losses in a progress bar."""
+    total, done = trainer.settings.epochs * len(trainer.stages), len(state.history)
+    hidden = not trainer.splits.show_bar
+    with tqdm(desc=name, total=total, initial=done, unit="epoch", disable=hidden) as bar:
+        for _ in epochs:
+            bar.set_postfix({k: v for k, v in state.history[-1].items() if "loss" in k}, False)
+            bar.update()
+            yield
+        bar.total = bar.n  # stopping early is no failure
+
+
+def finish(model: Model, trainer: Trainer, decision: Decision) -> Model:
+    """Fit the novelty detector on the training images, and any threshold on the validation ones."""
+    train, val = trainer.splits.train, trainer.splits.val
+    rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SAMPLE])
+    vectors = torch.cat([model.method.overview(maps).cpu() for maps in trainer.train.maps(rows)])
+    with one_thread():
+        model.novelty.fit(vectors, torch.from_numpy(train.patient_ids[rows]))
+    if val and decision.sensitivity:
+        decision = decision.tuned(val.labels, model.class_probabilities(val))
+    model.decision = decision
+    return model
+
+
+def _check_labels(train: Dataset, method: str) -> None:
+    if len(set(train.labels)) < 2:
+        raise InputError("The training images must come from two or more classes. Add some.")
+    if absent := [name for i, name in enumerate(train.classes) if i not in train.labels]:
+        warnings.warn(
+            f"No training image has the class {', '.join(map(str, absent))}, so the model cannot "
+            "learn it. Add images of it to the training set.",
+            stacklevel=4,
+        )
+    if not issubclass(METHODS[method], ConceptMethod):
+        return
+    if not train.labeled.any():
+        raise InputError(
+            f"No training image has a concept label, and {method} needs some. Label a few images, "
+            "keep a larger share of the labels, or take method='blackbox'."
+        )
+    blank = np.flatnonzero((train.concepts == MISSING).all(axis=0))
+    if unseen := [train.schema.names[column] for column in blank]:
+        warnings.warn(
+            f"No training image has a label for {', '.join(unseen)}, so what the model says of "
+            "these concepts means nothing. Label some images, or leave them out.",
+            stacklevel=4,
+        )
