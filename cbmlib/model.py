@@ -216,7 +216,11 @@ class Model:
         A categorical concept has a column `<concept>=<value>` for each value. `corrections` may be
         a list with one mapping for each image. A warning names the images that are `unfamiliar`.
         """
-        names, classes, unfamiliar, concepts, _ = self.outputs(images, corrections, roi)
+        return self.to_table(self.outputs(images, corrections, roi))
+
+    def to_table(self, outputs: Outputs) -> pd.DataFrame:
+        """Lay outputs out as `predict` does, and warn of the unfamiliar images."""
+        names, classes, unfamiliar, concepts, _ = outputs
         warn_of_unfamiliar(unfamiliar, names)
         predicted = self.decision(classes)
         return prediction_table(names, self.classes, classes, predicted, self.schema, concepts)

@@ -20,7 +20,7 @@ _USER_AGENT = f"cbmlib/{__version__}"  # Mendeley is reported to refuse that of 
 
 
 @dataclass(frozen=True)
-class Source:
+class RemoteFile:
     """A published file. Only one with a checksum is ever downloaded.
 
     Attributes:
@@ -58,7 +58,7 @@ def locate(name: str, root: str | Path | None) -> Path:
     return parent / name
 
 
-def fetch(folder: Path, sources: Sequence[Source], download: bool) -> None:
+def fetch(folder: Path, sources: Sequence[RemoteFile], download: bool) -> None:
     """Make sure that the folder holds these files, with the archives unpacked."""
     missing = [
         source for source in sources if not (folder / (source.holds or source.file)).exists()
@@ -89,7 +89,7 @@ def fetch(folder: Path, sources: Sequence[Source], download: bool) -> None:
             _unpack(folder, source)
 
 
-def _steps(folder: Path, sources: Sequence[Source]) -> str:
+def _steps(folder: Path, sources: Sequence[RemoteFile]) -> str:
     """How to do by hand what `fetch` would do."""
     lines = []
     for source in sources:
@@ -101,7 +101,7 @@ def _steps(folder: Path, sources: Sequence[Source]) -> str:
     return "".join(lines)
 
 
-def _download(folder: Path, source: Source, still_needed: Sequence[Source]) -> None:
+def _download(folder: Path, source: RemoteFile, still_needed: Sequence[RemoteFile]) -> None:
     downloader = pooch.HTTPDownloader(progressbar=True, headers={"User-Agent": _USER_AGENT})
     # pooch gives the file its name only after the checksum has matched.
     try:
@@ -119,7 +119,7 @@ def _download(folder: Path, source: Source, still_needed: Sequence[Source]) -> N
         ) from None
 
 
-def _verify(folder: Path, source: Source) -> None:
+def _verify(folder: Path, source: RemoteFile) -> None:
     algorithm, digest = source.checksum.split(":")
     if pooch.file_hash(str(folder / source.file), algorithm) != digest:
         raise InputError(
@@ -129,7 +129,7 @@ def _verify(folder: Path, source: Source) -> None:
         )
 
 
-def _unpack(folder: Path, source: Source) -> None:
+def _unpack(folder: Path, source: RemoteFile) -> None:
     """Unpack aside and then rename, so that an interrupted run leaves nothing half done."""
     archive = folder / source.file
     try:

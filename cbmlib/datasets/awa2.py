@@ -7,10 +7,10 @@ import numpy as np
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import Schema
 from cbmlib.data.splits import SPLITS, assign_splits
-from cbmlib.datasets._files import Source, check_present, fetch
+from cbmlib.datasets._files import RemoteFile, check_present, fetch
 from cbmlib.errors import InputError
 
-_ARCHIVE = Source(
+_ARCHIVE = RemoteFile(
     "AwA2-data.zip",
     "https://cvml.ista.ac.at/AwA2/AwA2-data.zip",
     holds="Animals_with_Attributes2/JPEGImages",

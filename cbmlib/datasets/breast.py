@@ -11,19 +11,19 @@ from cbmlib._images.decoding import naming_faults
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
-from cbmlib.datasets._files import Source, check_present, fetch, read_labels
+from cbmlib.datasets._files import RemoteFile, check_present, fetch, read_labels
 from cbmlib.datasets._rois import from_mask
 
 _SITE = "https://www.cancerimagingarchive.net/wp-content/uploads/"
 _TABLE = "BrEaST-Lesions-USG-clinical-data-Dec-15-2023.xlsx"
 _SCANS = "BrEaST-Lesions_USG-images_and_masks"
 _SOURCES = (
-    Source(
+    RemoteFile(
         _TABLE,
         _SITE + _TABLE,
         "sha256:89a8874496a6f1f93960390b963f7369b90f7e72ee08a738f2d17e37f5eff8bf",
     ),
-    Source(
+    RemoteFile(
         f"{_SCANS}-Dec-15-2023.zip",
         f"{_SITE}{_SCANS}-Dec-15-2023.zip",
         "sha256:c32e49cdfa54042e065582d0cb35978b5fc5e5b5e461b33bf773fb50cfdad355",

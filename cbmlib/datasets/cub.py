@@ -11,10 +11,10 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.data.splits import SPLITS, assign_splits
-from cbmlib.datasets._files import Source, check_present, fetch
+from cbmlib.datasets._files import RemoteFile, check_present, fetch
 from cbmlib.datasets._rois import from_mask
 
-_ARCHIVE = Source(
+_ARCHIVE = RemoteFile(
     "CUB_200_2011.tgz",
     "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
     "md5:97eceeb196236b17998738112f37df78",

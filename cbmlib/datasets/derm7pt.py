@@ -7,10 +7,10 @@ import pandas as pd
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import Concept, Schema
-from cbmlib.datasets._files import Source, check_present, fetch, read_labels
+from cbmlib.datasets._files import RemoteFile, check_present, fetch, read_labels
 from cbmlib.errors import InputError, check_choice
 
-_RELEASE = Source(
+_RELEASE = RemoteFile(
     "release_v0.zip",
     "https://derm.cs.sfu.ca/Download.html",
     holds="release_v0/meta/meta.csv",

@@ -8,15 +8,15 @@ import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import Schema
-from cbmlib.datasets._files import Source, fetch, read_labels
+from cbmlib.datasets._files import RemoteFile, fetch, read_labels
 from cbmlib.errors import InputError
 
-_CONCEPTS = Source(
+_CONCEPTS = RemoteFile(
     "annotations_fitzpatrick17k.csv",
     "https://skincon-dataset.github.io/files/annotations_fitzpatrick17k.csv",
     "sha256:ec0f1ab9b5013f0ec410aa5e978d49da7c3990d8631d1b7564f5c0e153735692",
 )
-_DIAGNOSES = Source(
+_DIAGNOSES = RemoteFile(
     "fitzpatrick17k.csv",
     "https://raw.githubusercontent.com/mattgroh/fitzpatrick17k/"
     "9865ce95b4b2035a1b311644ca00e028d1c4e74c/fitzpatrick17k.csv",

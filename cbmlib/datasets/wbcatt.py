@@ -7,18 +7,20 @@ import pandas as pd
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import Concept, Schema
-from cbmlib.datasets._files import Source, check_present, fetch, read_labels
+from cbmlib.datasets._files import RemoteFile, check_present, fetch, read_labels
 
 _SITE = "https://raw.githubusercontent.com/apple2373/wbcatt/ad255b80f6d5/submission/"
 _TABLES = {
-    split: Source(f"pbc_attr_v1_{split}.csv", f"{_SITE}pbc_attr_v1_{split}.csv", f"sha256:{digest}")
+    split: RemoteFile(
+        f"pbc_attr_v1_{split}.csv", f"{_SITE}pbc_attr_v1_{split}.csv", f"sha256:{digest}"
+    )
     for split, digest in [
         ("train", "0ae43bc4e38740dd2d93859e3894af96cb570ebc709620fa41b5042c628ff9ec"),
         ("val", "28a7c116c111e15652e995974770ceb91a1e123a9804d6a9c5e4a53d046be9a0"),
         ("test", "f97100edd420a68d44fa15df11ef1f98a328813b9f5e9d49d67dbc20e89a73c5"),
     ]
 }
-_IMAGES = Source(
+_IMAGES = RemoteFile(
     "PBC_dataset_normal_DIB.zip",
     "https://data.mendeley.com/public-files/datasets/snkd93bnjr/files/"
     "2fc38728-2ae7-4a62-a857-032af82334c3/file_downloaded",

@@ -79,9 +79,11 @@ def check_arguments(
         return check_settings(choose_method(method, backbone, preset, given), given)[0]
 
 
-def check_device_name(device: object) -> None:
+def check_device_name(device: Any) -> Any:
+    """Refuse a name that no machine could have, and return any other."""
     if device is not None and not re.fullmatch(r"cpu|(cuda|mps)(:\d+)?", str(device)):
         raise InputError(f"There is no device {device!r}. Choose from: cpu, cuda, cuda:0, mps.")
+    return device
 
 
 def resolve(

@@ -19,11 +19,11 @@ import cbmlib
 from cbmlib._storage.description import FORMAT_VERSION
 from cbmlib.methods import METHODS
 from cbmlib.training._arguments import resolve
-from cbmlib.workbench.runs import run as record
-from cbmlib.workbench.runs import train as runs
-from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.runs import run
+from cbmlib.workbench.runs import train as training
+from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.study import folds
-from cbmlib.workbench.study.held_out import load_assessment
+from cbmlib.workbench.study.held_out import load_results
 
 VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
 DATA = toy_data(24).hide_concepts(0.5)
@@ -50,7 +50,7 @@ def test_a_stored_model_predicts_what_it_did(folder):
 
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
 def test_a_stored_checkpoint_goes_on(version, tmp_path):
-    checkpoint, epochs = shutil.copy(version / record.CHECKPOINT, tmp_path), []
+    checkpoint, epochs = shutil.copy(version / run.CHECKPOINT, tmp_path), []
     settings = json.loads((version / "cbm" / "model.json").read_text())
     settings = settings["training_settings"] | settings["method_settings"]
     backbone = cbmlib.load(version / "cbm", backbone=toy_backbone(), device="cpu").backbone.network
@@ -69,8 +69,8 @@ def test_a_stored_checkpoint_goes_on(version, tmp_path):
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
 def test_a_stored_run_still_names_its_test_images(version):
     assert (
-        list(record.read_record(version).held_out().ids)
-        == json.loads((version / record.RECORD).read_text())["test"]
+        list(run.Run(version).test_set().ids)
+        == json.loads((version / run.RECORD).read_text())["test"]
     )
 
 
@@ -116,9 +116,9 @@ def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
 
 @pytest.mark.parametrize("version", VERSIONS[1:], ids=name)
 def test_stored_out_of_fold_predictions_still_open(version):
-    assessment = load_assessment(version / record.OUT_OF_FOLD)[0]
-    stored = pd.read_csv(version / record.PREDICTIONS, dtype={"image": str})
-    table = assessment.table(assessment.beside(DATA, None))
+    results = load_results(version / run.OUT_OF_FOLD)[0]
+    stored = pd.read_csv(version / run.PREDICTIONS, dtype={"image": str})
+    table = results.table(results.with_labels(DATA, None))
     pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
 
 
@@ -134,8 +134,8 @@ def test_the_finished_folds_of_format_2_keep_their_names():
 def store_folds(folder):
     options = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "progress": False}
     result = cbmlib.cross_validate(DATA, 2, backbone=toy_backbone(), **options)
-    result._assessment.save(folder / record.OUT_OF_FOLD)
-    result.predictions.to_csv(folder / record.PREDICTIONS, index=False, float_format="%.6f")
+    result.held_out.save(folder / run.OUT_OF_FOLD)
+    result.predictions.to_csv(folder / run.PREDICTIONS, index=False, float_format="%.6f")
 
 
 def store(folder):
@@ -151,11 +151,11 @@ def store(folder):
     # A stored backbone, since random initial weights may differ between machines.
     backbone = cbmlib.load(folder / "cbm", backbone=toy_backbone()).backbone.network
     with pytest.raises(KeyboardInterrupt):
-        path = folder / record.CHECKPOINT
+        path = folder / run.CHECKPOINT
         toy_fit(DATA, DATA, method="cbm", backbone=backbone, checkpoint=path, after_epoch=interrupt)
     options = {"backbone": toy_backbone(), "image_size": 16, "epochs": 1, "method": "cem"}
-    runs.train_run(Source("phantom", {}), folder / "run", 0.1, False, options)
-    (folder / "run" / record.RECORD).rename(folder / record.RECORD)
+    training.train_run(DataSpec("phantom", {}), folder / "run", 0.1, False, options)
+    (folder / "run" / run.RECORD).rename(folder / run.RECORD)
     shutil.rmtree(folder / "run")
 
 

@@ -10,10 +10,9 @@ from folders import FIXTURES
 from cbmlib import InputError, load_dataset
 from cbmlib.datasets import phantom
 from cbmlib.datasets._rois import KINDS, from_mask
-from cbmlib.workbench.experiments import run_one as trials
-from cbmlib.workbench.experiments import sweep
+from cbmlib.workbench.experiments import run_one, sweep
 from cbmlib.workbench.experiments.grids import read_grid
-from cbmlib.workbench.runs.data_spec import find_source
+from cbmlib.workbench.runs.data_spec import find_data
 
 GRID = """
 dataset = "phantom"
@@ -90,21 +89,21 @@ def test_a_kind_that_is_not_offered_is_refused_before_any_file_is_sought(
 
 def test_a_source_passes_the_kind_to_a_named_dataset(monkeypatch):
     monkeypatch.setattr(phantom, "load", partial(phantom.load, 4))
-    assert find_source("phantom", {"roi": "click"}).load().rois[0].is_click
-    assert find_source("phantom", {"roi": "none"}).load().rois is None
+    assert find_data("phantom", {"roi": "click"}).load().rois[0].is_click
+    assert find_data("phantom", {"roi": "none"}).load().rois is None
     with pytest.raises(InputError, match="Drop --sheet"):
-        find_source("phantom", {"roi": "click", "sheet": "a"}).load()
+        find_data("phantom", {"roi": "click", "sheet": "a"}).load()
 
 
 def test_runs_with_and_without_rois_are_stored_apart(tmp_path, monkeypatch):
     monkeypatch.setattr(phantom, "load", partial(phantom.load, 40))
-    given, fit = [], trials.fit
+    given, fit = [], run_one.fit
 
     def watched_fit(train, *arguments, **options):
         given.append(train)
         return fit(train, *arguments, **options)
 
-    monkeypatch.setattr(trials, "fit", watched_fit)
+    monkeypatch.setattr(run_one, "fit", watched_fit)
     grid, out = tmp_path / "grid.toml", tmp_path / "out.csv"
     grid.write_text(GRID + "labeled = 0.5")
     assert sweep(grid, out, progress=False).ran == 1

@@ -14,7 +14,7 @@ import pytest
 
 from cbmlib import InputError, __version__
 from cbmlib.datasets import skincon, wbcatt
-from cbmlib.datasets._files import Source, fetch, locate
+from cbmlib.datasets._files import RemoteFile, fetch, locate
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -52,7 +52,7 @@ def folder(tmp_path):
 def publish(server, file, body, holds=""):
     server.files[f"/{file}"] = body
     url = f"http://127.0.0.1:{server.server_port}/{file}"
-    return Source(file, url, f"sha256:{hashlib.sha256(body).hexdigest()}", holds)
+    return RemoteFile(file, url, f"sha256:{hashlib.sha256(body).hexdigest()}", holds)
 
 
 @pytest.fixture(params=[("zip", "scans.zip"), ("gztar", "scans.tgz")], ids=["zip", "tgz"])

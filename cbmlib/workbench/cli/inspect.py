@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,19 +10,11 @@ from cbmlib.errors import InputError
 from cbmlib.workbench.cli import options
 
 
+@options.reads_a_table()
 def inspect(
+    *,
     table: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
-    images: options.Images = None,
-    image: options.Column = None,
-    label: options.Column = None,
-    patient: options.Column = None,
-    split: options.Column = None,
-    roi: options.Roi = None,
-    concepts: options.Concepts = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    more_labels: options.More = None,
-    codebook: options.Codebook = None,
+    reading: dict[str, Any],
     write_codebook: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draft a codebook, in a new .toml file.")
     ] = None,
@@ -33,24 +25,11 @@ def inspect(
     from cbmlib.workbench.tables import codebook_draft
     from cbmlib.workbench.tables.reader import inspect_table
 
-    if write_codebook and codebook:
+    if write_codebook and "codebook" in reading:
         raise InputError("--write-codebook drafts from the table alone. Drop it, or --codebook.")
     if write_codebook:  # before the images are read, which may take minutes
         codebook_draft.check_target(write_codebook.expanduser(), overwrite)
-    found = inspect_table(
-        table,
-        images,
-        image=image,
-        label=label,
-        patient=patient,
-        split=split,
-        roi=roi,
-        concepts=concepts or None,
-        sheet=sheet,
-        encoding=encoding,
-        more_labels=more_labels or (),
-        codebook=codebook,
-    )
+    found = inspect_table(table, **reading)
     typer.echo(json.dumps(found.to_json(), indent=1) if as_json else found)
     if as_json and found.dataset is None:
         typer.echo(found.describe_problems(), err=True)

@@ -13,13 +13,15 @@ from cbmlib.workbench.cli import options, outputs
 if TYPE_CHECKING:
     from cbmlib.data.dataset import Dataset
     from cbmlib.workbench.expert.labelling import Worklist
-    from cbmlib.workbench.runs.run import Record
+    from cbmlib.workbench.runs.run import Run
 
 _SUGGESTED = 20
 _ROWS = ("train", "val", "test", "all")
 
 
+@options.reads_a_table()
 def label(
+    *,
     source: Annotated[Path, typer.Argument(metavar="RUN_OR_TABLE")],
     n: Annotated[
         int | None, typer.Option("-n", help="How many images: 20 of a run's, or else all.")
@@ -37,32 +39,19 @@ def label(
         typer.Option(metavar="'X0 Y0 X1 Y1'", help="Paint this part of each image black."),
     ] = None,
     table: options.MovedTable = None,
-    images: options.Images = None,
-    image: options.Column = None,
-    label: options.Column = None,
-    patient: options.Column = None,
-    split: options.Column = None,
-    roi: options.Roi = None,
-    concepts: options.Concepts = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    more_labels: options.More = None,
-    codebook: options.Codebook = None,
+    reading: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a blind page on which an expert marks each lesion and its findings."""
-    from cbmlib._storage.description import read_description
     from cbmlib.settings.base import boxes
-    from cbmlib.training._arguments import check_device_name
     from cbmlib.workbench.expert import labelling
     from cbmlib.workbench.expert.page import check_images_fit
-    from cbmlib.workbench.runs.data_spec import find_source
-    from cbmlib.workbench.runs.run import read_record
-    from cbmlib.workbench.tables.rows import TableOptions
+    from cbmlib.workbench.runs.data_spec import find_data
+    from cbmlib.workbench.runs.run import Run
+    from cbmlib.workbench.tables.options import TableOptions
     from cbmlib.workbench.tables.words import count, few
 
-    check_device_name(device)
     if n is not None:
         check_count("The number of images", n)
         check_images_fit(n)
@@ -70,25 +59,18 @@ def label(
         check_choice("choice of rows", rows, _ROWS)
     boxes(blank or "")
     outputs.check_page(out, "label", overwrite)
-    of_a_table: dict[str, Any] = {"image": image, "label": label, "patient": patient}
-    of_a_table |= {"split": split, "roi": roi, "concepts": concepts}
-    of_a_table |= {"sheet": sheet, "encoding": encoding}
 
     if source.is_dir():
-        if given := [name.removesuffix("s") for name, value in of_a_table.items() if value]:
+        moved = {name: reading.pop(name, None) for name in ("images", "codebook", "more_labels")}
+        if given := [name.removesuffix("s") for name in reading]:
             raise InputError(f"A run reads its table as it did in training. Drop --{given[0]}.")
-        saved = read_description(source)
-        record = read_record(source, table, images, more_labels or [], codebook)
-        origin, seed = record.source, saved["training_settings"]["seed"]
-        blank = saved["preprocessing"].get("blank") if blank is None else blank
-        if rows or only:
-            data = _part(record, seed, rows or "all")
-        else:
-            data = _suggested(source, record.trained_on(seed), n or _SUGGESTED, device)
-        work, flags = labelling.of_dataset(data), ["--seed", str(seed)]
+        run = Run(source, table, **moved)
+        flags, origin = ["--seed", str(run.seed)], run.data_spec
+        blank = run.description["preprocessing"].get("blank") if blank is None else blank
+        data = _part(run, rows or "all") if rows or only else _suggested(run, n, device)
+        work = labelling.of_dataset(data)
     elif source.is_file() and not table:
-        of_a_table |= {"images": images, "more_labels": more_labels, "codebook": codebook}
-        origin, flags = find_source(str(source), of_a_table), []
+        origin, flags = find_data(str(source), reading), []
         part = None if rows == "all" else rows
         work = labelling.of_table(origin.name, TableOptions(**origin.options), part)
     elif source.is_file():
@@ -113,18 +95,19 @@ def label(
         typer.echo(f"When the expert has saved the sheet, train with: {shlex.join(flags)}")
 
 
-def _part(record: "Record", seed: int, rows: str) -> "Dataset":
-    if rows == "val" and record.cross_validated:
+def _part(run: "Run", rows: str) -> "Dataset":
+    if rows == "val" and run.record.cross_validated:
         raise InputError("A cross-validated run has no validation rows of its own. Take all.")
     if rows == "val":
-        return record.data.split(seed)[1]
+        return run.data.split(run.seed)[1]
     if rows == "train":
-        return record.trained_on(seed)
-    return record.held_out() if rows == "test" else record.data
+        return run.training_set()
+    return run.test_set() if rows == "test" else run.data
 
 
-def _suggested(run: Path, train: "Dataset", n: int, device: str | None) -> "Dataset":
-    picked = set(cbmlib.suggest(cbmlib.load(run, device=device), train, n)["image"])
+def _suggested(run: "Run", n: int | None, device: str | None) -> "Dataset":
+    train = run.training_set()
+    picked = set(cbmlib.suggest(run.model(device), train, n or _SUGGESTED)["image"])
     return train.subset([row for row, name in enumerate(train.ids) if name in picked])
 
 

@@ -1,35 +1,49 @@
 """Options that several commands share."""
 
+from collections.abc import Callable
+from functools import wraps
+from inspect import Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from cbmlib.errors import InputError
+from cbmlib.training._arguments import check_device_name
+from cbmlib.workbench.tables.options import TABLE_OPTIONS
 
-Run = Annotated[Path, typer.Argument(help="The folder that `train` wrote.")]
-Images = Annotated[Path | None, typer.Option(help="The images' folder; by default the table's.")]
-Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it has another name.")]
-Roi = Annotated[
-    str | None,
-    typer.Option(
-        metavar="COLUMN",
-        help="The column of ROIs, or none. For a named dataset: click, box or mask.",
-    ),
-]
-Concepts = Annotated[
-    list[str] | None,
-    typer.Option("--concept", metavar="COLUMN", help="Repeat for each; by default all that fit."),
-]
-Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
-Encoding = Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")]
+Command = Callable[..., None]
+RunFolder = Annotated[Path, typer.Argument(metavar="run", help="The folder that `train` wrote.")]
 More = Annotated[
     list[Path] | None,
     typer.Option(metavar="SHEET", help="A sheet from `suggest` or `label`; repeatable."),
 ]
-Codebook = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
-]
+Column = Annotated[str | None, typer.Option(metavar="COLUMN", help="If it has another name.")]
+_TABLE_FLAGS = {  # one for each of TableOptions
+    "images": Annotated[
+        Path | None, typer.Option(help="The images' folder; by default the table's.")
+    ],
+    **dict.fromkeys(["image", "label", "patient", "split"], Column),
+    "roi": Annotated[
+        str | None,
+        typer.Option(
+            metavar="COLUMN",
+            help="The column of ROIs, or none. For a named dataset: click, box or mask.",
+        ),
+    ],
+    "concepts": Annotated[
+        list[str] | None,
+        typer.Option(
+            "--concept", metavar="COLUMN", help="Repeat for each; by default all that fit."
+        ),
+    ],
+    "sheet": Annotated[str | None, typer.Option(help="The sheet of a workbook.")],
+    "encoding": Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")],
+    "more_labels": More,
+    "codebook": Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")
+    ],
+}
 Positive = Annotated[
     str | None, typer.Option(metavar="CLASS", help="The class to look for, such as malignant.")
 ]
@@ -41,7 +55,35 @@ MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has mo
 MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
 MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has moved.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out, whatever it holds.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or mps; by default the best.")]
+Device = Annotated[
+    str | None,
+    typer.Option(help="cpu, cuda or mps; by default the best.", callback=check_device_name),
+]
+
+
+def reads_a_table(*names: str) -> Callable[[Command], Command]:
+    """Give a command the flags of these table options, or by default of all.
+
+    They take the place of its parameter `reading`, which receives those that were given.
+    """
+    names = names or TABLE_OPTIONS
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def run(**arguments: Any) -> None:
+            given = {name: arguments.pop(name) for name in names}
+            command(reading={name: value for name, value in given.items() if value}, **arguments)
+
+        own = list(signature(command).parameters.values())
+        position = [parameter.name for parameter in own].index("reading")
+        own[position : position + 1] = [
+            own[position].replace(name=name, default=None, annotation=_TABLE_FLAGS[name])
+            for name in names
+        ]
+        run.__signature__ = Signature(own)  # type: ignore[attr-defined]
+        return run
+
+    return decorate
 
 
 def pairs(texts: list[str] | None, option: str) -> dict[str, str]:

@@ -51,10 +51,10 @@ def holds_predictions(path: Path, saved: dict[str, Any]) -> bool:
             return True
         classes = [title for title in table if title.startswith("p(")]
         probabilities = table.iloc[:, 2:].astype(float)
-        said = [classes.index(f"p({unescape(name)})") for name in table["prediction"]]
+        predictions = [classes.index(f"p({unescape(name)})") for name in table["prediction"]]
         rules = Decision(), Decision(**saved["decision"])
         follows_a_rule = any(
-            said == list(rule(probabilities[classes].to_numpy())) for rule in rules
+            predictions == list(rule(probabilities[classes].to_numpy())) for rule in rules
         )
     except Exception:  # whatever cannot be read like this is not ours
         return False

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import cbmlib
 from cbmlib.errors import InputError
 from cbmlib.workbench.cli import options, outputs
 
 if TYPE_CHECKING:
-    from cbmlib.workbench.study.evaluation import Evidence
+    from cbmlib.workbench.runs.run import Run
+    from cbmlib.workbench.study.evaluation import Evaluation
 
 Export = Annotated[
     Path | None,
@@ -20,7 +20,7 @@ Export = Annotated[
 
 
 def report(
-    run: options.Run,
+    folder: options.RunFolder,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
     export: Export = None,
     positive: options.Positive = None,
@@ -32,91 +32,79 @@ def report(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write one HTML file on how a run does on its test images."""
-    from cbmlib.workbench.runs.run import RECORD, read_record
+    from cbmlib.workbench.runs.run import RECORD, Run
 
-    _check(run, out, export, positive, device, overwrite)
-    if table and not (run / RECORD).exists():  # a model from Python
+    run = Run(folder, table, images, codebook)
+    _check(run, out, export, positive, overwrite)
+    if table and not (folder / RECORD).exists():  # a model from Python
         given = {"images": images, "codebook": codebook, "group": groups}
-        evidence = _on_second_table(run, str(table), given, positive, device, only_new=True)
+        evaluation = _on_second_table(run, str(table), given, positive, device, only_new=True)
     else:
-        record = read_record(run, table, images, codebook=codebook)
-        by_image = record.source.groups(groups or [])
-        from cbmlib.workbench.study.evaluation import of_run  # torch, after the checks
-
-        evidence = of_run(run, cbmlib.load(run, device=device), record, positive)
-        evidence = replace(evidence, groups=by_image)
-    _write(evidence, out, export, overwrite)
+        by_image = run.data_spec.groups(groups or [])
+        evaluation = replace(run.evaluation(device, positive), groups=by_image)
+    _write(evaluation, out, export, overwrite)
 
 
+@options.reads_a_table(
+    "images", "image", "label", "patient", "roi", "sheet", "encoding", "codebook"
+)
 def evaluate(
-    run: options.Run,
+    *,
+    folder: options.RunFolder,
     source: Annotated[str, typer.Argument(metavar="TABLE_OR_DATASET")],
     out: Annotated[Path | None, typer.Option(help="Also write a report to this file.")] = None,
     export: Export = None,
     positive: options.Positive = None,
     groups: options.Groups = None,
-    images: options.Images = None,
-    image: options.Column = None,
-    label: options.Column = None,
-    patient: options.Column = None,
-    roi: options.Roi = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    codebook: options.Codebook = None,
+    reading: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Score a model on every row of a second table, for external validation."""
-    _check(run, out, export, positive, device, overwrite)
-    given: dict[str, Any] = {"image": image, "label": label, "patient": patient, "roi": roi}
-    given |= {"images": images, "sheet": sheet, "encoding": encoding, "codebook": codebook}
-    evidence = _on_second_table(run, source, given | {"group": groups}, positive, device)
-    typer.echo(repr(evidence.said.scores()))
+    from cbmlib.workbench.runs.run import Run
+
+    run = Run(folder)
+    _check(run, out, export, positive, overwrite)
+    evaluation = _on_second_table(run, source, reading | {"group": groups}, positive, device)
+    typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib.workbench.cli.printing import show_groups
 
-    show_groups(evidence.said, evidence.groups)
-    if unfamiliar := evidence.assessment.unfamiliar.sum():
-        typer.echo(f"{unfamiliar} of the {len(evidence.data)} images are unlike those of training.")
-    _write(evidence, out, export, overwrite)
+    show_groups(evaluation.predictions, evaluation.groups)
+    if unfamiliar := evaluation.results.unfamiliar.sum():
+        typer.echo(
+            f"{unfamiliar} of the {len(evaluation.data)} images are unlike those of training."
+        )
+    _write(evaluation, out, export, overwrite)
 
 
 def _check(
-    run: Path,
-    out: Path | None,
-    export: Path | None,
-    positive: str | None,
-    device: str | None,
-    overwrite: bool,
+    run: "Run", out: Path | None, export: Path | None, positive: str | None, overwrite: bool
 ) -> None:
-    from cbmlib._storage.description import read_description
     from cbmlib.metrics.clinical import Decision
-    from cbmlib.training._arguments import check_device_name
-    from cbmlib.workbench.report.exported import check_export
+    from cbmlib.workbench.study.exported import check_export
 
-    check_device_name(device)
     if out:
         outputs.check_out(out, [".html", ".htm"], overwrite, outputs.is_report)
     if export:
         check_export(export, overwrite)
-    saved = read_description(run)
-    Decision(**saved["decision"]).about(positive, saved["classes"])
+    Decision(**run.description["decision"]).about(positive, run.description["classes"])
 
 
 def _on_second_table(
-    run: Path,
+    run: "Run",
     name: str,
     given: dict[str, Any],
     positive: str | None,
     device: str | None,
     only_new: bool = False,
-) -> "Evidence":
+) -> "Evaluation":
     from cbmlib.workbench.runs.second_table import second_source
 
     source, messages = second_source(run, name, given)
     data, groups = source.outlined(source.load()), source.groups()
     from cbmlib.workbench.study.evaluation import on_images  # torch, after the checks
 
-    model = cbmlib.load(run, device=device)
+    model = run.model(device)
     if only_new:
         trained_on = model.provenance.holds(data)
         if trained_on.all():
@@ -125,13 +113,15 @@ def _on_second_table(
             f"Scoring the {(~trained_on).sum()} of {len(data)} images that training did not see."
         )
         data = data.subset(~trained_on)
-    evidence = on_images(model, data, positive)
-    return replace(evidence, groups=groups, warnings=[*evidence.warnings, *messages])
+    evaluation = on_images(model, data, positive)
+    return replace(evaluation, groups=groups, warnings=[*evaluation.warnings, *messages])
 
 
-def _write(evidence: "Evidence", out: Path | None, export: Path | None, overwrite: bool) -> None:
+def _write(
+    evaluation: "Evaluation", out: Path | None, export: Path | None, overwrite: bool
+) -> None:
     if out or export:
         from cbmlib.workbench.report import publish
 
-        publish(evidence, out, export, overwrite)
+        publish(evaluation, out, export, overwrite)
         typer.echo(f"Wrote {' and '.join(str(path) for path in (out, export) if path)}.")

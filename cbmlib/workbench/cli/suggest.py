@@ -12,7 +12,7 @@ from cbmlib.workbench.cli import options, outputs
 
 
 def suggest(
-    run: options.Run,
+    folder: options.RunFolder,
     n: Annotated[int, typer.Option("-n", help="How many images.")] = 20,
     out: Annotated[Path, typer.Option(help="A new .xlsx, .csv or .tsv.")] = Path("next.xlsx"),
     table: options.MovedTable = None,
@@ -25,27 +25,23 @@ def suggest(
     ] = False,
 ) -> None:
     """Choose the training images to label next, and write a sheet to fill in."""
-    from cbmlib._storage.description import read_description
     from cbmlib.datasets import DATASETS
-    from cbmlib.training._arguments import check_device_name
-    from cbmlib.workbench.runs.run import read_record
+    from cbmlib.workbench.runs.run import Run
     from cbmlib.workbench.tables.blind import check_new, folder_of_copies
     from cbmlib.workbench.tables.spreadsheet import SUFFIXES
     from cbmlib.workbench.tables.words import count
 
-    check_device_name(device)
     check_count("The number of images", n)
     outputs.check_out(out, SUFFIXES, overwrite=True)
     check_new(out, blind)
-    seed = read_description(run)["training_settings"]["seed"]
-    record = read_record(run, table, images, more_labels or [], codebook)
-    train = record.trained_on(seed)
+    run = Run(folder, table, images, codebook, more_labels)
+    train = run.training_set()
 
-    sheet = cbmlib.suggest(cbmlib.load(run, device=device), train, n, out, blind)
+    sheet = cbmlib.suggest(run.model(device), train, n, out, blind)
     typer.echo(f"Wrote {out}: {count(len(sheet), 'image')} to label.")
     if blind:
         typer.echo(f"The images are in {folder_of_copies(out)}, under the sheet's codes.")
-    if record.source.name not in DATASETS:
-        sheets = [*record.source.options.get("more_labels", []), str(out)]
+    if run.data_spec.name not in DATASETS:
+        sheets = [*run.data_spec.options.get("more_labels", []), str(out)]
         flags = " ".join(f"--more-labels {shlex.quote(each)}" for each in sheets)
-        typer.echo(f"Fill it in, then train again with: --seed {seed} {flags}")
+        typer.echo(f"Fill it in, then train again with: --seed {run.seed} {flags}")

@@ -9,7 +9,9 @@ from cbmlib.errors import InputError
 from cbmlib.workbench.cli import options
 
 
+@options.reads_a_table()
 def train(
+    *,
     source: Annotated[str, typer.Argument(metavar="TABLE_OR_DATASET")],
     out: Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")],
     method: Annotated[str | None, typer.Option(help="By default the recipe.")] = None,
@@ -39,25 +41,12 @@ def train(
     ] = None,
     device: options.Device = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.")] = False,
-    images: options.Images = None,
-    image: options.Column = None,
-    label: options.Column = None,
-    patient: options.Column = None,
-    split: options.Column = None,
-    roi: options.Roi = None,
-    concepts: options.Concepts = None,
-    sheet: options.Sheet = None,
-    encoding: options.Encoding = None,
-    more_labels: options.More = None,
-    codebook: options.Codebook = None,
+    reading: dict[str, Any],
 ) -> None:
     """Train on a table or a named dataset. If interrupted, the same command goes on."""
-    from cbmlib.workbench.runs.data_spec import find_source
-    from cbmlib.workbench.runs.train import cross_validate_run, train_run
+    from cbmlib.workbench.runs.data_spec import find_data
+    from cbmlib.workbench.runs.train import train_run
 
-    reading = {"images": images, "more_labels": more_labels, "sheet": sheet, "encoding": encoding}
-    columns: dict[str, Any] = {"image": image, "label": label, "patient": patient, "split": split}
-    columns |= {"roi": roi, "concepts": concepts, "codebook": codebook, "group": groups}
     flags = {"method": method, "backbone": backbone, "preset": preset, "device": device}
     numbers = {"frozen": frozen or None, "epochs": epochs, "seed": seed or None}
     clinical = {"positive": positive, "sensitivity": sensitivity, "blank": blank}
@@ -67,16 +56,12 @@ def train(
     given |= {name: v for name, v in (flags | numbers | clinical).items() if v is not None}
     if folds is None and (repeats != 1 or scheduler):
         raise InputError("--repeats and --scheduler belong to cross-validation. Add --folds 5.")
-    data = find_source(source, reading | columns)
-    if folds is None:
-        said, scores = train_run(data, out, labeled, overwrite, given)
-        typer.echo(f"On the test split:\n{scores!r}")
-    else:
-        given |= {"folds": folds, "repeats": repeats, "scheduler": scheduler}
-        said, result = cross_validate_run(data, out, labeled, overwrite, given)
-        typer.echo(f"Out of fold:\n{result!r}")
+    data = find_data(source, reading | {"group": groups})
+    design = None if folds is None else {"folds": folds, "repeats": repeats, "scheduler": scheduler}
+    predictions, scores = train_run(data, out, labeled, overwrite, given, design)
+    typer.echo(f"{'Out of fold' if design else 'On the test split'}:\n{scores!r}")
     from cbmlib.workbench.cli.printing import show_groups
 
-    show_groups(said, data.groups(), repeats)
+    show_groups(predictions, data.groups(), repeats)
     also = "" if folds is None else ", predictions.csv"
     typer.echo(f"The model{also} and metrics.json are in {out}.")

@@ -22,8 +22,9 @@ from cbmlib.training._arguments import (
     resolve,
     settings_classes,
 )
-from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.study.limits import check_folds
+from cbmlib.workbench.tables.options import TABLE_OPTIONS
 from cbmlib.workbench.tables.vocabulary import NO_ROI
 
 _MAX_RUNS = 10_000
@@ -36,21 +37,12 @@ _KEYS: dict[str, Any] = dict.fromkeys(_NAMES) | {
     "roi": NO_ROI,
 }  # and defaults
 _TABLE_PATHS = ("images", "codebook", "more_labels")
-_TABLE_OPTIONS = (
-    *_TABLE_PATHS,
-    "image",
-    "label",
-    "patient",
-    "split",
-    "concepts",
-    "sheet",
-    "encoding",
-)
+_TABLE_OPTIONS = [name for name in TABLE_OPTIONS if name != "roi"]  # a named dataset has that too
 _LISTS = ("concepts", "more_labels")  # for these a list is one value, and no axis
 
 
 @dataclass(frozen=True)
-class Run:
+class SweepRun:
     """One cell of a grid. `settings` holds every setting of `fit`, defaults included.
 
     With `table_options`, `dataset` is a table's path as the grid in `folder` writes it.
@@ -72,11 +64,11 @@ class Run:
     folds: int | None = None
     fold: int | None = None
 
-    def source(self) -> Source:
+    def source(self) -> DataSpec:
         """Where the data is on this machine."""
         roi = {"roi": self.roi or NO_ROI}
         if self.table_options is None:
-            return Source(self.dataset, roi)
+            return DataSpec(self.dataset, roi)
 
         def locate(path: str | list[str]) -> Any:
             if isinstance(path, list):
@@ -84,7 +76,7 @@ class Run:
             return str(self.folder / Path(os.path.expandvars(path)).expanduser())
 
         paths = {key: locate(v) for key, v in self.table_options.items() if key in _TABLE_PATHS}
-        return Source(locate(self.dataset), self.table_options | paths | roi)
+        return DataSpec(locate(self.dataset), self.table_options | paths | roi)
 
     @property
     def identity(self) -> str:
@@ -110,7 +102,7 @@ class Run:
         return ", ".join([f"{self.method} on {self.dataset}", self.backbone, share, *changed])
 
 
-def read_grid(path: Path) -> list[Run]:
+def read_grid(path: Path) -> list[SweepRun]:
     """The runs in the file's order, the last axis changing fastest. None is listed twice."""
     try:
         shared = tomllib.loads(path.read_text(encoding="utf-8-sig"))
@@ -130,7 +122,7 @@ def read_grid(path: Path) -> list[Run]:
     if (count := sum(map(_count, grids))) > _MAX_RUNS:
         raise InputError(f"{path} holds {count:,} runs. Split it into grids of {_MAX_RUNS:,}.")
 
-    runs: dict[str, Run] = {}
+    runs: dict[str, SweepRun] = {}
     for step in (_check, _runs):  # every quick check comes before any that must import torch
         for number, axes in enumerate(grids, 1):
             try:
@@ -186,20 +178,20 @@ def _check(cell: dict[str, Any]) -> None:
     with warnings.catch_warnings(action="ignore"):  # `resolve` will give them
         method = choose_method(cell["method"], cell["backbone"], cell["preset"], given)
     if foreign := [name for name in given if name not in _defaults(method)]:
-        owners = [other for other in settings_classes() if foreign[0] in _defaults(other)]
+        patient_ids = [other for other in settings_classes() if foreign[0] in _defaults(other)]
         raise InputError(
             f"{method} has no setting {foreign[0]}. Move it to a [[runs]] block that names only "
-            f"methods that have it: {', '.join(owners)}."
+            f"methods that have it: {', '.join(patient_ids)}."
         )
     check_settings(method, given)
 
 
-def _runs(cell: dict[str, Any]) -> list[Run]:
+def _runs(cell: dict[str, Any]) -> list[SweepRun]:
     from cbmlib._features.pretrained import check_backbone_name
 
     plan = resolve(cell["method"], cell["backbone"], cell["preset"], _settings_in(cell))
     check_backbone_name(plan.backbone)
-    run = Run(
+    run = SweepRun(
         cell["dataset"] or cell["table"],
         plan.method,
         plan.backbone,

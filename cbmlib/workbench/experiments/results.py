@@ -13,7 +13,7 @@ import pandas as pd
 from cbmlib._storage.files import locked, replacing
 from cbmlib.errors import InputError
 from cbmlib.metrics import CONCEPT_METRICS, WITHIN_CLASS
-from cbmlib.workbench.experiments.grids import Run
+from cbmlib.workbench.experiments.grids import SweepRun
 
 FORMAT_VERSION = 1  # raise it only when a column changes its meaning
 _KEYS = ["dataset", "method", "backbone", "frozen", "labeled", "seed"]
@@ -74,7 +74,7 @@ class ResultTable:
             share, settings = float(row["labeled"]), json.loads(row["settings"])
             options = json.loads(row.get("table_options") or "null")
             roi = row.get("roi") or None
-            run = Run(*names, share, row["hide_by"], settings, table_options=options, roi=roi)
+            run = SweepRun(*names, share, row["hide_by"], settings, table_options=options, roi=roi)
             # A spreadsheet, or pandas, may have saved 5 as 5.0.
             folds = {key: int(float(row[key])) for key in ("folds", "fold") if row.get(key)}
             return replace(run, folds=folds.get("folds"), fold=folds.get("fold")).identity
@@ -112,7 +112,7 @@ class ResultTable:
         except OSError as error:
             raise self._not_written(error) from error
 
-    def frame(self, runs: list[Run]) -> pd.DataFrame:
+    def frame(self, runs: list[SweepRun]) -> pd.DataFrame:
         stored = dict(zip(self.identities, self.rows, strict=True))
         text = self._text([stored[run.identity] for run in runs if run.identity in stored])
         return pd.read_csv(io.StringIO(text), dtype=_TEXT)

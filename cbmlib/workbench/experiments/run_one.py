@@ -16,16 +16,16 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.splits import deal_folds
 from cbmlib.model import Model
 from cbmlib.training.fit import fit
-from cbmlib.workbench.experiments.grids import Run
+from cbmlib.workbench.experiments.grids import SweepRun
 from cbmlib.workbench.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
-from cbmlib.workbench.jobs import attempt_on
 from cbmlib.workbench.jobs.cluster import Outcomes
-from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.jobs.devices import attempt_on
+from cbmlib.workbench.runs.data_spec import DataSpec
 
 
 @lru_cache(maxsize=2)  # reading a table checks all its images
-def _loaded(name: str, options: str) -> tuple[Source, Dataset]:
-    source = Source(name, json.loads(options))
+def _loaded(name: str, options: str) -> tuple[DataSpec, Dataset]:
+    source = DataSpec(name, json.loads(options))
     return source, source.load()
 
 
@@ -37,7 +37,7 @@ def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset,
     return data.subset(kept), data.subset(held), int(own_seed)
 
 
-def _measure(run: Run, device: torch.device) -> Row:
+def _measure(run: SweepRun, device: torch.device) -> Row:
     commit, seed = _commit(), run.settings["seed"]
     source = run.source()
     source, data = _loaded(source.name, json.dumps(source.options))
@@ -89,7 +89,7 @@ def _pointing(model: Model, test: Dataset) -> Row:
     return dict(trust.pointing(model, test))
 
 
-def attempt(run: Run, slot: int | None = None) -> Row | str:
+def attempt(run: SweepRun, slot: int | None = None) -> Row | str:
     """A row, or a message."""
     return attempt_on(run.device, slot, lambda device: _measure(run, device))
 
@@ -112,7 +112,7 @@ def _commit() -> str:
         return ""
 
 
-def in_this_process(runs: list[Run]) -> Outcomes[Run, Row]:
+def in_this_process(runs: list[SweepRun]) -> Outcomes[SweepRun, Row]:
     for name in {run.device for run in runs}:
         choose_device(name)
     try:

@@ -7,9 +7,9 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.model import Model
 from cbmlib.workbench.report.content import gather
 from cbmlib.workbench.report.export import export_files
-from cbmlib.workbench.report.exported import check_export, write_export
 from cbmlib.workbench.report.page import page
-from cbmlib.workbench.study.evaluation import Evidence, on_images, out_of_fold
+from cbmlib.workbench.study.evaluation import Evaluation, on_images, out_of_fold
+from cbmlib.workbench.study.exported import check_export, write_export
 from cbmlib.workbench.study.folds import CrossValidation
 
 __all__ = ["write_report"]
@@ -40,16 +40,20 @@ def write_report(
     if folder:
         check_export(folder, overwrite=False)
     if isinstance(model, CrossValidation):
-        evidence = out_of_fold(model.model, data, model._assessment, positive)
+        evaluation = out_of_fold(model.model, data, model.held_out, positive)
     else:
-        evidence = on_images(model, data, positive)
-    publish(evidence, Path(path), folder, False, progress)
+        evaluation = on_images(model, data, positive)
+    publish(evaluation, Path(path), folder, False, progress)
 
 
 def publish(
-    evidence: Evidence, path: Path | None, export: Path | None, overwrite: bool, bar: bool = True
+    evaluation: Evaluation,
+    path: Path | None,
+    export: Path | None,
+    overwrite: bool,
+    bar: bool = True,
 ) -> None:
-    content = gather(evidence, bar)
+    content = gather(evaluation, bar)
     if path:
         with replacing(path) as draft:
             draft.write_text(page(content), encoding="utf-8")

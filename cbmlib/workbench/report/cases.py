@@ -11,15 +11,15 @@ from cbmlib.data.schema import MISSING
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.notebook.pages.case import boxed
 from cbmlib.notebook.pages.html import picture, shrink
-from cbmlib.workbench.study.evaluation import Evidence
+from cbmlib.workbench.study.evaluation import Evaluation
 
 _SIDE, _SMALLEST_SIDE = 640, 320  # pixels, so that burned-in text can be read
 _OF_A_KIND, _MOST_FINDINGS, _MOST_MAPS = 3, 12, 40
 
 
-def views(evidence: Evidence) -> list[dict[str, str]]:
+def views(evaluation: Evaluation) -> list[dict[str, str]]:
     """An image of each of two classes, beside the square that the backbone gets of it."""
-    preprocessing, data = evidence.model.backbone.preprocessing, evidence.data
+    preprocessing, data = evaluation.model.backbone.preprocessing, evaluation.data
     return [
         {
             "name": Path(str(data.ids[row])).name,
@@ -30,15 +30,15 @@ def views(evidence: Evidence) -> list[dict[str, str]]:
     ]
 
 
-def cases(evidence: Evidence) -> dict[str, list[dict[str, Any]]]:
+def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
     """By title. The errors that the model was surest of come first."""
-    said, classes = evidence.said, evidence.data.classes
-    labels, first = said.data.labels, np.flatnonzero(evidence.assessment.repeat == 1)
-    order = first[np.argsort(said.probabilities[first, labels[first]], kind="stable")]
-    wrong, right = (order[(said.predicted == labels)[order] == ok] for ok in (False, True))
-    if said.positive is not None:
-        name, missed = classes[said.positive], labels[wrong] == said.positive
-        alarms = said.predicted[wrong] == said.positive
+    predictions, classes = evaluation.predictions, evaluation.data.classes
+    labels, first = predictions.data.labels, np.flatnonzero(evaluation.results.repeat == 1)
+    order = first[np.argsort(predictions.probabilities[first, labels[first]], kind="stable")]
+    wrong, right = (order[(predictions.predicted == labels)[order] == ok] for ok in (False, True))
+    if predictions.positive is not None:
+        name, missed = classes[predictions.positive], labels[wrong] == predictions.positive
+        alarms = predictions.predicted[wrong] == predictions.positive
         kinds = {f"Missed: {name}": wrong[missed], f"False alarms: called {name}": wrong[alarms]}
         kinds["Other errors"] = wrong[~missed & ~alarms]
     elif len(classes) == 2:
@@ -48,43 +48,47 @@ def cases(evidence: Evidence) -> dict[str, list[dict[str, Any]]]:
     shown = {title: rows[: 2 * _OF_A_KIND // min(2, len(kinds))] for title, rows in kinds.items()}
     shown["Right, and most sure"] = right[:-3:-1]
     return {
-        title: [_case(evidence, row) for row in rows] for title, rows in shown.items() if len(rows)
+        title: [_case(evaluation, row) for row in rows]
+        for title, rows in shown.items()
+        if len(rows)
     }
 
 
-def _case(evidence: Evidence, row: int) -> dict[str, Any]:
-    model, said, data = evidence.model, evidence.said, evidence.said.data
+def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
+    model, predictions, data = evaluation.model, evaluation.predictions, evaluation.predictions.data
     image = model.backbone.preprocessing.read(data.images[row])
     scale = np.clip(max(image.shape), _SMALLEST_SIDE, _SIDE) / max(image.shape[:2])
     size = max(1, round(scale * image.shape[1])), max(1, round(scale * image.shape[0]))
-    scan, place = np.asarray(Image.fromarray(image).resize(size)), evidence.assessment.places[row]
+    scan, place = np.asarray(Image.fromarray(image).resize(size)), evaluation.results.places[row]
     if not np.isnan(place).any():
         scan = boxed(scan, pd.Series(scale * place, COORDINATES))
-    findings = _findings(evidence, row)
+    findings = _findings(evaluation, row)
     # After cross-validation, the model at hand is not the one that made this prediction.
-    explained = model.has_concepts and not evidence.cross_validated and len(findings) <= _MOST_MAPS
+    explained = (
+        model.has_concepts and not evaluation.cross_validated and len(findings) <= _MOST_MAPS
+    )
     return {
         "name": Path(str(data.ids[row])).name,
         "scan": picture(scan, "The scan"),
         "truth": data.classes[data.labels[row]],
-        "prediction": data.classes[said.predicted[row]],
-        "probability": said.probabilities[row, said.predicted[row]],
+        "prediction": data.classes[predictions.predicted[row]],
+        "probability": predictions.probabilities[row, predictions.predicted[row]],
         "findings": findings[:_MOST_FINDINGS],
         "further": findings[_MOST_FINDINGS:],
         "maps": model.explain(data.images[row])._repr_html_() if explained else None,
     }
 
 
-def _findings(evidence: Evidence, row: int) -> list[dict[str, Any]]:
+def _findings(evaluation: Evaluation, row: int) -> list[dict[str, Any]]:
     """What the model said of each, and the label. Of many, the wrong ones come first."""
-    said, schema = evidence.said, evidence.data.schema
-    if said.concepts is None:
+    predictions, schema = evaluation.predictions, evaluation.data.schema
+    if predictions.concepts is None:
         return []
-    codes = schema.decide(said.concepts[row]), said.data.concepts[row]
+    codes = schema.decide(predictions.concepts[row]), predictions.data.concepts[row]
     rows = [
         {
             "name": concept.name,
-            "said": concept.choices[code],
+            "predicted": concept.choices[code],
             "label": None if truth == MISSING else concept.choices[truth],
             "wrong": truth not in (MISSING, code),
         }

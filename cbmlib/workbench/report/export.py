@@ -28,12 +28,12 @@ def export_files(content: Content) -> dict[str, bytes]:
 
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:
-    evidence = content.evidence
-    predictions = evidence.assessment.table(evidence.said)
-    patients, unfamiliar = evidence.said.data.patients, evidence.assessment.unfamiliar
-    predictions.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
-    if patients is not None and evidence.data.patients is not None:
-        predictions.insert(1, "patient", list(patients), allow_duplicates=True)
+    evaluation = content.evaluation
+    rows = evaluation.results.table(evaluation.predictions)
+    patients, unfamiliar = evaluation.predictions.data.patients, evaluation.results.unfamiliar
+    rows.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
+    if patients is not None and evaluation.data.patients is not None:
+        rows.insert(1, "patient", list(patients), allow_duplicates=True)
     return {
         "scores": titled(content.scores, content.folds).reset_index(),
         "folds": content.folds.filter(items=list(TITLES)).reset_index(),
@@ -48,7 +48,7 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
         "effects": content.effects.reset_index(allow_duplicates=True),
         "shortcuts": content.shortcuts.reset_index(names="part"),
         "pointing": content.pointing.reset_index(names="pointer"),
-        "predictions": predictions,
+        "predictions": rows,
     }
 
 
@@ -60,10 +60,10 @@ def _vectors(figure: Figure, kind: str) -> bytes:
 
 
 def _texts(content: Content) -> dict[str, str]:
-    model = content.evidence.model
+    model = content.evaluation.model
     values = {
         "content": content,
-        "name": content.evidence.data.name,
+        "name": content.evaluation.data.name,
         "methods": methods_paragraphs(content),
         "results": summary.of_the_results(content),
         "warnings": summary.warnings_of(content),

@@ -48,7 +48,7 @@ def _unit_square(label: str, **labels: str) -> tuple[Figure, Any]:
 
 
 def _color(content: Content) -> str:
-    return plots.COLORS.get(content.evidence.model.method_name, _FOR)
+    return plots.COLORS.get(content.evaluation.model.method_name, _FOR)
 
 
 def _roc(content: Content) -> Figure:
@@ -65,14 +65,14 @@ def _roc(content: Content) -> Figure:
 
 
 def _calibration(content: Content) -> Figure:
-    table, evidence = content.calibration, content.evidence
-    if evidence.positive is None:
+    table, evaluation = content.calibration, content.evaluation
+    if evaluation.positive is None:
         labels = {"xlabel": "probability given to the likeliest class", "ylabel": "share right"}
         figure, ax = _unit_square("Accuracy against confidence", **labels)
         sizes = 400 * table["count"] / table["count"].sum()
         ax.scatter(table["confidence"], table["accuracy"], sizes, color=_color(content))
         return figure
-    name = as_text(evidence.data.classes[evidence.positive], 24)
+    name = as_text(evaluation.data.classes[evaluation.positive], 24)
     labels = {"xlabel": f"predicted risk of {name}", "ylabel": "observed risk"}
     figure, ax = _unit_square("Observed against predicted risk, with 95% intervals", **labels)
     ax.vlines(table["predicted"], table["low"], table["high"], color=_color(content), linewidth=1)
@@ -96,9 +96,9 @@ def _confusion(content: Content) -> Figure:
 
 def _effects(content: Content) -> Figure:
     """On the positive class, or else the last of two, or else the class that they move most."""
-    table, evidence = content.effects, content.evidence
-    classes = list(evidence.data.classes)
-    position = evidence.positive
+    table, evaluation = content.effects, content.evaluation
+    classes = list(evaluation.data.classes)
+    position = evaluation.positive
     if position is None:
         position = 1 if len(classes) == 2 else int(table[classes].abs().max().argmax())
     effects = table[classes[position]]

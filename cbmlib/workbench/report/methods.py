@@ -17,16 +17,16 @@ def methods_paragraphs(content: Content) -> list[str]:
 
 
 def _design(content: Content) -> list[str]:
-    evidence = content.evidence
-    unit = "Images" if evidence.data.patients is None else "Patients"
-    counts, sentences = evidence.model.provenance.counts, []
-    if evidence.cross_validated:
+    evaluation = content.evaluation
+    unit = "Images" if evaluation.data.patients is None else "Patients"
+    counts, sentences = evaluation.model.provenance.counts, []
+    if evaluation.cross_validated:
         sentences.append(f"{unit} were dealt into the folds at random, stratified by class.")
-    elif evidence.own_split and evidence.data.splits is not None:
+    elif evaluation.own_split and evaluation.data.splits is not None:
         sentences.append("The test set was that of the data's own split, where it names one.")
-    elif evidence.own_split:
+    elif evaluation.own_split:
         sentences.append(f"{unit} were split at random in the ratio 7:1:2, stratified by class.")
-    if evidence.data.patients is None:
+    if evaluation.data.patients is None:
         sentences.append("Patients were not identified, so each image counted as one.")
     if counts.get("validation"):
         sentences.append(f"A further {count(counts['validation'], 'image')} served for validation.")
@@ -34,7 +34,7 @@ def _design(content: Content) -> list[str]:
 
 
 def _model(content: Content) -> list[str]:
-    model = content.evidence.model
+    model = content.evaluation.model
     settings, decision = model.training_settings, model.decision
     name = plots.NAMES.get(model.method_name, model.method_name)
     start = "pretrained" if settings.pretrained else "randomly initialised"
@@ -71,7 +71,7 @@ def _model(content: Content) -> list[str]:
         return [*sentences, "The diagnosis was the class with the highest probability."]
     aim = f"to reach a sensitivity of {decision.sensitivity:.0%}"
     rule = f"{model.classes[decision.positive]} from a probability of {decision.threshold:.3f} up"
-    if content.evidence.cross_validated:
+    if content.evaluation.cross_validated:
         return [
             *sentences,
             f"Each fold's threshold was chosen {aim} on a fifth of its training images, which were "
@@ -85,14 +85,14 @@ def _model(content: Content) -> list[str]:
 
 
 def _statistics(content: Content) -> list[str]:
-    evidence = content.evidence
-    unit = "images" if evidence.data.patients is None else "patients"
+    evaluation = content.evaluation
+    unit = "images" if evaluation.data.patients is None else "patients"
     sentences = [f"The 95% intervals are percentiles of {DRAWS} bootstrap resamples of {unit}."]
-    if evidence.positive is not None:
+    if evaluation.positive is not None:
         sentences.append(
             "Sensitivity, specificity and the predictive values have Wilson intervals instead, "
             "with the sample size reduced by the design effect of repeated patients."
         )
-    if evidence.cross_validated:
+    if evaluation.cross_validated:
         sentences.append("The scores are pooled over all out-of-fold predictions.")
     return [*sentences, "The intervals do not include the variation between training runs."]

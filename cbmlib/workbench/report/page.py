@@ -16,8 +16,8 @@ from cbmlib.workbench.study.shortcuts import BORDER
 
 
 def page(content: Content) -> str:
-    evidence, said = content.evidence, content.evidence.said
-    model, scores = evidence.model, titled(content.scores, content.folds)
+    evaluation, predictions = content.evaluation, content.evaluation.predictions
+    model, scores = evaluation.model, titled(content.scores, content.folds)
     of_findings = scores.index.str.startswith("concept")
     groups = []
     if len(content.groups):
@@ -27,15 +27,17 @@ def page(content: Content) -> str:
                 {"name": f"{column}: {group}", "images": part["images"].max(), "rows": rows}
             )
     with warnings.catch_warnings(action="ignore"):  # the page itself names unfamiliar images
-        shown = cases.cases(evidence)
+        shown = cases.cases(evaluation)
     values = {
         "content": content,
-        "evidence": evidence,
+        "evaluation": evaluation,
         "model": model,
-        "data": evidence.data,
+        "data": evaluation.data,
         "method": plots.NAMES.get(model.method_name, model.method_name),
         "version": cbmlib.__version__,
-        "positive": None if said.positive is None else evidence.data.classes[said.positive],
+        "positive": None
+        if predictions.positive is None
+        else evaluation.data.classes[predictions.positive],
         "summary": [summary.of_the_data(content), summary.of_the_results(content)],
         "warnings": summary.warnings_of(content),
         "diagnosis": scores[~of_findings],
@@ -43,9 +45,9 @@ def page(content: Content) -> str:
         "patients": titled(content.patients) if len(content.patients) else None,
         "groups": groups,
         "figures": {name: picture(f, str(f.get_label())) for name, f in figures(content).items()},
-        "ece": trust.calibration_error(said.probabilities, said.data.labels),
-        "risks": trust.selective_risk(said.probabilities, said.data.labels),
-        "views": cases.views(evidence),
+        "ece": trust.calibration_error(predictions.probabilities, predictions.data.labels),
+        "risks": trust.selective_risk(predictions.probabilities, predictions.data.labels),
+        "views": cases.views(evaluation),
         "cases": shown,
         "methods": methods_paragraphs(content),
         "border": BORDER,

@@ -29,8 +29,8 @@ def shown(metric: str, value: float) -> str:
 
 
 def of_the_data(content: Content) -> list[str]:
-    evidence = content.evidence
-    data, counts, assessment = evidence.data, evidence.model.provenance.counts, evidence.assessment
+    evaluation = content.evaluation
+    data, counts, results = evaluation.data, evaluation.model.provenance.counts, evaluation.results
     sizes = np.bincount(data.labels, minlength=len(data.classes))
     classes = few(f"{size:,} {name}" for size, name in zip(sizes, data.classes, strict=True))
     if len(data.classes) > _MOST_CLASSES_NAMED:
@@ -39,21 +39,21 @@ def of_the_data(content: Content) -> list[str]:
         "" if data.patients is None else f" of {count(data.patient_ids.max() + 1, 'patient')}"
     )
     images = f"{count(len(data), 'image')}{patients} ({classes})"
-    if evidence.cross_validated:
-        again = f", repeated {assessment.repeats} times" if assessment.repeats > 1 else ""
+    if evaluation.cross_validated:
+        again = f", repeated {results.repeats} times" if results.repeats > 1 else ""
         sentences = [
-            f"The method was tested on {images} by {assessment.folds}-fold cross-validation{again}."
+            f"The method was tested on {images} by {results.folds}-fold cross-validation{again}."
         ]
     else:
         sentences = [f"The model was tested on {images}."]
     if counts:
-        subject = "The final model" if evidence.cross_validated else "It"
+        subject = "The final model" if evaluation.cross_validated else "It"
         labeled = f", of which {counts['labeled']:,} had findings labelled"
-        if evidence.model.locates:
+        if evaluation.model.locates:
             labeled += f" and {counts['rois']:,} had the lesion marked"
-        labeled = labeled if evidence.model.has_concepts else ""
+        labeled = labeled if evaluation.model.has_concepts else ""
         sentences.append(f"{subject} was trained on {count(counts['images'], 'image')}{labeled}.")
-    if evidence.model.has_concepts:
+    if evaluation.model.has_concepts:
         sentences.append(
             f"The findings are scored on the {count(data.labeled.sum(), 'test image')} with labels."
             if data.labeled.any()
@@ -63,11 +63,11 @@ def of_the_data(content: Content) -> list[str]:
 
 
 def of_the_results(content: Content) -> list[str]:
-    evidence, confusion, scores = content.evidence, content.confusion, content.scores
+    evaluation, confusion, scores = content.evaluation, content.confusion, content.scores
     totals, right = confusion.sum(axis=1), pd.Series(np.diag(confusion), confusion.index)
-    mean = "On average over the repeats, it" if evidence.assessment.repeats > 1 else "It"
-    if evidence.positive is not None:
-        name = confusion.index[evidence.positive]
+    mean = "On average over the repeats, it" if evaluation.results.repeats > 1 else "It"
+    if evaluation.positive is not None:
+        name = confusion.index[evaluation.positive]
         cases, others = totals[name], totals.sum() - totals[name]
         sentences = [
             f"{mean} missed {number(cases - right[name])} of {number(cases)} {name} cases, and "
@@ -97,11 +97,11 @@ def of_the_results(content: Content) -> list[str]:
 
 
 def warnings_of(content: Content) -> list[str]:
-    return [*content.evidence.warnings, *_of_the_images(content), *_of_the_model(content)]
+    return [*content.evaluation.warnings, *_of_the_images(content), *_of_the_model(content)]
 
 
 def _of_the_images(content: Content) -> list[str]:
-    evidence, messages = content.evidence, []
+    evaluation, messages = content.evaluation, []
     wording = {
         "border": (
             f"the outer {BORDER:.0%} of the image alone",
@@ -121,25 +121,25 @@ def _of_the_images(content: Content) -> list[str]:
                 f"{percent(row['auroc'])}, against {percent(row['whole'])} from the whole image). "
                 + advice
             )
-    assessment = evidence.assessment
-    if len(odd := pd.unique(assessment.ids[assessment.unfamiliar])):
+    results = evaluation.results
+    if len(odd := pd.unique(results.ids[results.unfamiliar])):
         messages.append(
-            f"{len(odd)} of the {len(evidence.data)} images {'are' if odd[1:].size else 'is'} "
+            f"{len(odd)} of the {len(evaluation.data)} images {'are' if odd[1:].size else 'is'} "
             f"unlike the training images: {few(Path(name).name for name in odd)}. The model's "
             "probabilities for such an image may mean nothing."
         )
-    preprocessing = evidence.model.backbone.preprocessing
+    preprocessing = evaluation.model.backbone.preprocessing
     if preprocessing.resize == "crop" or preprocessing.zoom > 1:
         messages.append("The model sees only the middle of each image. The rest is cut off.")
     return messages
 
 
 def _of_the_model(content: Content) -> list[str]:
-    evidence, scores, messages = content.evidence, content.scores, []
+    evaluation, scores, messages = content.evaluation, content.scores, []
     if "class_auroc" in scores.index and not scores["low"]["class_auroc"] > 0.5:
         messages.append("On these cases, the diagnosis cannot be told from a guess.")
     sizes = content.confusion.sum(axis=1)
-    if evidence.positive is not None and (cases := sizes.iloc[evidence.positive]) < _FEW_CASES:
+    if evaluation.positive is not None and (cases := sizes.iloc[evaluation.positive]) < _FEW_CASES:
         messages.append(
             f"The sensitivity rests on only {number(cases)} cases, so read it with its interval."
         )

@@ -28,7 +28,8 @@ def case_sheet(
 ) -> pd.DataFrame:
     """The table's own columns, the diagnosis and the findings in words, and the probabilities."""
     fixes = list(corrections) if any(corrections) else None
-    numbers = model.predict(table.images, fixes, rois if any(rois) else None).drop(columns="image")
+    outputs = model.outputs(table.images, fixes, rois if any(rois) else None)
+    numbers = model.to_table(outputs).drop(columns="image")
     words = {"prediction": numbers.pop("prediction").tolist()}
     if model.has_concepts:
         codes = model.schema.decide(numbers.iloc[:, len(model.classes) :].to_numpy())
@@ -36,7 +37,7 @@ def case_sheet(
             words[f"{concept.name} (finding)"] = [concept.choices[code] for code in column]
         pairs = zip(corrections, rois, strict=True)
         words["corrected"] = ["; ".join([*own, "place"] if roi else own) for own, roi in pairs]
-    words["unfamiliar"] = ["yes" if flag else "no" for flag in model.unfamiliar(table.images)]
+    words["unfamiliar"] = ["yes" if flag else "no" for flag in outputs.unfamiliar]
     ours = pd.concat([pd.DataFrame(words), numbers.astype(float).round(_DECIMALS)], axis=1)
 
     taken = set(map(fold_name, ["image", CHECK, *ours]))

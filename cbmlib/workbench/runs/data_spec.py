@@ -25,7 +25,7 @@ from cbmlib.workbench.tables.words import fold_name
 
 
 @dataclass(frozen=True)
-class Source:
+class DataSpec:
     """A dataset's name with its kind of ROI, or a table's path with `read_table`'s arguments.
 
     The option `group` lists the table's columns within which to score. They are no concepts.
@@ -75,7 +75,7 @@ class Source:
         return dict(zip(finest.ids, finest.rois or [], strict=True))
 
 
-def find_source(name: str, options: dict[str, Any]) -> Source:
+def find_data(name: str, options: dict[str, Any]) -> DataSpec:
     """What a user typed, with paths made absolute so that `report` works from any folder."""
     options = {key: value for key, value in options.items() if value}
     for key in options.keys() & {"images", "codebook"}:
@@ -84,9 +84,9 @@ def find_source(name: str, options: dict[str, Any]) -> Source:
         options["more_labels"] = [str(_absolute(sheet)) for sheet in options["more_labels"]]
     path = _absolute(name)
     if path.is_file():
-        return Source(str(path), options)
+        return DataSpec(str(path), options)
     if name.lower() in DATASETS:
-        return Source(name.lower(), options)
+        return DataSpec(name.lower(), options)
     if path.is_dir():
         raise InputError(not_a_table(path))
     raise InputError(

@@ -1,23 +1,38 @@
-"""`run.json`: the data that a run was trained and tested on."""
+"""A run's folder: its model, and in `run.json` the data that it was trained and tested on."""
+
+from __future__ import annotations
 
 import json
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import cbmlib
 from cbmlib._images.decoding import fingerprint
-from cbmlib._storage.description import DESCRIPTION, FORMAT_VERSION, check_version, read_description
+from cbmlib._storage import format_1
+from cbmlib._storage.description import (
+    DESCRIPTION,
+    FORMAT_VERSION,
+    check_version,
+    read_description,
+    schema_of,
+)
 from cbmlib._storage.files import write_json
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.schema import Schema
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
-from cbmlib.workbench.runs.data_spec import Source, find_source
-from cbmlib.workbench.tables.vocabulary import NO_ROI
+from cbmlib.workbench.runs.data_spec import DataSpec, find_data
+
+if TYPE_CHECKING:
+    from cbmlib.model import Model
+    from cbmlib.workbench.study.evaluation import Evaluation
 
 CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
 # Of a cross-validated run only. The folder of folds is there while the run is unfinished.
@@ -25,29 +40,123 @@ PREDICTIONS, OUT_OF_FOLD, FOLDS = "predictions.csv", "out-of-fold.npz", "unfinis
 
 
 @dataclass(frozen=True)
-class Record:
-    """What a finished run was trained and tested on. The labels are read as they are now."""
+class Run:
+    """A finished run. Each part is read when it is first needed, and only the model needs torch.
 
-    source: Source
-    labeled: float
-    test: dict[str, str | None]  # each test image's name, and its fingerprint if that was stored
-    cross_validated: bool = False  # every image is then a test image, of one fold in each repeat
+    `table`, `images` and `codebook` say where its data has moved to. Labels are read as they are
+    now, with those of `more_labels`.
+    """
+
+    folder: Path
+    table: Path | None = None
+    images: Path | None = None
+    codebook: Path | None = None
+    more_labels: Sequence[Path] | None = None
+
+    @cached_property
+    def description(self) -> dict[str, Any]:
+        """The content of `model.json`."""
+        return read_description(self.folder)
+
+    @property
+    def schema(self) -> Schema:
+        return schema_of(self.description)
+
+    @property
+    def seed(self) -> int:
+        return self.description["training_settings"]["seed"]
+
+    def model(self, device: str | None) -> Model:
+        return cbmlib.load(self.folder, device=device)
+
+    @cached_property
+    def table_options(self) -> dict[str, Any]:
+        """The options with which it read its table. A model that was saved from Python has none."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return dict(json.loads((self.folder / RECORD).read_bytes())["source"]["options"])
+        return {}
+
+    @cached_property
+    def record(self) -> _Record:
+        """The checked content of `run.json`."""
+        path = self.folder / RECORD
+        if not path.is_file():
+            raise InputError(
+                f"{self.folder} has no {RECORD}, so its images are unknown. To score a model that "
+                "was saved from Python, give --table to report, or use evaluate. In Python, call "
+                "cbmlib.report.write_report(model, test, 'report.html') or "
+                "cbmlib.suggest(model, train)."
+            )
+        try:
+            saved = json.loads(path.read_bytes())
+            check_version(saved, path)
+            format_1.migrate_record(saved)
+            test = dict(zip(saved["test"], saved["test_fingerprints"], strict=False))
+            design = saved["labeled"], saved.get("cross_validated", False)
+            record = _Record(DataSpec(**saved["source"]), *design, test, saved["weights_sha256"])
+        except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
+        if (self.folder / DESCRIPTION).exists():
+            self._check_model(record.weights_sha256)
+        return record
+
+    def _check_model(self, checksum: str | None) -> None:
+        """A kill during --overwrite can leave a new model beside the record of the old one."""
+        model = self.description
+        # A record without a checksum is as old as a model that knows no training image.
+        if model["weights_sha256"] != checksum if checksum else model["trained_on"]:
+            raise InputError(
+                f"{self.folder / RECORD} belongs to another model than the one beside it, so this "
+                "model's test images are unknown. If training was interrupted, repeat its command."
+            )
+        if not checksum and (self.folder / CHECKPOINT).exists():
+            warnings.warn(
+                f"{self.folder} holds an unfinished run, so its test images may be those of "
+                "another model. Repeat the train command to finish it.",
+                stacklevel=3,
+            )
+
+    @cached_property
+    def data_spec(self) -> DataSpec:
+        """Where its data is now."""
+        name, options = self.record.data_spec.name, dict(self.record.data_spec.options)
+        if not self.table and name not in DATASETS and not Path(name).is_file():
+            raise InputError(f"The run's table was {name}. If it has moved, give --table.")
+        sheets = {sheet: self._find(sheet) for sheet in options.get("more_labels", [])}
+        for gone in [sheet for sheet, path in sheets.items() if not path]:
+            message = f"{gone} is gone, so its labels count only if they are now in the table."
+            warnings.warn(message, stacklevel=3)
+        options["more_labels"] = [*filter(None, sheets.values()), *(self.more_labels or [])]
+        options["images"] = self.images or options.get("images")
+        recorded = options.get("codebook")
+        options["codebook"] = self.codebook or (recorded and self._find(recorded))
+        if recorded and not options["codebook"]:
+            raise InputError(
+                f"The run's codebook was {recorded}. If it has moved, give --codebook."
+            )
+        return find_data(str(self.table or name), options)
+
+    def _find(self, recorded: str) -> Path | None:
+        """Look for a file of the run where it was, and then beside the moved table."""
+        paths = [Path(recorded), *([self.table.parent / Path(recorded).name] if self.table else [])]
+        return next((path for path in paths if path.is_file()), None)
 
     @cached_property
     def data(self) -> Dataset:
-        return self.source.load()
+        return self.data_spec.load()
 
-    def held_out(self) -> Dataset:
-        data = self.data
-        if lost := sorted(self.test.keys() - set(data.ids)):
+    def test_set(self) -> Dataset:
+        """The images that it was tested on. After cross-validation, those are all."""
+        data, stored = self.data, self.record.test
+        if lost := sorted(stored.keys() - set(data.ids)):
             raise InputError(
-                f"{len(lost)} of the run's {len(self.test)} test images, such as {lost[0]}, are no "
+                f"{len(lost)} of the run's {len(stored)} test images, such as {lost[0]}, are no "
                 "longer in the table. Put their rows back, or train again."
             )
-        test = data.subset(np.array([name in self.test for name in data.ids]))
+        test = data.subset(np.array([name in stored for name in data.ids]))
         pairs = zip(test.ids, test.images, strict=True)
         if changed := [
-            name for name, image in pairs if self.test[name] not in (None, fingerprint(image))
+            name for name, image in pairs if stored[name] not in (None, fingerprint(image))
         ]:
             warnings.warn(
                 f"{len(changed)} of the run's {len(test)} test images, such as {changed[0]}, have "
@@ -56,110 +165,52 @@ class Record:
             )
         return test
 
-    def trained_on(self, seed: int) -> Dataset:
+    def training_set(self) -> Dataset:
         """The training split, as the same command would draw it today, less any of the test set."""
-        if self.cross_validated:
-            return self.data.hide_concepts(self.labeled, seed)
-        train = self.data.split_and_hide(self.labeled, seed)[0]
-        return train.subset(np.array([name not in self.test for name in train.ids]))
+        seed, record = self.seed, self.record
+        if record.cross_validated:
+            return self.data.hide_concepts(record.labeled, seed)
+        train = self.data.split_and_hide(record.labeled, seed)[0]
+        return train.subset(np.array([name not in record.test for name in train.ids]))
+
+    def evaluation(self, device: str | None, positive: str | None) -> Evaluation:
+        """The model's results on the test images, or the stored out-of-fold ones."""
+        outlined = self.data_spec.outlined
+        test = outlined(self.test_set())
+        from cbmlib.workbench.study import evaluation, held_out  # torch, after the checks
+
+        model, path = self.model(device), self.folder / OUT_OF_FOLD
+        if not self.record.cross_validated:
+            result = replace(evaluation.on_images(model, test, positive), own_split=True)
+            # A tuned backbone may know its training images by heart, so they cannot be audited.
+            frozen = model.training_settings.frozen
+            return replace(result, audited=outlined(self.data)) if frozen else result
+        results, more = held_out.load_results(path)
+        if more.get("weights_sha256") != self.description["weights_sha256"]:
+            raise InputError(f"{path} belongs to another model. Train the run again.")
+        return evaluation.out_of_fold(model, test, results, positive)
+
+
+@dataclass(frozen=True)
+class _Record:
+    data_spec: DataSpec
+    labeled: float
+    cross_validated: bool
+    test: dict[str, str | None]  # each test image's name, and its fingerprint if that was stored
+    weights_sha256: str | None
 
 
 def write_record(
-    folder: Path, source: Source, labeled: float, test: Dataset, cross_validated: bool
+    folder: Path, data_spec: DataSpec, labeled: float, test: Dataset, cross_validated: bool
 ) -> None:
-    """For the model that the folder holds now."""
+    """Write `run.json` for the model that the folder holds now."""
     record = {
         "format_version": FORMAT_VERSION,
         "weights_sha256": read_description(folder)["weights_sha256"],
-        "source": asdict(source),
+        "source": asdict(data_spec),
         "labeled": labeled,
         "cross_validated": cross_validated,
         "test": list(test.ids),
         "test_fingerprints": [fingerprint(image) for image in test.images],
     }
     write_json(folder / RECORD, record)
-
-
-def read_record(
-    folder: Path,
-    table: Path | None = None,
-    images: Path | None = None,
-    more_labels: Sequence[Path] = (),
-    codebook: Path | None = None,
-) -> Record:
-    """`table`, `images` and `codebook` say where the data has moved to."""
-    path = folder / RECORD
-    if not path.is_file():
-        raise InputError(
-            f"{folder} has no {RECORD}, so its images are unknown. To score a model that was saved "
-            "from Python, give --table to report, or use evaluate. In Python, call "
-            "cbmlib.workbench.report.write_report(model, test, 'report.html') or "
-            "cbmlib.suggest(model, train)."
-        )
-    try:
-        saved = json.loads(path.read_bytes())
-        check_version(saved, path)
-        source, labeled, names = Source(**saved["source"]), saved["labeled"], saved["test"]
-        fingerprints = saved.get("test_fingerprints") or [None] * len(names)  # format 1 has none
-        test = dict(zip(names, fingerprints, strict=False))
-        folded = saved.get("cross_validated", False)
-    except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
-    _check_model(folder, saved)
-    if not table and source.name not in DATASETS and not Path(source.name).is_file():
-        raise InputError(f"The run's table was {source.name}. If it has moved, give --table.")
-
-    options = dict(source.options)
-    if saved["format_version"] == 1:
-        options["roi"] = NO_ROI  # that release read none, so a faulty one must not stop its runs
-    options["more_labels"] = [*_sheets(source, table), *more_labels]
-    if images:
-        options["images"] = images
-    if codebook:
-        options["codebook"] = codebook
-    elif recorded := options.get("codebook"):
-        options["codebook"] = _find(Path(recorded), table)
-        if not options["codebook"]:
-            raise InputError(
-                f"The run's codebook was {recorded}. If it has moved, give --codebook."
-            )
-    return Record(find_source(str(table or source.name), options), labeled, test, folded)
-
-
-def _check_model(folder: Path, record: dict[str, Any]) -> None:
-    """A kill during --overwrite can leave a new model beside the record of the old one."""
-    if not (folder / DESCRIPTION).exists():
-        return
-    model = read_description(folder)
-    if "weights_sha256" in record:
-        belongs = record["weights_sha256"] == model["weights_sha256"]
-    else:  # format 1 names no model, but its model knows no training image either
-        belongs = not model["trained_on"]
-        if belongs and (folder / CHECKPOINT).exists():
-            warnings.warn(
-                f"{folder} holds an unfinished run, so its test images may be those of another "
-                "model. Repeat the train command to finish it.",
-                stacklevel=3,
-            )
-    if not belongs:
-        raise InputError(
-            f"{folder / RECORD} belongs to another model than the one beside it, so this model's "
-            "test images are unknown. If training was interrupted, repeat its command."
-        )
-
-
-def _sheets(source: Source, table: Path | None) -> list[Path]:
-    found = []
-    for sheet in map(Path, source.options.get("more_labels", [])):
-        if path := _find(sheet, table):
-            found.append(path)
-        else:
-            message = f"{sheet} is gone, so its labels count only if they are now in the table."
-            warnings.warn(message, stacklevel=3)
-    return found
-
-
-def _find(recorded: Path, table: Path | None) -> Path | None:
-    """A file of the run: where it was, or else beside the moved table."""
-    paths = [recorded, table.parent / recorded.name] if table else [recorded]
-    return next((path for path in paths if path.is_file()), None)

@@ -1,37 +1,50 @@
 """Read another table in the terms of a model that is trained already."""
 
-import json
 import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from cbmlib._storage.description import read_description, schema_of
+from cbmlib._images.folders import find_images
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
-from cbmlib.workbench.runs.data_spec import Source, find_source
-from cbmlib.workbench.runs.run import RECORD
+from cbmlib.workbench.runs.data_spec import DataSpec, find_data
+from cbmlib.workbench.runs.run import Run
 from cbmlib.workbench.tables.cells import Cells, read_cells
 from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois
+from cbmlib.workbench.tables.spreadsheet import SUFFIXES
+from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 from cbmlib.workbench.tables.vocabulary import NO_ROI, NOT_LABELLED, count_words, not_known_marks
 from cbmlib.workbench.tables.words import few, fold, fold_name, quote, spellings
 
 _ROLES = ("image", "label", "patient", "roi")
 
 
-def _recorded(run: Path) -> dict[str, Any]:
-    """The options with which a run read its table. A model from Python has none."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return dict(json.loads((run / RECORD).read_bytes())["source"]["options"])
-    return {}
+def read_inputs(
+    run: Run,
+    inputs: list[Path],
+    images: Path | None = None,
+    image: str | None = None,
+    sheet: str | None = None,
+    encoding: str | None = None,
+) -> tuple[UnlabeledTable | None, list[Path], Path]:
+    """The table if one is given, the image files, and the folder from which a sheet names them."""
+    folder = images or (inputs[0] if inputs[0].is_dir() else inputs[0].parent)
+    if not any(path.suffix.lower() in SUFFIXES for path in inputs):
+        return None, find_images(inputs), folder
+    if len(inputs) > 1:
+        raise InputError("Give one table, or else images and folders, and not both.")
+    image = image or image_column(run, inputs[0], sheet, encoding)
+    table = read_unlabeled(inputs[0], images, image=image, sheet=sheet, encoding=encoding)
+    return table, table.images, folder
 
 
-def image_column(run: Path, table: Path, sheet: str | None, encoding: str | None) -> str | None:
+def image_column(run: Run, table: Path, sheet: str | None, encoding: str | None) -> str | None:
     """The name of the run's own image column, if this table has it too."""
-    options = _recorded(run)
+    options = run.table_options
     name = options.get("image")
     with suppress(InputError):  # whoever reads the table next says what is wrong with it
         if "codebook" in options and (own := read_codebook(options["codebook"]).with_role("image")):
@@ -41,19 +54,19 @@ def image_column(run: Path, table: Path, sheet: str | None, encoding: str | None
     return None
 
 
-def second_source(run: Path, name: str, given: dict[str, Any]) -> tuple[Source, list[str]]:
-    """The source, and warnings of values that the model does not know, which are left out.
+def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec, list[str]]:
+    """Say how to read the table, and warn of values that the model does not know.
 
     Nothing is guessed. The table is read by the run's codebook, or else by the model's concepts.
     """
-    source, recorded = find_source(name, given), _recorded(run)
+    source, recorded = find_data(name, given), run.table_options
     if source.name in DATASETS:
         return source, []
     options = dict(source.options)
     own = options.get("codebook") or recorded.get("codebook")
     if own and not Path(own).is_file():
         raise InputError(f"There is no codebook {own}. If it has moved, give --codebook.")
-    codebook = read_codebook(own) if own else _from_model(read_description(run))
+    codebook = read_codebook(own) if own else _from_model(run)
 
     known = {column.role: column.name for column in codebook.columns if own}
     known |= {role: recorded[role] for role in _ROLES if role in recorded}
@@ -75,12 +88,12 @@ def second_source(run: Path, name: str, given: dict[str, Any]) -> tuple[Source, 
     groups = [each for each in recorded.get("group", []) if fold_name(each) in columns]
     options["group"] = options.get("group", groups)
     options["codebook"] = replace(codebook, columns=list(columns.values()))
-    return Source(source.name, options), messages
+    return DataSpec(source.name, options), messages
 
 
-def _from_model(saved: dict[str, Any]) -> Codebook:
-    columns = [Column("label", "label", list(map(str, saved["classes"])))]
-    columns += [Column(each.name, "concept", list(each.values)) for each in schema_of(saved)]
+def _from_model(run: Run) -> Codebook:
+    columns = [Column("label", "label", list(map(str, run.description["classes"])))]
+    columns += [Column(each.name, "concept", list(each.values)) for each in run.schema]
     return Codebook(columns, sorted(NOT_LABELLED - {""}))
 
 

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import cbmlib
 from cbmlib._storage.description import DESCRIPTION, read_description
 from cbmlib._storage.files import locked, write_json
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_share
 from cbmlib.training._arguments import check_arguments
-from cbmlib.workbench.runs.data_spec import Source
+from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.runs.run import (
     CHECKPOINT,
     FOLDS,
@@ -38,52 +39,50 @@ _RUN_FILES = (DESCRIPTION, METRICS, RECORD)
 
 
 def train_run(
-    source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
-) -> tuple[Predictions, Scores]:
-    """Split, hide, fit, test and save. An unfinished run in `folder` goes on where it stopped."""
-    data, seed = _check(source, folder, labeled, overwrite, options, _RUN_FILES)
-    train, val, test = data.split_and_hide(labeled, seed)
+    source: DataSpec,
+    folder: Path,
+    labeled: float,
+    overwrite: bool,
+    options: dict[str, Any],
+    design: dict[str, Any] | None = None,
+) -> tuple[Predictions, Scores | CrossValidation]:
+    """Train, test and save. An unfinished run in `folder` goes on where it stopped.
 
-    folder.mkdir(parents=True, exist_ok=True)
-    with locked(folder):
-        _check_folder(folder, overwrite, _RUN_FILES)  # another command may have ended meanwhile
-        model = _fit(train, val, folder / CHECKPOINT, overwrite, options)
-        said = model.predictions(test)
-        scores = said.scores()
-        scores.notes += model.warn_if_trained_on(test)
-        _save(model, folder)
-        write_record(folder, source, labeled, test, cross_validated=False)
-        _finish(folder, scores)
-    return said, scores
-
-
-def cross_validate_run(
-    source: Source, folder: Path, labeled: float, overwrite: bool, options: dict[str, Any]
-) -> tuple[Predictions, CrossValidation]:
-    """As `train_run`, where the options are those of `cross_validate`."""
-    design = {name: options[name] for name in ("folds", "repeats", "scheduler")}
-    options = {name: value for name, value in options.items() if name not in design}
-    check_folds(design["folds"], design["repeats"])
-    files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD)
+    `options` are those of `fit`. With a `design`, of `folds`, `repeats` and a `scheduler`, the run
+    is cross-validated, and otherwise it is tested on one split.
+    """
+    if design:
+        check_folds(design["folds"], design["repeats"])
+    files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD) if design else _RUN_FILES
     data, seed = _check(source, folder, labeled, overwrite, options, files)
-    from cbmlib.workbench.study.folds import cross_validate  # torch, after all the checks
+    splits = None if design else data.split_and_hide(labeled, seed)
 
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _check_folder(folder, overwrite, files)
-        options |= design | {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
-        result = cross_validate(data, **options)
-        _save(result.model, folder)
-        weights = np.array(read_description(folder)["weights_sha256"])
-        result._assessment.save(folder / OUT_OF_FOLD, weights_sha256=weights)
-        write_spreadsheet(result.predictions, folder / PREDICTIONS)
-        write_record(folder, source, labeled, data, cross_validated=True)
-        _finish(folder, result.scores)
-    return result._assessment.beside(data, result.model.decision.positive), result
+        _check_folder(folder, overwrite, files)  # another command may have ended meanwhile
+        if splits:
+            train, val, test = splits
+            model = _fit(train, val, folder / CHECKPOINT, overwrite, options)
+            predictions = model.predictions(test)
+            scores = predictions.scores()
+            scores.notes += model.warn_if_trained_on(test)
+            _save(model, folder)
+        else:
+            own: dict[str, Any] = {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
+            result = cbmlib.cross_validate(data, **options | (design or {}) | own)
+            test, scores = data, result.scores
+            predictions = result.held_out.with_labels(data, result.model.decision.positive)
+            _save(result.model, folder)
+            weights = np.array(read_description(folder)["weights_sha256"])
+            result.held_out.save(folder / OUT_OF_FOLD, weights_sha256=weights)
+            write_spreadsheet(result.predictions, folder / PREDICTIONS)
+        write_record(folder, source, labeled, test, cross_validated=not splits)
+        _finish(folder, scores)
+    return predictions, scores if splits else result
 
 
 def _check(
-    source: Source,
+    source: DataSpec,
     folder: Path,
     labeled: float,
     overwrite: bool,

@@ -24,8 +24,8 @@ def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) 
     sides = _on_shared_cases(sides)
     # Any side that knows the patients knows them for all.
     known = min((side.data for side in sides.values()), key=lambda data: data.patient_ids.max())
-    owner_of = dict(zip(known.ids, known.patient_ids, strict=True))
-    patients = max(owner_of.values()) + 1
+    patient_of = dict(zip(known.ids, known.patient_ids, strict=True))
+    patients = max(patient_of.values()) + 1
     if patients < FEWEST_PATIENTS:
         raise InputError(
             f"The runs share the test images of {patients} patients, too few to compare them. "
@@ -34,7 +34,7 @@ def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) 
     times_drawn = draw_patients(patients, _DRAWS)
     scores = {name: side.scores() for name, side in sides.items()}
     drawn = {
-        name: side.resampled(times_drawn[:, [owner_of[image] for image in side.data.ids]])
+        name: side.resampled(times_drawn[:, [patient_of[image] for image in side.data.ids]])
         for name, side in sides.items()
     }
     rows = []

@@ -24,16 +24,22 @@ from cbmlib.metrics.clinical import plan_decision
 from cbmlib.model import Model
 from cbmlib.training._arguments import resolve
 from cbmlib.training.fit import fit
-from cbmlib.workbench.jobs import attempt_on
 from cbmlib.workbench.jobs.cluster import on_cluster
-from cbmlib.workbench.study.held_out import MOST_POINTED, Assessment, assess, join, load_assessment
+from cbmlib.workbench.jobs.devices import attempt_on
+from cbmlib.workbench.study.held_out import (
+    MOST_POINTED,
+    HeldOutResults,
+    join,
+    load_results,
+    predict_held_out,
+)
 from cbmlib.workbench.study.limits import check_folds
 from cbmlib.workbench.study.probes import baseline
 from cbmlib.workbench.study.tabulation import fold_scores
 
 _FOR_THE_THRESHOLD = 0.2  # the share of a fold's training images on which it is chosen
 _NOT_SETTINGS = ("method", "backbone", "preset", "device", "progress", "after_epoch")
-_Outcome = tuple[Assessment, np.ndarray]  # with the effects (values, L) of the fold's model
+_Outcome = tuple[HeldOutResults, np.ndarray]  # with the effects (values, L) of the fold's model
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +58,7 @@ class CrossValidation:
     fold_scores: pd.DataFrame
     predictions: pd.DataFrame
     model: Model
-    _assessment: Assessment = field(repr=False)
+    held_out: HeldOutResults = field(repr=False)
 
     def __repr__(self) -> str:
         table = self.scores.to_frame().rename(columns={"score": "pooled"})
@@ -120,23 +126,23 @@ def cross_validate(
         store = _Store(Path(checkpoint).expanduser(), identity, plan.training.frozen)
     outcomes = _train_all(work, store, scheduler)
     in_order = np.argsort(np.concatenate([f.repeat * len(data) + f.rows for f in work]))
-    assessment = join([part for part, _ in outcomes]).subset(in_order)
+    results = join([part for part, _ in outcomes]).subset(in_order)
 
     model = fit(hidden, checkpoint=store.epochs("final") if store else None, **options)
-    said = assessment.beside(data, decision.positive)
-    decision = decision.tuned(said.data.labels, said.probabilities)
+    predictions = results.with_labels(data, decision.positive)
+    decision = decision.tuned(predictions.data.labels, predictions.probabilities)
     spread = np.std([effects for _, effects in outcomes], axis=0, ddof=1).tolist()
     record = replace(model.record, effect_spread=spread or None)  # a black box has no effects
     model = Model(model.backbone, model.method, record, decision, model.novelty)
 
-    scores, by_fold = said.scores(), fold_scores(assessment, said)
+    scores, by_fold = predictions.scores(), fold_scores(results, predictions)
     scores.notes = (
-        said.subset(assessment.repeat == 1).scores().notes if repeats > 1 else scores.notes
+        predictions.subset(results.repeat == 1).scores().notes if repeats > 1 else scores.notes
     )
     for name, values in by_fold.items():
         summary = {f"fold_mean_{name}": values.mean(), f"fold_sd_{name}": values.std()}
         scores.update({key: float(value) for key, value in summary.items() if pd.notna(value)})
-    return CrossValidation(scores, by_fold, assessment.table(said), model, assessment)
+    return CrossValidation(scores, by_fold, results.table(predictions), model, results)
 
 
 def _deal(
@@ -162,13 +168,13 @@ def _train(fold: _Fold, **changes: Any) -> _Outcome:
         decision = replace(model.decision, sensitivity=sensitivity)
         model.decision = decision.tuned(val.labels, model.class_probabilities(val))
     count = len(fold.test)
-    assessment = replace(
-        assess(model, fold.test, fold.most_pointed),
+    results = replace(
+        predict_held_out(model, fold.test, fold.most_pointed),
         baseline=baseline(model, train, fold.test),
         fold=np.full(count, fold.number),
         repeat=np.full(count, fold.repeat),
     )
-    return assessment, model.effects().to_numpy() if model.has_concepts else np.zeros(0)
+    return results, model.effects().to_numpy() if model.has_concepts else np.zeros(0)
 
 
 def _attempt(fold: _Fold, slot: int) -> _Outcome | str:
@@ -215,8 +221,8 @@ class _Store:
 
     def get(self, fold: _Fold) -> _Outcome | None:
         with suppress(InputError):  # a damaged one is trained again
-            assessment, more = load_assessment(self.folder / f"{self.identity}-{_name(fold)}.npz")
-            return assessment, more["effects"]
+            results, more = load_results(self.folder / f"{self.identity}-{_name(fold)}.npz")
+            return results, more["effects"]
         return None
 
     def put(self, fold: _Fold, outcome: _Outcome) -> None:

@@ -23,7 +23,7 @@ MOST_POINTED = 100  # images, whose maps are slow to compute for hundreds of con
 
 
 @dataclass(frozen=True, eq=False)
-class Assessment:
+class HeldOutResults:
     """A row for each prediction. It holds no label, so that labels added later count."""
 
     ids: np.ndarray
@@ -47,8 +47,8 @@ class Assessment:
     def repeats(self) -> int:
         return int(self.repeat.max())
 
-    def beside(self, data: Dataset, positive: int | None) -> Predictions:
-        """With the labels of a dataset that holds these images, in the model's terms."""
+    def with_labels(self, data: Dataset, positive: int | None) -> Predictions:
+        """Add the true labels, from a dataset of these images with the model's own classes."""
         row_of = {str(name): row for row, name in enumerate(data.ids)}
         # Where names repeat, only their order can tell the images apart.
         in_order = list(map(str, data.ids)) * self.repeats == self.ids.tolist()
@@ -60,62 +60,64 @@ class Assessment:
             data.subset(rows), self.probabilities, self.predicted, concepts, positive
         )
 
-    def table(self, said: Predictions) -> pd.DataFrame:
+    def table(self, predictions: Predictions) -> pd.DataFrame:
         """The columns of `Model.predict`, with the true `label`, and any `fold` and `repeat`."""
-        data, own = said.data, ["label", "fold", "repeat"]
+        data, own = predictions.data, ["label", "fold", "repeat"]
         classes = data.classes, self.probabilities, self.predicted
-        table = prediction_table(data.ids, *classes, data.schema, said.concepts, own)
+        table = prediction_table(data.ids, *classes, data.schema, predictions.concepts, own)
         table.insert(1, "label", [data.classes[label] for label in data.labels])
         if self.folds > 1:
             table.insert(2, "fold", self.fold)
             table.insert(3, "repeat", self.repeat)
         return table
 
-    def subset(self, rows: np.ndarray) -> Assessment:
-        return Assessment(**{name: values[rows] for name, values in vars(self).items()})
+    def subset(self, rows: np.ndarray) -> HeldOutResults:
+        return HeldOutResults(**{name: values[rows] for name, values in vars(self).items()})
 
     def save(self, path: Path, **more: Any) -> None:
         with replacing(path) as draft, draft.open("wb") as file:
             np.savez(file, **vars(self), **more)
 
 
-def load_assessment(path: Path) -> tuple[Assessment, dict[str, np.ndarray]]:
-    """What `Assessment.save` wrote, and the further arrays that it was given."""
+def load_results(path: Path) -> tuple[HeldOutResults, dict[str, np.ndarray]]:
+    """Read what `HeldOutResults.save` wrote, and the further arrays that it was given."""
     try:
         with np.load(path) as archive:  # a zip file, which checks each part as it is read
             arrays = dict(archive)
-        return Assessment(**{f.name: arrays.pop(f.name) for f in fields(Assessment)}), arrays
+        return HeldOutResults(
+            **{f.name: arrays.pop(f.name) for f in fields(HeldOutResults)}
+        ), arrays
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is missing or damaged. Copy the run's folder again.") from error
 
 
-def join(parts: Sequence[Assessment]) -> Assessment:
-    names = [field.name for field in fields(Assessment)]
-    return Assessment(**{n: np.concatenate([getattr(part, n) for part in parts]) for n in names})
+def join(parts: Sequence[HeldOutResults]) -> HeldOutResults:
+    names = [field.name for field in fields(HeldOutResults)]
+    return HeldOutResults(
+        **{n: np.concatenate([getattr(part, n) for part in parts]) for n in names}
+    )
 
 
-def assess(model: Model, data: Dataset, most_pointed: int = MOST_POINTED) -> Assessment:
-    """Of a dataset in the model's terms."""
-    count = len(data)
-    if model.has_concepts:
-        reading = model.read(data)
-        probabilities, concepts = reading.class_probabilities(), reading.concept_probabilities()
+def predict_held_out(
+    model: Model, data: Dataset, most_pointed: int = MOST_POINTED
+) -> HeldOutResults:
+    """Predict each image. `data` must use the model's classes and concepts."""
+    count, (_, probabilities, unfamiliar, concepts, reading) = len(data), model.outputs(data)
+    hardened = corrected = probabilities
+    if reading:
         hardened = reading.class_probabilities(reading.hardened())
         corrected = reading.class_probabilities(data.schema.to_bits(data.concepts))
-    else:
-        probabilities = hardened = corrected = model.class_probabilities(data)
-        concepts = np.zeros((count, 0))
     places = np.full((count, len(COORDINATES)), np.nan)
     if model.locates:
         places = model.locate(data)[COORDINATES].to_numpy(dtype=float)
-    return Assessment(
+    return HeldOutResults(
         ids=np.array(list(map(str, data.ids))),
         probabilities=probabilities,
         predicted=model.decision(probabilities),
-        concepts=concepts,
+        concepts=np.zeros((count, 0)) if concepts is None else concepts,
         hardened=hardened,
         corrected=model.decision(corrected),
-        unfamiliar=model.unfamiliar(data),
+        unfamiliar=unfamiliar,
         places=places,
         hits=pointing_hits(model, data, most_pointed),
         baseline=np.full_like(probabilities, np.nan),

@@ -82,12 +82,12 @@ def _altered_features(
 
 def _probe(data: Dataset, vectors: np.ndarray) -> pd.Series:
     """The out-of-fold class AUROC, with its interval."""
-    owners, labels = data.patient_ids, data.labels
-    owners = np.random.default_rng(0).permutation(owners.max() + 1)[owners]
+    patient_ids, labels = data.patient_ids, data.labels
+    patient_ids = np.random.default_rng(0).permutation(patient_ids.max() + 1)[patient_ids]
     probabilities = np.full((len(data), len(data.classes)), 1 / len(data.classes))
-    for kept, held in GroupKFold(_FOLDS).split(vectors, groups=owners):
+    for kept, held in GroupKFold(_FOLDS).split(vectors, groups=patient_ids):
         if len(set(labels[kept])) > 1:
             fitted = regress(vectors[kept], labels[kept], vectors[held], len(data.classes))
             probabilities[held] = fitted
-    said = Predictions(data, probabilities, probabilities.argmax(axis=1))
-    return said.intervals().T["class_auroc"]
+    predictions = Predictions(data, probabilities, probabilities.argmax(axis=1))
+    return predictions.intervals().T["class_auroc"]

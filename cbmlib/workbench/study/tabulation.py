@@ -10,57 +10,61 @@ from cbmlib.data.schema import MISSING
 from cbmlib.metrics import auroc, auroc_within
 from cbmlib.metrics.clinical import wilson
 from cbmlib.metrics.predictions import Predictions
-from cbmlib.workbench.study.held_out import Assessment
+from cbmlib.workbench.study.held_out import HeldOutResults
 
 _RISK_GROUPS, _FEWEST_IN_A_RISK_GROUP = 10, 15
 
 
-def fold_scores(assessment: Assessment, said: Predictions) -> pd.DataFrame:
-    parts = pd.DataFrame({"repeat": assessment.repeat, "fold": assessment.fold})
+def fold_scores(results: HeldOutResults, predictions: Predictions) -> pd.DataFrame:
+    parts = pd.DataFrame({"repeat": results.repeat, "fold": results.fold})
     rows = {
-        key: said.subset(part.index.to_numpy()).scores().to_frame()["score"]
+        key: predictions.subset(part.index.to_numpy()).scores().to_frame()["score"]
         for key, part in parts.groupby(["repeat", "fold"])
     }
     return pd.DataFrame(rows).T.rename_axis(["repeat", "fold"])
 
 
-def confusion(said: Predictions, repeats: int = 1) -> pd.DataFrame:
+def confusion(predictions: Predictions, repeats: int = 1) -> pd.DataFrame:
     """The true classes in rows and the diagnoses in columns, as a mean over the repeats."""
-    classes = list(said.data.classes)
-    counts = confusion_matrix(said.data.labels, said.predicted, labels=range(len(classes)))
+    classes = list(predictions.data.classes)
+    counts = confusion_matrix(
+        predictions.data.labels, predictions.predicted, labels=range(len(classes))
+    )
     return pd.DataFrame(counts / repeats, classes, classes)
 
 
-def by_patient(said: Predictions, repeat: np.ndarray) -> Predictions:
+def by_patient(predictions: Predictions, repeat: np.ndarray) -> Predictions:
     """One prediction for each patient in each repeat.
 
     With a positive class, a patient is positive if any of their images is, and is called so if any
     image is. Their risk is that of their riskiest image. Otherwise the probabilities are averaged,
     and the true class is that of most of their images.
     """
-    data, rows, labels, probabilities, predicted = said.data, [], [], [], []
+    data, rows, labels, probabilities, predicted = predictions.data, [], [], [], []
     keys = pd.DataFrame({"repeat": repeat, "patient": data.patient_ids})
     for own in map(np.asarray, keys.groupby(["repeat", "patient"]).indices.values()):
         rows.append(own[0])
         labels.append(int(np.bincount(data.labels[own]).argmax()))
-        if said.positive is None:
-            probabilities.append(said.probabilities[own].mean(axis=0))
+        if predictions.positive is None:
+            probabilities.append(predictions.probabilities[own].mean(axis=0))
             predicted.append(probabilities[-1].argmax())
             continue
-        riskiest = own[said.probabilities[own, said.positive].argmax()]
-        probabilities.append(said.probabilities[riskiest])
-        called = said.positive in said.predicted[own]
-        predicted.append(said.positive if called else said.predicted[riskiest])
-        if said.positive in data.labels[own]:
-            labels[-1] = said.positive
+        riskiest = own[predictions.probabilities[own, predictions.positive].argmax()]
+        probabilities.append(predictions.probabilities[riskiest])
+        called = predictions.positive in predictions.predicted[own]
+        predicted.append(predictions.positive if called else predictions.predicted[riskiest])
+        if predictions.positive in data.labels[own]:
+            labels[-1] = predictions.positive
     patients = replace(data.subset(rows), labels=np.array(labels))
-    return Predictions(patients, np.array(probabilities), np.array(predicted), None, said.positive)
+    return Predictions(
+        patients, np.array(probabilities), np.array(predicted), None, predictions.positive
+    )
 
 
-def by_group(said: Predictions, groups: pd.DataFrame, repeats: int = 1) -> pd.DataFrame:
+def by_group(predictions: Predictions, groups: pd.DataFrame, repeats: int = 1) -> pd.DataFrame:
     """The diagnosis' scores with intervals, in rows of `column`, `group`, `images` and `metric`."""
-    tables, classes_only = [], replace(said, concepts=None)
-    for column, values in groups.loc[list(said.data.ids)].reset_index(drop=True).items():
+    tables, classes_only = [], replace(predictions, concepts=None)
+    for column, values in groups.loc[list(predictions.data.ids)].reset_index(drop=True).items():
         for group, own in values.groupby(values, observed=True):
             table = classes_only.subset(own.index.to_numpy()).intervals()
             about = {"column": column, "group": group, "images": len(own) // repeats}
@@ -68,28 +72,31 @@ def by_group(said: Predictions, groups: pd.DataFrame, repeats: int = 1) -> pd.Da
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
-def risk_groups(said: Predictions, repeats: int = 1) -> pd.DataFrame:
+def risk_groups(predictions: Predictions, repeats: int = 1) -> pd.DataFrame:
     """`predicted` against `observed` risk, with its interval, in groups of about equal size."""
-    truth, risk = said.data.labels == said.positive, said.probabilities[:, said.positive]
+    truth, risk = (
+        predictions.data.labels == predictions.positive,
+        predictions.probabilities[:, predictions.positive],
+    )
     count = int(np.clip(len(truth) // repeats // _FEWEST_IN_A_RISK_GROUP, 2, _RISK_GROUPS))
     group = np.quantile(risk, np.arange(1, count) / count).searchsorted(risk)
-    owners, table = said.data.patient_ids, []
+    patient_ids, table = predictions.data.patient_ids, []
     for rows in (group == each for each in np.unique(group)):
-        low, high = wilson(truth[rows], owners[rows])
+        low, high = wilson(truth[rows], patient_ids[rows])
         table.append([rows.sum() / repeats, risk[rows].mean(), truth[rows].mean(), low, high])
     return pd.DataFrame(table, columns=["images", "predicted", "observed", "low", "high"])
 
 
-def findings(said: Predictions, repeats: int = 1) -> pd.DataFrame:
+def findings(predictions: Predictions, repeats: int = 1) -> pd.DataFrame:
     """A row for each yes/no concept and for each value of the others, on the labelled images.
 
     `present` images truly show it, and in `found` of them the model says so. Of the `absent` ones,
     it says so in `false_alarms`. The counts are means over the repeats.
     """
-    data, rows = said.data, []
-    if said.concepts is None:
+    data, rows = predictions.data, []
+    if predictions.concepts is None:
         return pd.DataFrame()
-    distributions = data.schema.distributions(said.concepts)
+    distributions = data.schema.distributions(predictions.concepts)
     for concept, codes, distribution in zip(
         data.schema, data.concepts.T, distributions, strict=True
     ):

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,8 +21,9 @@ from cbmlib.workbench.tables.case_columns import (
 )
 from cbmlib.workbench.tables.image_search import name_in
 from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.recoding import warn_of_one_sided_concepts
-from cbmlib.workbench.tables.rows import TableOptions, TablePath, read_rows
+from cbmlib.workbench.tables.rows import TablePath, read_rows
 
 
 def read_table(
@@ -60,20 +62,9 @@ def read_table(
     Raises:
         InputError: With every problem found, its row and column, and how to mend it.
     """
-    found = inspect_table(
-        path,
-        images,
-        image=image,
-        label=label,
-        patient=patient,
-        split=split,
-        concepts=concepts,
-        sheet=sheet,
-        encoding=encoding,
-        more_labels=more_labels,
-        codebook=codebook,
-        roi=roi,
-    )
+    columns = image, label, patient, split, roi, concepts
+    options = TableOptions(images, *columns, sheet, encoding, more_labels, codebook)
+    found = inspect_table(path, **vars(options))
     if found.dataset is None:
         raise InputError(found.describe_problems())
     for message in found.warnings:
@@ -81,26 +72,10 @@ def read_table(
     return found.dataset
 
 
-def inspect_table(
-    path: TablePath,
-    images: str | Path | None = None,
-    *,
-    image: str | None = None,
-    label: str | None = None,
-    patient: str | None = None,
-    split: str | None = None,
-    concepts: Sequence[str] | None = None,
-    sheet: str | None = None,
-    encoding: str | None = None,
-    more_labels: str | Path | Sequence[str | Path] = (),
-    codebook: str | Path | None = None,
-    roi: str | None = None,
-) -> Inspection:
+def inspect_table(path: TablePath, images: str | Path | None = None, **options: Any) -> Inspection:
     """Read a table as `read_table` does, and give an account of it instead of raising errors."""
     found = Inspection()
-    columns = image, label, patient, split, concepts
-    options = TableOptions(images, *columns, sheet, encoding, more_labels, codebook, roi)
-    rows = read_rows(path, options, found)
+    rows = read_rows(path, TableOptions(images, **options), found)
     if rows is None:
         return found
     warn_of_one_sided_concepts(found)
@@ -118,7 +93,7 @@ def inspect_table(
         return found
 
     warn_of_untrained_classes(labels, splits, found)
-    if codebook is None:
+    if options.get("codebook") is None:
         doubt_copies_of_the_class(labels, found)
     codes = np.array(list(found.concepts.values()), dtype=np.int16).reshape(-1, found.rows)
     found.dataset = Dataset(

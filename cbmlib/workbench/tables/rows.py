@@ -1,6 +1,6 @@
 """A table's rows as far as their images, ROIs and concepts, none of which needs the classes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from cbmlib.workbench.tables.image_checks import check_images
 from cbmlib.workbench.tables.image_column import locate_images, warn_of_spare_images
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.more_labels import fill_in
+from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.recoding import read_concepts, recode
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, claim_roi_column, read_rois
 from cbmlib.workbench.tables.roles import (
@@ -27,23 +28,6 @@ from cbmlib.workbench.tables.vocabulary import NO_ROI
 from cbmlib.workbench.tables.words import fold_name
 
 TablePath = str | Path | Mapping[str, str | Path]
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """The arguments of `read_table`, after its path."""
-
-    images: str | Path | None = None
-    image: str | None = None
-    label: str | None = None
-    patient: str | None = None
-    split: str | None = None
-    concepts: Sequence[str] | None = None
-    sheet: str | None = None
-    encoding: str | None = None
-    more_labels: str | Path | Sequence[str | Path] = ()
-    codebook: str | Path | None = None
-    roi: str | None = None
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,7 @@ import cbmlib
 from cbmlib import InputError, trust
 from cbmlib.datasets import phantom
 from cbmlib.methods import METHODS
-from cbmlib.workbench.experiments import run_one as trials
-from cbmlib.workbench.experiments import sweep
+from cbmlib.workbench.experiments import run_one, sweep
 from cbmlib.workbench.experiments.grids import read_grid
 from cbmlib.workbench.experiments.results import ResultTable
 
@@ -97,7 +96,7 @@ def test_a_grid_is_tested_on_the_folds_that_cross_validate_deals(run, small, mon
         seen.append((train, val, options["seed"]))
         return cbmlib.fit(train, val, **options)
 
-    monkeypatch.setattr(trials, "fit", noting_fit)
+    monkeypatch.setattr(run_one, "fit", noting_fit)
     lines = 'method = ["cbm", "cem"]\nlabeled = 0.25\nfolds = 3\nseed = 7'
     table = run(lines).table
     assert table[["folds", "fold", "seed"]].values.tolist() == [[3, n, 7] for n in (1, 2, 3)] * 2
@@ -198,7 +197,7 @@ def test_an_interrupted_sweep_goes_on(run, tmp_path, monkeypatch):
         return cbmlib.fit(*splits, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(trials, "fit", interrupted)
+        patch.setattr(run_one, "fit", interrupted)
         run("seed = [2, 3]")
     (stored,) = cells(tmp_path / "out.csv")
     result = run("seed = [1, 2, 3]")

@@ -18,7 +18,7 @@ from cbmlib import InputError
 from cbmlib.metrics.clinical import Decision
 from cbmlib.notebook.pages.head import linear_heads, tabled_heads
 from cbmlib.workbench.expert.reviewing import certainty
-from cbmlib.workbench.runs.run import read_record
+from cbmlib.workbench.runs.run import Run
 
 
 def content(page):
@@ -78,12 +78,12 @@ def test_a_table_needs_no_class_and_its_rows_can_be_chosen(command, telling, tmp
 
 
 def test_a_run_gives_what_suggest_picks_or_its_test_rows(command, clinic, tmp_path):
-    out, run, record = tmp_path / "label.html", clinic / "run", read_record(clinic / "run")
+    out, run, record = tmp_path / "label.html", clinic / "run", Run(clinic / "run")
     assert "--seed 1 --more-labels SHEET" in command("label", run, "-n", 5, "--out", out)[1]
-    picked = cbmlib.suggest(cbmlib.load(run), record.trained_on(1), 5)["image"]
+    picked = cbmlib.suggest(cbmlib.load(run), record.training_set(), 5)["image"]
     assert set(files_in(out, clinic / "scans")) == set(picked)
 
-    test = record.held_out()
+    test = record.test_set()
     for again in ([], ["--again"]):
         assert command("label", run, "--rows", "test", "--out", out, *again)[0] == 0
         rows = [test.ids.index(name) for name in files_in(out, clinic / "scans")]
@@ -187,7 +187,7 @@ def test_a_review_takes_the_most_doubtful_and_warns_of_training_images(command, 
     doubtful = table["image"][(table[f"p({FORMULA})"] - 0.5).abs().argsort()[:20]]
     cases = content(out)["cases"]
     assert [str(scans / case["name"]) for case in cases] == doubtful.tolist()
-    train = read_record(clinic / "run").trained_on(1).ids
+    train = Run(clinic / "run").training_set().ids
     assert [case["trainedOn"] for case in cases] == [case["name"] in train for case in cases]
     assert "was trained on" in said
 

@@ -132,7 +132,7 @@ def test_the_baseline_is_a_logistic_regression_on_the_mean_features(result):
     inputs = (maps - maps[~held].mean(axis=0)) / maps[~held].std(axis=0).clip(1e-12)
     regression = LogisticRegression(C=probes._PRIOR_VARIANCE / 8)
     expected = regression.fit(inputs[~held], DATA.labels[~held]).predict_proba(inputs[held])
-    assert np.allclose(result._assessment.baseline[:60][held], expected, atol=5e-3)
+    assert np.allclose(result.held_out.baseline[:60][held], expected, atol=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -154,5 +154,5 @@ def test_a_mistake_is_refused_before_training(monkeypatch, options, message):
 
 def test_repeats_bring_no_new_cases():
     data = replace(DATA, patients=None)
-    said = validate(data, repeats=3)._assessment.beside(data, None)
+    said = validate(data, repeats=3).held_out.with_labels(data, None)
     assert (len(said.data), len(set(said.data.patients))) == (180, 60)
