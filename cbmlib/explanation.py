@@ -9,14 +9,14 @@ from torch import Tensor
 
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.recipe.locator import Marks
+from cbmlib.methods.recipe.locator import GridROIs
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.methods.saliency import concept_maps, kinds_of
 from cbmlib.metrics.clinical import Decision
 from cbmlib.reading import Reading
 
 
-class Sight(NamedTuple):
+class Heatmaps(NamedTuple):
     """Where a model looked in one image. A corrected concept does not change it."""
 
     maps: np.ndarray  # (T, H, W)
@@ -24,16 +24,16 @@ class Sight(NamedTuple):
     lesion: np.ndarray | None  # its point and box, as shares of the square's side
 
 
-def sights(
-    method: ConceptMethod, features: Tensor, kind: str | None, marks: Marks | None = None
-) -> list[Sight]:
-    """One for each feature map."""
+def heatmaps_of(
+    method: ConceptMethod, features: Tensor, kind: str | None, grid_rois: GridROIs | None = None
+) -> list[Heatmaps]:
+    """Compute the heatmaps of each image's feature map."""
     kind = kinds_of(method)[0] if kind is None else kind
-    maps, locator = concept_maps(method, features, kind, marks), method.locator
+    maps, locator = concept_maps(method, features, kind, grid_rois), method.locator
     lesions = (
-        locator(features, marks).coordinates().cpu().numpy() if locator else [None] * len(maps)
+        locator(features, grid_rois).coordinates().cpu().numpy() if locator else [None] * len(maps)
     )
-    return [Sight(each, kind, lesion) for each, lesion in zip(maps, lesions, strict=True)]
+    return [Heatmaps(each, kind, lesion) for each, lesion in zip(maps, lesions, strict=True)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +68,7 @@ class Explanation:
 
     @property
     def maps(self) -> np.ndarray:
-        """Where each concept is seen: (K, height, width) over the image, from 0 to 1."""
+        """Each concept's heatmap over the image: (K, height, width), from 0 to 1."""
         return self._preprocessing.lay_over(self._heatmaps, *self.image.shape[:2])
 
     def __repr__(self) -> str:
@@ -85,7 +85,7 @@ def explain_case(
     case: Reading,
     corrections: np.ndarray,
     image: np.ndarray,
-    sight: Sight,
+    seen: Heatmaps,
     preprocessing: Preprocessing,
 ) -> Explanation:
     """Explain the reading of one image under corrections (T,)."""
@@ -103,10 +103,10 @@ def explain_case(
     )
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
     # As in HyperCBM's Fig. 3, a map fades with the concept's score.
-    fading = 1 if sight.kind == "alignment" else probabilities[shown, None, None]
-    heatmaps, location = sight.maps[shown] * fading, None
-    if sight.lesion is not None:
-        location = pd.Series(preprocessing.in_pixels(sight.lesion, *image.shape[:2]), COORDINATES)
+    fading = 1 if seen.kind == "alignment" else probabilities[shown, None, None]
+    heatmaps, location = seen.maps[shown] * fading, None
+    if seen.lesion is not None:
+        location = pd.Series(preprocessing.in_pixels(seen.lesion, *image.shape[:2]), COORDINATES)
     before = case.class_probabilities()[0]
     first, now = (int(case.decision(each)) for each in (before, classes.to_numpy()))
     prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])

@@ -90,7 +90,7 @@ def expert_answers(reading: Reading, error_rate: float = 0.0, seed: int = 0) -> 
 def question_order(
     reading: Reading, answers: np.ndarray, policy: str | CooP = "coop", seed: int = 0
 ) -> np.ndarray:
-    """(N, K): for each image, its concepts in the order in which the policy asks.
+    """List each image's concepts in the order in which the policy asks about them: (N, K).
 
     "random" and "uncertain" fix the order at the start. "coop" and "oracle" choose again after
     each answer; the oracle knows the answers and the true class. Concepts with no answer come last.
@@ -141,14 +141,14 @@ def tune_coop(validation: Reading, betas: Sequence[float] = (0, 1, 3, 10, 30, 10
 def next_questions(
     case: Reading, corrections: Mapping[str, object] | None = None, policy: CooP | None = None
 ) -> pd.Series:
-    """For one image, the concepts not yet corrected, best question first, with CooP's scores."""
+    """Rank one image's uncorrected concepts, best question first, with CooP's scores."""
     given = _single(case).schema.codes(corrections or {})
     scores = pd.Series(_coop_scores(case, given[None], policy or CooP())[0], case.schema.names)
     return scores[given == MISSING].sort_values(ascending=False, kind="stable").rename("score")
 
 
 def smallest_change(case: Reading) -> Counterfactual | None:
-    """For one image, the fewest corrections that change the prediction; None if none are found.
+    """Find the fewest corrections that change one image's prediction; None if there are none.
 
     Sets grow by one correction at a time. When they become too many, only those nearest to a
     change grow on, and the result says that it may not be the smallest.
@@ -189,7 +189,7 @@ def _greedy(reading: Reading, answers: np.ndarray, policy: str | CooP) -> np.nda
 
 
 def _coop_scores(reading: Reading, given: np.ndarray, policy: CooP) -> np.ndarray:
-    """(N, K), after the answers `given` so far."""
+    """Score each question (N, K) by CooP, after the answers `given` so far."""
     schema, options = reading.schema, _options(reading.schema)
     now = reading.class_probabilities(schema.to_bits(given))
     tried = np.where(options == MISSING, given[:, None], options)  # (N, options, K)
@@ -204,7 +204,7 @@ def _coop_scores(reading: Reading, given: np.ndarray, policy: CooP) -> np.ndarra
 
 
 def _oracle_scores(reading: Reading, given: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """(N, K): the probability of the true class, were each concept answered next."""
+    """Give the probability (N, K) of the true class, were each concept answered next."""
     tried = np.where(np.eye(len(reading.schema), dtype=bool), answers[:, None], given[:, None])
     after = reading.class_probabilities(reading.schema.to_bits(tried))  # (N, K, L)
     return after[np.arange(len(reading)), :, reading.known()[0]]

@@ -22,11 +22,11 @@ from cbmlib._storage.architecture import Parts, load_parts, save_parts
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.listing import Images, list_images
 from cbmlib.errors import InputError
-from cbmlib.explanation import Explanation, explain_case, sights
+from cbmlib.explanation import Explanation, explain_case, heatmaps_of
 from cbmlib.methods.base import ConceptMethod, Method
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.methods.recipe.locator import Locator, Marks
-from cbmlib.methods.recipe.rois import given_rois, location_table, marks_of, with_marks
+from cbmlib.methods.recipe.locator import GridROIs, Locator
+from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid, with_rois
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions, prediction_table
@@ -109,7 +109,7 @@ class Model:
 
     def to(self, device: str | torch.device) -> Model:
         """Move to a device, and return the same model."""
-        self.backbone.place(choose_device(device))
+        self.backbone.move_to(choose_device(device))
         self.method.to(self.backbone.device)
         return self
 
@@ -122,14 +122,14 @@ class Model:
         chunks = cached_features(sources, self.backbone, precision, condense, self.locates)
         return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
-    def _maps_with_marks(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, Marks | None]]:
+    def _maps_with_rois(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, GridROIs | None]]:
         """Each chunk of feature maps, with the ROIs that were given for it."""
         sources = list_images(images)[0]
         if roi is None:
             return ((maps, None) for maps in self.feature_maps(sources))
         self._locator()
-        marks = marks_of(given_rois(roi, images, len(sources)), sources, self.backbone)
-        return with_marks(self.feature_maps(sources), marks)
+        grid_rois = rois_on_grid(given_rois(roi, images, len(sources)), sources, self.backbone)
+        return with_rois(self.feature_maps(sources), grid_rois)
 
     def _locator(self) -> Locator:
         if self.method.locator is None:
@@ -140,7 +140,7 @@ class Model:
         return self.method.locator
 
     def locate(self, images: Images) -> pd.DataFrame:
-        """Where the model looks: `image`, the point `x`, `y`, and the box `x0`, `y0`, `x1`, `y1`.
+        """Find the lesion: `image`, the point `x`, `y`, and the box `x0`, `y0`, `x1`, `y1`.
 
         They are pixels of the image as it is displayed. It finds one place in every image, even in
         one that has no lesion.
@@ -161,7 +161,7 @@ class Model:
     def _features(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
             return self.feature_maps(images, condensed=True)
-        return (self.method.look(*marked) for marked in self._maps_with_marks(images, roi))
+        return (self.method.look(*marked) for marked in self._maps_with_rois(images, roi))
 
     @torch.no_grad()
     def _reading(self, chunks: Iterable[Tensor], names: Sequence[str]) -> Reading:
@@ -198,7 +198,7 @@ class Model:
         return Outputs(names, classes, np.array(flags), concepts, reading)
 
     def unfamiliar(self, images: Images) -> np.ndarray:
-        """(N,) whether each image is unlike the training images, in the backbone's eyes.
+        """Say whether each of the N images has features unlike those of the training images.
 
         It catches another kind of image, and can miss a subtle shift. It flags nothing if the
         model has format 1, or was trained on fewer than 20 images.
@@ -245,12 +245,12 @@ class Model:
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
-        features, marks = next(self._maps_with_marks(image, roi))
-        case = self._reading([method.look(features, marks)], names)
+        features, grid_rois = next(self._maps_with_rois(image, roi))
+        case = self._reading([method.look(features, grid_rois)], names)
         warn_of_unfamiliar(self.novelty(method.overview(features)).numpy(), names)
         preprocessing = self.backbone.preprocessing
-        sight = sights(method, features, maps, marks)[0]
-        return explain_case(case, bits, preprocessing.read(sources[0]), sight, preprocessing)
+        seen = heatmaps_of(method, features, maps, grid_rois)[0]
+        return explain_case(case, bits, preprocessing.read(sources[0]), seen, preprocessing)
 
     def effects(self, images: Images | None = None) -> pd.DataFrame:
         """What setting each concept's value does to each class's log-odds against the others.

@@ -33,7 +33,7 @@ def check_finite(logits: torch.Tensor) -> torch.Tensor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
-    """The concepts of N images, as `Model.read` returns them.
+    """A reading is the predicted concepts of N images, as `Model.read` returns them.
 
     Corrections are given as bits: a value for each concept that is corrected, NaN for the rest.
     `schema.to_bits` makes them from codes.
@@ -80,7 +80,7 @@ class Reading:
         return self.labels, self.truth
 
     def concept_probabilities(self, corrections: np.ndarray | None = None) -> np.ndarray:
-        """(N, T), with any corrections in place."""
+        """The concepts' probabilities (N, T), with any corrections in place."""
         predicted = self.state.probabilities.cpu().numpy().copy()
         if corrections is None:
             return predicted
@@ -93,7 +93,7 @@ class Reading:
     @torch.no_grad()
     @one_thread()
     def class_logits(self, corrections: np.ndarray | None = None) -> np.ndarray:
-        """(N, L) for corrections (T,) or (N, T); (N, A, L) for A alternatives (N, A, T)."""
+        """The logits (N, L) under corrections (T,) or (N, T), or (N, A, L) under (N, A, T)."""
         bits = len(self.schema.bit_names)
         given = np.full(bits, np.nan) if corrections is None else corrections
         if given.shape[-1] != bits or (given.ndim > 1 and len(given) not in (1, len(self))):
@@ -126,7 +126,7 @@ class Reading:
         return {"class_accuracy": accuracy, "class_auroc": auroc(labels, probabilities)}
 
     def contributions(self, corrections: np.ndarray | None = None) -> np.ndarray:
-        """(N, K): what each concept adds to the log-odds of the predicted class.
+        """Measure what each concept adds to the log-odds of the predicted class: (N, K).
 
         It is the drop in those log-odds when that concept alone is set to its prevalence in the
         training labels, which is what one would assume without looking.
@@ -138,13 +138,13 @@ class Reading:
         return odds[:, :1] - odds[:, 1:]
 
     def total_and_baseline(self, corrections: np.ndarray | None = None) -> np.ndarray:
-        """(N, 2): the predicted class's log-odds, and those with all concepts at prevalence."""
+        """The predicted class's log-odds, and those with all concepts at prevalence: (N, 2)."""
         current = self.concept_probabilities(corrections)
         usual = np.broadcast_to(self.method.prevalence.cpu().numpy(), current.shape)
         return self._log_odds(np.stack([current, usual], axis=1))
 
     def _log_odds(self, versions: np.ndarray) -> np.ndarray:
-        """(N, A) for versions (N, A, T) of each image, of the class that its first one predicts."""
+        """The log-odds (N, A) under versions (N, A, T), of the class that the first predicts."""
         logits = self.class_logits(versions)
         predicted = self.decision(softmax(logits[:, :1], axis=2))[..., None]
         chosen = np.arange(len(self.classes)) == predicted  # (N, 1, L)

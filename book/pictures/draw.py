@@ -14,7 +14,7 @@ from cbmlib.notebook import plots
 from cbmlib.notebook.lesson import results
 
 PRESENT, ABSENT = "#d55e00", "#3d95d1"
-DOTS = {"jitter": False, "size": 7, "alpha": 0.5}
+DOTS = {"jitter": False, "size": 6, "alpha": 0.35}
 MEAN = {"color": "black", "marker": "|", "markersize": 14, "linewidth": 1, "linestyle": "none"}
 
 
@@ -47,32 +47,26 @@ def correction() -> Figure:
 
 
 def comparison() -> Figure:
-    """Each seed's test scores with a tenth of the concept labels."""
-    breast = results("breast_frozen").query("backbone != 'resnet18'")
-    breast = breast[(breast["hecrl"] != False) & (breast["hidp"] != False)]  # noqa: E712 (or NaN)
-    wbcatt = results("wbcatt_tuned")
-    runs = pd.concat([breast, wbcatt, results("recipe")], ignore_index=True)
-    methods = ["cem+ssl", "sscbm", "hypercbm", "procosa", "recipe"]
-    panels = [
-        ("breast", "BrEaST", "concept_auroc"),
-        ("breast", "BrEaST", "class_auroc"),
-        ("wbcatt", "WBCatt", "concept_accuracy"),
-    ]
-    figure, axes = plt.subplots(1, 3, figsize=(9, 2.7), sharey=True)
-    for ax, (dataset, title, metric) in zip(axes, panels, strict=True):
-        own = runs[(runs["dataset"] == dataset) & (runs["labeled"] == 0.1)]
-        scores = {"x": 100 * own[metric], "y": own["method"], "order": methods, "ax": ax}
-        sns.stripplot(**scores, hue=own["method"], palette=plots.COLORS, legend=False, **DOTS)
+    """Each fold's test scores on BrEaST with a tenth of the concept labels."""
+    whole = "guess_from == 'both' and pooling == 'windows' and lean > 0 and depths == 3"
+    recipe = results("recipe_breast").query(f"{whole} and labeled == 0.1 and roi.isna()")
+    papers = results("breast_defaults").query("method in ['cem', 'sscbm', 'hypercbm', 'procosa']")
+    runs = pd.concat([papers, recipe.iloc[::-1]], ignore_index=True)
+    on_dino = runs["backbone"].str.contains("dinov2")
+    names = runs["method"].map(plots.NAMES) + np.where(on_dino, ", on DINOv2", "")
+
+    figure, axes = plt.subplots(1, 3, figsize=(9, 2.9), sharey=True)
+    for ax, metric in zip(axes, ["concept_accuracy", "concept_auroc", "class_auroc"], strict=True):
+        scores = {"x": 100 * runs[metric], "y": names, "ax": ax}
+        sns.stripplot(**scores, hue=runs["method"], palette=plots.COLORS, legend=False, **DOTS)
         sns.pointplot(**scores, errorbar=None, label="mean", legend=False, **MEAN)
         for prefix, line, label in [
             ("floor", "--", "floor"),
             ("class_floor", ":", "given the class"),
         ]:
-            level = 100 * np.mean(own.get(f"{prefix}_{metric}", np.nan))
-            if dataset == "breast" or prefix == "class_floor":  # WBCatt's floor lies far below
-                ax.axvline(level, linestyle=line, color=plots.COLORS["floor"], label=label)
-        ax.set(title=title, xlabel=f"{in_words(metric)} (%)", ylabel="")
-    axes[0].set_yticks(range(len(methods)), [plots.NAMES[method] for method in methods])
+            level = 100 * np.mean(runs.get(f"{prefix}_{metric}", np.nan))
+            ax.axvline(level, linestyle=line, color=plots.COLORS["floor"], label=label)
+        ax.set(xlabel=f"{in_words(metric)} (%)", ylabel="")
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper", frameon=False)
     return figure
 

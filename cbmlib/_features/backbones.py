@@ -41,11 +41,11 @@ class Backbone(nn.Module):
 
     @property
     def depths(self) -> int:
-        """Of how many layers the channels are, side by side."""
+        """The number of layers whose channels stand side by side in the feature map."""
         asked = self.blueprint.get("depths", 1)
         return 1 if self.shape[0] % asked else asked
 
-    def place(self, device: torch.device) -> None:
+    def move_to(self, device: torch.device) -> None:
         """Move to a device. Channels-last is faster, but a user's module may not expect it."""
         fast = self.blueprint["library"] != "module" and device.type != "mps"
         self.memory_format = torch.channels_last if fast else torch.contiguous_format

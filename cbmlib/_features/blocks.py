@@ -20,7 +20,7 @@ def before_last_blocks(backbone: Backbone, count: int) -> Backbone:
     """A copy of all the other layers, as a backbone whose maps can be cached."""
     layers = copy.deepcopy(_layers(backbone, count)[:-count]).cpu()
     early = Backbone(layers, {"library": "module"}, backbone.preprocessing)
-    early.place(backbone.device)
+    early.move_to(backbone.device)
     return early
 
 

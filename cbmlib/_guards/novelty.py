@@ -57,7 +57,7 @@ class Novelty(nn.Module):
         return (centred - centred @ self.directions.T @ self.directions).norm(dim=1)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        """(B,) whether each vector (B, C) is unfamiliar."""
+        """Say whether each vector (B, C) is unfamiliar."""
         return (self.distances(vectors) > self.limit) & (self.limit > 0)
 
 

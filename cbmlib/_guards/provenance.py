@@ -51,7 +51,7 @@ class Provenance:
         return {"counts": self.counts, "trained_on": images, "patients": patients}
 
     def holds(self, data: Dataset) -> np.ndarray:
-        """(N,) whether each image was trained on, under any name."""
+        """Say whether each of the N images was trained on, under any name."""
         return np.array([fingerprint(image) in self.images for image in data.images], dtype=bool)
 
     def overlaps(self, data: Dataset) -> list[str]:

@@ -89,7 +89,7 @@ def _grey_values(scan: Any, stored: np.ndarray) -> tuple[np.ndarray, GreyRange |
 
 
 def _windowed(scan: Any, values: np.ndarray) -> np.ndarray:
-    """From 0 to 255. pydicom fills the range of the bits stored, so it is told of eight."""
+    """Window to 0..255. pydicom fills the range of the bits stored, so it is told of eight."""
     from pydicom import Dataset
     from pydicom.pixels import apply_windowing
 
@@ -102,7 +102,7 @@ def _windowed(scan: Any, values: np.ndarray) -> np.ndarray:
 
 
 def _padding(scan: Any, stored: np.ndarray) -> np.ndarray:
-    """Where the stored value means "outside the scan"."""
+    """Mark the pixels whose stored value means "outside the scan"."""
     value, limit = scan.get("PixelPaddingValue"), scan.get("PixelPaddingRangeLimit")
     if value is None:
         return np.zeros(stored.shape, dtype=bool)

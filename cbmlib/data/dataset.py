@@ -120,17 +120,17 @@ class Dataset:
 
     @property
     def labeled(self) -> np.ndarray:
-        """(N,) whether each image has any concept label."""
+        """A mask (N,) of the images that have any concept label."""
         return (self.concepts != MISSING).any(axis=1)
 
     @property
     def has_roi(self) -> np.ndarray:
-        """(N,) whether each image has an ROI."""
+        """A mask (N,) of the images that have an ROI."""
         return np.array([roi is not None for roi in self.rois or [None] * len(self)], dtype=bool)
 
     @property
     def patient_ids(self) -> np.ndarray:
-        """(N,) a number for each image's patient. If patients are unknown, each image is one."""
+        """A number (N,) for each image's patient. If patients are unknown, each image is one."""
         if self.patients is None:
             return np.arange(len(self))
         return pd.Index(self.patients).factorize()[0]
@@ -211,7 +211,7 @@ class Dataset:
         return train.hide_concepts(keep, seed, by), val.hide_concepts(keep, seed, by), test
 
     def recoded(self, schema: Schema, classes: Sequence[str]) -> Dataset:
-        """The same labels in the terms of another dataset or of a model, matched by name.
+        """Put the labels in the terms of another dataset or of a model, matching them by name.
 
         A concept that this dataset lacks is not labelled; one that the schema lacks is dropped.
         A value that the schema lacks counts as not labelled, with a warning.

@@ -37,7 +37,7 @@ class ROI:
         return str(self.mask) if isinstance(self.mask, str | Path) else "a mask"
 
     def pixels(self, height: int, width: int) -> np.ndarray:
-        """(height, width), true where it lies on an image of that size. A click is one pixel."""
+        """Draw the ROI as a mask (height, width) over an image. A click is one pixel."""
         if self.mask is not None:
             return _read_mask(self.mask, height, width)
         left, top, right, bottom = self.coordinates * 2 if self.is_click else self.coordinates
@@ -55,7 +55,7 @@ class ROI:
 
 
 def as_roi(value: Any) -> ROI:
-    """From two or four numbers, the same as text, a mask's path, or a mask as an array."""
+    """Make an ROI from two or four numbers, the same as text, a mask's path, or a mask's array."""
     if isinstance(value, ROI):
         return value
     if isinstance(value, str) and not value.strip().lower().endswith(IMAGE_SUFFIXES):

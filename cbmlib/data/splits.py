@@ -7,10 +7,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from cbmlib.errors import InputError
+from cbmlib.errors import InputError, check_count
 
 SPLITS = ("train", "val", "test")
 SHARES = (0.7, 0.1, 0.2)
+MOST_MODELS = 500
 
 
 def assign_splits(
@@ -70,3 +71,14 @@ def draw_by_class(labels: np.ndarray, keep: float, seed: int) -> np.ndarray:
         turn[rows] = (np.arange(len(rows)) + random.random()) / len(rows)
     count = max(1, round(keep * len(labels))) if keep else 0
     return np.argsort(turn)[:count]
+
+
+def check_folds(folds: int, repeats: int, patients: int = MOST_MODELS) -> None:
+    check_count("The number of folds", folds)
+    check_count("The number of repeats", repeats)
+    if folds < 2:
+        raise InputError("Cross-validation needs two or more folds. Five is usual.")
+    if folds * repeats > MOST_MODELS:
+        raise InputError(f"Folds times repeats is past the limit of {MOST_MODELS}. Ask for fewer.")
+    if folds > patients:
+        raise InputError(f"{patients} patients cannot fill {folds} folds. Ask for fewer.")

@@ -75,7 +75,7 @@ def load(folder: Path, download: bool, roi: str | None = None) -> Dataset:
 
 
 def _bird_rois(kind: str, images: list[Path], boxes: Path) -> list[ROI]:
-    """From lines "<id> <x> <y> <width> <height>". A box that passes the image's edge is cut."""
+    """Read ROIs from lines "<id> <x> <y> <width> <height>". Boxes are cut at the image's edge."""
     rois = []
     for path, (_, x, y, width, height) in zip(images, _read_numbers(boxes, 5), strict=True):
         with naming_faults(path), Image.open(path) as image:  # which reads only the header
@@ -98,7 +98,7 @@ def _read_numbers(path: Path, columns: int) -> np.ndarray:
 
 
 def _majority_vote(answers: np.ndarray, labels: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    """(classes, attributes) whether each class has each attribute. A tie counts as present."""
+    """Decide whether each class has each attribute: (classes, attributes). A tie means present."""
     image, attribute, present, certainty = answers.T
     # A "no" about a part that is out of sight is no vote.
     votes = np.where(present, 1, np.where(certainty == _NOT_VISIBLE, 0, -1))
@@ -114,7 +114,7 @@ def _names_part(attribute: str, part: str) -> bool:
 
 
 def _part_regions(image: Path, keypoints: np.ndarray, named: np.ndarray) -> np.ndarray:
-    """For each concept, a disc round each visible keypoint (x, y, visible) that it names."""
+    """Draw each concept's region: a disc round each visible keypoint that the concept names."""
     height, width, _ = read_image(image).shape
     rows, columns = np.ogrid[:height, :width]
     radius = _DISC_RADIUS * max(height, width)

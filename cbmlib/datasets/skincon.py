@@ -28,7 +28,7 @@ _FEWEST_POSITIVES = 50  # the paper's rule, which keeps 22 of the 48 concepts
 
 
 def load(folder: Path, download: bool) -> Dataset:
-    """Those of the 3,230 annotated photographs that are in the folder."""
+    """Load those of the 3,230 annotated photographs that are in the folder."""
     fetch(folder, [_CONCEPTS, _DIAGNOSES], download)
     findings = read_labels(folder / _CONCEPTS.file, ["ImageID", _REJECTED])
     findings = findings.set_index(findings.ImageID.str.removesuffix(".jpg"))

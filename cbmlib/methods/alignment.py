@@ -1,4 +1,4 @@
-"""Heatmaps that compare a concept's vector with every place of the feature map."""
+"""Heatmaps that compare a concept's vector with every location of the feature map."""
 
 import torch
 from torch import Tensor
@@ -8,17 +8,17 @@ from cbmlib.methods.concepts import binary_cross_entropy
 
 
 def heatmaps(places: Tensor, vectors: Tensor) -> Tensor:
-    """Dot products of places (B, H, W, M) with vectors (B, T, M) or (T, M): (B, T, H, W)."""
+    """Dot products of locations (B, H, W, M) with vectors (B, T, M) or (T, M): (B, T, H, W)."""
     return (vectors @ places.flatten(1, 2).mT).unflatten(2, places.shape[1:3])
 
 
 def cosine_heatmaps(places: Tensor, vectors: Tensor) -> Tensor:
-    """The same with both of length 1: ProCoSA's Eq. 9."""
+    """Cosines of the locations with the vectors, as heatmaps (B, T, H, W): ProCoSA's Eq. 9."""
     return heatmaps(F.normalize(places, dim=-1), F.normalize(vectors, dim=-1))
 
 
 def alignment_loss(places: Tensor, embeddings: Tensor, pseudo_labels: Tensor) -> Tensor:
-    """SSCBM's: the sigmoid of each heatmap's mean should match the pseudo-label."""
+    """SSCBM's loss: the sigmoid of each heatmap's mean should match the pseudo-label."""
     return binary_cross_entropy(heatmaps(places, embeddings).mean(dim=(2, 3)), pseudo_labels)
 
 

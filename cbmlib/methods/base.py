@@ -83,12 +83,12 @@ class Method(FeatureHooks):
         """One vector for each image: (B, C, H, W) to (B, C)."""
         return (features.mean(dim=(2, 3)) - self.center) / self.scale
 
-    def places(self, features: Tensor) -> Tensor:
-        """One vector for each place: (B, C, H, W) to (B, H, W, C)."""
+    def locations(self, features: Tensor) -> Tensor:
+        """One vector for each location: (B, C, H, W) to (B, H, W, C)."""
         return (features.permute(0, 2, 3, 1) - self.center) / self.scale
 
     def prepare(self, data: TrainingSet) -> None:
-        """Called once, while the backbone is still as it was published."""
+        """Learn from the whole training set once, while the backbone is still as published."""
         if data.frozen:  # centred and scaled, any backbone's features suit one learning rate
             pooled = torch.cat([maps.mean(dim=(2, 3)) for maps in data.feature_maps()])
             self.center = pooled.mean(dim=0)
@@ -96,7 +96,7 @@ class Method(FeatureHooks):
             self.scale = spread / _FEATURE_SPREAD
 
     def before_epoch(self, data: TrainingSet) -> None:
-        """Called before each epoch."""
+        """Do whatever the method needs before each epoch, such as a new vote."""
 
     def stages(self) -> list[Stage]:
         return [Stage("joint", self)]
@@ -145,7 +145,7 @@ class ConceptMethod(Method):
         return self.classify(self.encode(features))
 
     def alignment_maps(self, features: Tensor) -> Tensor | None:
-        """The cosine (B, T, H, W) of each concept with each place, if the method learns one."""
+        """The cosine (B, T, H, W) of each concept with each location, if the method learns one."""
         return None
 
     def prepare(self, data: TrainingSet) -> None:

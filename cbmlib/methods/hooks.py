@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 if TYPE_CHECKING:
-    from cbmlib.methods.recipe.locator import Locator, Marks
+    from cbmlib.methods.recipe.locator import GridROIs, Locator
 
 
 class FeatureHooks(nn.Module):
@@ -21,7 +21,7 @@ class FeatureHooks(nn.Module):
         """What to keep of a frozen backbone's maps. The method must take it in their place."""
         return features
 
-    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
+    def look(self, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
         """Condense the maps. A method with a locator looks where these ROIs say."""
         return self.condense(features)
 

@@ -42,9 +42,9 @@ class HyperCBM(SSCBM):
     def embeddings(self, state: ConceptState) -> Tensor:
         return self.hecrl(state.mixed())
 
-    def places(self, features: Tensor) -> Tensor:
+    def locations(self, features: Tensor) -> Tensor:
         """With a learned Theta the heatmaps read Eq. 9's maps, which gives it a gradient."""
-        locations = super().places(features)
+        locations = super().locations(features)
         if self.theta is None:
             return locations
         radius = self.settings.epsilon, self.settings.epsilon_quantile

@@ -30,7 +30,7 @@ def vote(distances: Tensor, labels: Tensor, k: int, choose_by: Tensor | None = N
 
 
 def distances(queries: Tensor, references: Tensor, metric: str) -> Tensor:
-    """(Q, D) and (R, D) to (Q, R). The metric is "cosine" or "euclidean"."""
+    """The "cosine" or "euclidean" distances (Q, R) from queries (Q, D) to references (R, D)."""
     if metric == "cosine":
         return (1 - F.normalize(queries) @ F.normalize(references).T).clamp(min=0)
     return torch.cdist(queries, references)

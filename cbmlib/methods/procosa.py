@@ -51,7 +51,7 @@ class ProCoSA(ConceptMethod):
         self.pseudo_labels = torch.full_like(data.targets, torch.nan)
 
     def alignment_maps(self, features: Tensor) -> Tensor:
-        return cosine_heatmaps(self.project(self.places(features)), self.bank)  # Eq. 9
+        return cosine_heatmaps(self.project(self.locations(features)), self.bank)  # Eq. 9
 
     @torch.no_grad()
     def e_step(

@@ -10,7 +10,7 @@ from cbmlib.errors import check_choice
 from cbmlib.methods.alignment import cosine_heatmaps, heatmaps
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.recipe import Recipe
-from cbmlib.methods.recipe.locator import Marks
+from cbmlib.methods.recipe.locator import GridROIs
 from cbmlib.methods.recipe.summary import shares, summarize
 
 KINDS = ("gradcam", "alignment")
@@ -22,48 +22,54 @@ def kinds_of(method: ConceptMethod) -> tuple[str, ...]:
 
 
 def concept_maps(
-    method: ConceptMethod, features: Tensor, kind: str, marks: Marks | None = None
+    method: ConceptMethod, features: Tensor, kind: str, grid_rois: GridROIs | None = None
 ) -> np.ndarray:
     """A map (B, T, H, W) for each bit, scaled to reach 1 unless it is flat."""
     check_choice("kind of map", kind, kinds_of(method))
     if kind == "alignment":
-        maps = cosine_alignment(method, features, marks)
+        maps = cosine_alignment(method, features, grid_rois)
         maps = maps - maps.amin(dim=(2, 3), keepdim=True)
         maps = maps * (maps.amax(dim=(2, 3), keepdim=True) > 1e-5)  # never magnify rounding noise
     elif kind == "evidence" and isinstance(method, Recipe):
-        maps = evidence(method, features, marks).relu()
+        maps = evidence(method, features, grid_rois).relu()
     else:
-        maps = grad_cam(method, features, marks)
+        maps = grad_cam(method, features, grid_rois)
     return (maps / maps.amax(dim=(2, 3), keepdim=True).clamp(min=1e-12)).cpu().numpy()
 
 
-def evidence(method: Recipe, features: Tensor, marks: Marks | None = None) -> Tensor:
-    """What each place adds to a bit's log-odds, through the regions that the recipe reads.
+def evidence(method: Recipe, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
+    """What each location adds to a bit's log-odds, through the regions that the recipe reads.
 
     A map sums to the gradient of the log-odds, times how far the summary lies from the usual one.
     """
-    regions = method.regions(features, marks)
+    regions = method.regions(features, grid_rois)
     pulls = torch.stack(list(_pulls(method, summarize(features, regions))), dim=1)  # (B, T, D)
     return (pulls @ shares(features, regions, method.center).mT).unflatten(2, features.shape[2:])
 
 
-def grad_cam(method: ConceptMethod, features: Tensor, marks: Marks | None = None) -> Tensor:
+def grad_cam(method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
     """Grad-CAM (Selvaraju et al., 2017): channels, weighted by their pull on a concept's logit."""
-    return heatmaps(features.permute(0, 2, 3, 1), _channel_weights(method, features, marks)).relu()
+    return heatmaps(
+        features.permute(0, 2, 3, 1), _channel_weights(method, features, grid_rois)
+    ).relu()
 
 
 @torch.no_grad()
-def cosine_alignment(method: ConceptMethod, features: Tensor, marks: Marks | None = None) -> Tensor:
+def cosine_alignment(
+    method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None = None
+) -> Tensor:
     """The method's own cosine heatmaps. With none, the cosine with the concept's gradient."""
     own = method.alignment_maps(features)
     if own is not None:
         return own
-    return cosine_heatmaps(method.places(features), _channel_weights(method, features, marks))
+    return cosine_heatmaps(
+        method.locations(features), _channel_weights(method, features, grid_rois)
+    )
 
 
-def _channel_weights(method: ConceptMethod, features: Tensor, marks: Marks | None) -> Tensor:
-    """(B, T, C): the gradient of each bit's log-odds, averaged over the places."""
-    pulls = _pulls(method, features, lambda maps: method.look(maps, marks))
+def _channel_weights(method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
+    """The gradient (B, T, C) of each bit's log-odds, averaged over the locations."""
+    pulls = _pulls(method, features, lambda maps: method.look(maps, grid_rois))
     return torch.stack([pull.mean(dim=(2, 3)) for pull in pulls], dim=1)
 
 
@@ -71,7 +77,7 @@ def _channel_weights(method: ConceptMethod, features: Tensor, marks: Marks | Non
 def _pulls(
     method: ConceptMethod, inputs: Tensor, look: Callable[[Tensor], Tensor] = lambda same: same
 ) -> Iterator[Tensor]:
-    """For each bit in turn, the gradient of its log-odds."""
+    """Yield the gradient of each bit's log-odds in turn."""
     inputs = inputs.detach().requires_grad_()
     logits = method.encode(look(inputs)).logits  # (B, T)
     # In a softmax, a value's log-odds are its logit less the log-sum-exp of its rivals'.

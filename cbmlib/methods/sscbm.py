@@ -64,8 +64,8 @@ class SSCBM(ConceptMethod):
         state = self.encode(batch.features)
         state = randint(state, batch.targets, self.settings.randint, self.concepts)
         embeddings = self.embeddings(state)
-        places = self.project(self.places(batch.features))  # (B, H, W, M)
-        alignment = alignment_loss(places, embeddings, self.pseudo_labels[batch.rows])
+        locations = self.project(self.locations(batch.features))  # (B, H, W, M)
+        alignment = alignment_loss(locations, embeddings, self.pseudo_labels[batch.rows])
         return {
             "class": F.cross_entropy(self.head(embeddings.flatten(1)), batch.labels),
             "concept": self.concept_loss(state.logits, batch.targets),
@@ -73,5 +73,5 @@ class SSCBM(ConceptMethod):
         }
 
     def alignment_maps(self, features: Tensor) -> Tensor:
-        places = self.project(self.places(features))
-        return cosine_heatmaps(places, self.embeddings(self.encode(features)))
+        locations = self.project(self.locations(features))
+        return cosine_heatmaps(locations, self.embeddings(self.encode(features)))

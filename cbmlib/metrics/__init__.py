@@ -72,7 +72,7 @@ def score_codes(
 
 
 def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
-    """Each true value against the rest, averaged. NaN if only one value is true."""
+    """The AUROC of each true value against the rest, averaged. NaN if only one value is true."""
     present = np.unique(truth)
     if len(present) < 2:
         return np.nan
@@ -82,7 +82,7 @@ def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
 
 
 def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray) -> float:
-    """As `auroc`, over the pairs whose images share a class. NaN if there is no such pair."""
+    """The AUROC over the pairs of images that share a class. NaN if there is no such pair."""
     ranks = pd.DataFrame(distribution).groupby(labels).rank().to_numpy()
     is_true = np.eye(distribution.shape[1])[truth]  # (N, V)
     positives = np.eye(labels.max() + 1)[labels].T @ is_true  # (L, V)
@@ -92,7 +92,7 @@ def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray
 
 
 def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> np.ndarray:
-    """For each image, how often each value occurs in its group: (N, V)."""
+    """Predict for each image how often each value occurs in its group: (N, V)."""
     counts = np.zeros((groups.max() + 1, values))
     np.add.at(counts, (groups, truth), 1)
     return counts[groups] / counts[groups].sum(axis=1, keepdims=True)
@@ -101,7 +101,7 @@ def _guess_without_image(truth: np.ndarray, values: int, groups: np.ndarray) -> 
 def _score_with_floors(
     truth: np.ndarray, distribution: np.ndarray, floors: dict[str, np.ndarray]
 ) -> dict[str, dict[str, float]]:
-    """By prefix: the model's scores, and those of a guess within each way to group the images."""
+    """Score the model, and a guess within each grouping of the images. The keys are prefixes."""
     values = distribution.shape[1]
     guesses = {name: _guess_without_image(truth, values, by) for name, by in floors.items()}
     return {name: score_codes(truth, p) for name, p in ({"": distribution} | guesses).items()}

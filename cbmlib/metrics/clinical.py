@@ -48,7 +48,7 @@ class Decision:
         return Decision(position, self.threshold, self.sensitivity)
 
     def tuned(self, labels: np.ndarray, probabilities: np.ndarray) -> "Decision":
-        """With the highest threshold that reaches the sensitivity on these held-out images."""
+        """Choose the highest threshold that reaches the sensitivity on these held-out images."""
         if self.sensitivity is None:
             return self
         check_both_kinds(labels, self)
@@ -80,13 +80,13 @@ def check_both_kinds(labels: np.ndarray, decision: Decision) -> None:
 
 
 def proportions(truth: np.ndarray, called: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """For each score, the rows that count towards it, and which rows are right."""
+    """Give the rows that count towards each clinical score, and which rows are right."""
     among = {"sensitivity": truth, "specificity": ~truth, "ppv": called, "npv": ~called}
     return {name: (rows, truth == called) for name, rows in among.items()}
 
 
 def clinical_scores(truth: np.ndarray, called: np.ndarray, risk: np.ndarray) -> dict[str, float]:
-    """From whether each case is positive, whether it was called so, and its probability.
+    """Score cases by whether each is positive, whether it was called so, and its probability.
 
     The floors are those of calling as many cases positive at random, with the prevalence as every
     case's risk. A score with no case to rest on is left out.
@@ -113,11 +113,11 @@ def wilson(right: np.ndarray, patients: np.ndarray, level: float = 0.95) -> tupl
     Rows of one patient tend to agree, so they count as fewer: as many independent rows as would
     give the same variance. With one row for each patient, that is all of them.
     """
-    _, owners = np.unique(patients, return_inverse=True)
+    _, patient_ids = np.unique(patients, return_inverse=True)
     share, count = right.mean(), len(right)
-    variance = np.square(np.bincount(owners, right - share)).sum() / count**2
+    variance = np.square(np.bincount(patient_ids, right - share)).sum() / count**2
     if share in (0, 1):
-        count = owners.max() + 1
+        count = patient_ids.max() + 1
     elif variance > 0:
         count = min(count, share * (1 - share) / variance)
     z = norm.ppf((1 + level) / 2)

@@ -20,7 +20,7 @@ DRAWS, LEVEL = 500, 0.95
 
 
 def draw_patients(count: int, draws: int = DRAWS, seed: int = 0) -> np.ndarray:
-    """(R, count): how often each patient is in each resample."""
+    """Draw R resamples, and say how often each patient is in each: (R, count)."""
     random = np.random.default_rng(seed)
     return random.multinomial(count, np.full(count, 1 / count), draws).astype(float)
 
@@ -76,19 +76,21 @@ class Predictions:
 
     def intervals(self, draws: int = DRAWS, level: float = LEVEL, seed: int = 0) -> pd.DataFrame:
         """What `trust.intervals` returns."""
-        owners = self.data.patient_ids
-        drawn = self.resampled(draw_patients(owners.max() + 1, draws, seed)[:, owners])
+        patient_ids = self.data.patient_ids
+        drawn = self.resampled(draw_patients(patient_ids.max() + 1, draws, seed)[:, patient_ids])
         table = self.scores().to_frame()
         table.insert(1, "low", drawn.quantile((1 - level) / 2))
         table.insert(2, "high", drawn.quantile((1 + level) / 2))
         of_concepts = table.index.str.startswith("concept")
-        behind = np.where(of_concepts, len(set(owners[self.data.labeled])), owners.max() + 1)
+        behind = np.where(
+            of_concepts, len(set(patient_ids[self.data.labeled])), patient_ids.max() + 1
+        )
         table.loc[behind < FEWEST_PATIENTS, ["low", "high"]] = np.nan
         if self.positive is not None:
             truth, called = self.data.labels == self.positive, self.predicted == self.positive
             for name, (rows, right) in proportions(truth, called).items():
                 if rows.any():
                     table.loc[name, ["low", "high"]] = list(
-                        wilson(right[rows], owners[rows], level)
+                        wilson(right[rows], patient_ids[rows], level)
                     )
         return table

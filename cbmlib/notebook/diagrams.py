@@ -193,5 +193,5 @@ def _patch(box: Box, color: str) -> FancyBboxPatch:
 
 
 def _centre(box: Box, other: Box) -> tuple[float, float]:
-    """Where an arrow aims. It meets a wide box straight above or below the other one."""
+    """The point at which an arrow aims. It meets a wide box straight above or below."""
     return (other.column if box.column == 0.5 else box.column), box.row

@@ -53,7 +53,7 @@ _STYLE: Any = {
 
 @dataclass(frozen=True)
 class Lesson:
-    """A chapter's data, and settings for `fit` that suit the data and the machine.
+    """A lesson is a chapter's data, with settings for `fit` that suit the data and the machine.
 
     Attributes:
         data: The whole dataset.
@@ -73,7 +73,7 @@ class Lesson:
         """The frozen backbone's maps (N, C, H, W) on the CPU, from the cache if they are there."""
         settings = TrainingSettings(image_size=self.frozen["image_size"])
         backbone = create_backbone(self.frozen["backbone"], settings)
-        backbone.place(torch.device("cpu"))
+        backbone.move_to(torch.device("cpu"))
         return torch.from_numpy(np.concatenate(list(cached_features(data.images, backbone))))
 
     def twin(
@@ -122,7 +122,7 @@ def start(dataset: str | None = None) -> Lesson:
 
 
 def start_without_data() -> None:
-    """For a chapter that trains nothing."""
+    """Set up a chapter that trains nothing."""
     _style_figures()
     where = _DEVICES[choose_device().type]
     display(Markdown(f"This page draws from stored results, and runs on {where}."))

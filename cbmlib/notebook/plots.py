@@ -97,7 +97,7 @@ def scans(data: Dataset, rows: Sequence[int] = range(4)) -> Figure:
 
 
 def history(table: pd.DataFrame) -> Figure:
-    """Each term of `model.history`, on the training and the validation set."""
+    """Plot each term of `model.history`, on the training and the validation set."""
     columns = [name for name in table.columns if name.startswith("train_") and name != "train_loss"]
     terms = [name.removeprefix("train_") for name in columns]
     figure, axes = _subplots(len(terms), 0.4 + 2.5 * math.ceil(len(terms) / 2), columns=2)
@@ -216,7 +216,7 @@ def _name(key: str) -> str:
 
 
 def _color(name: str, index: int) -> str:
-    """By the first word, so that "CBM, sequential" is drawn as CBM."""
+    """Choose a colour by a name's first word, so that "CBM, sequential" is drawn as CBM."""
     words = str(name).lower().replace("black box", "blackbox").replace(",", " ")
     return COLORS.get(words.partition(" ")[0], f"C{index}")
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
-from cbmlib.explanation import explain_case, sights
+from cbmlib.explanation import explain_case, heatmaps_of
 from cbmlib.intervention import POLICIES, THRESHOLDS, correction_curve, deleted, next_questions
 from cbmlib.model import Model
 from cbmlib.notebook.pages.case import case_html
@@ -55,7 +55,9 @@ class CaseExplorer:
         self._reading = model.read(data)
         labels, self._preprocessing = self._reading.known()[0], model.backbone.preprocessing
         chunks = model.feature_maps(data)
-        self._sights = [each for f in chunks for each in sights(self._reading.method, f, maps)]
+        self._heatmaps = [
+            each for f in chunks for each in heatmaps_of(self._reading.method, f, maps)
+        ]
         self._image = lru_cache(_SCANS_IN_A_PAGE)(lambda row: shrink(data.image(row)))
         self._html = lru_cache(32)(self._explain)  # many thresholds delete the same concepts
         names = [PurePath(str(name)).name for name in data.ids]  # a page names no private folder
@@ -97,7 +99,7 @@ class CaseExplorer:
         heads = linear_heads(shown)
         if heads is None:
             return self._stored_states()._repr_html_()
-        pictures = list(map(self._image, rows)), self._sights, self._preprocessing
+        pictures = list(map(self._image, rows)), self._heatmaps, self._preprocessing
         return explorer_html(shown, heads, list(self._scans), *pictures)
 
     def _stored_states(self) -> Panel:
@@ -134,7 +136,7 @@ class CaseExplorer:
         case, given = self._reading.subset([row]), np.array(codes)
         bits = case.schema.to_bits(given)
         bits[np.isnan(bits) & zeroed] = 0  # the expert has the last word
-        shown = explain_case(case, bits, self._image(row), self._sights[row], self._preprocessing)
+        shown = explain_case(case, bits, self._image(row), self._heatmaps[row], self._preprocessing)
         removed = shown.concepts["corrected"] & (given == MISSING)
         return case_html(shown, list(self._scans)[row], removed.tolist())
 

@@ -25,7 +25,7 @@ def choice(*names: str) -> Any:
 
 
 def boxes(text: str) -> list[list[float]]:
-    """From "x0 y0 x1 y1", in shares of an image's sides. Semicolons separate several boxes."""
+    """Parse "x0 y0 x1 y1", in shares of an image's sides. Semicolons separate several boxes."""
     parts = [part.replace(",", " ").split() for part in str(text).split(";") if part.strip()]
     try:
         found = [[float(number) for number in part] for part in parts]

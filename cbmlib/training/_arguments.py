@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 
 
 def settings_classes() -> dict[str, type[Settings]]:
-    """By method. A program that has listed methods of its own has loaded `cbmlib.methods`."""
+    """Each method's settings. A program that lists its own methods has loaded `cbmlib.methods`."""
     if "cbmlib.methods" not in sys.modules:
         return BUILT_IN
     return {name: kind.Settings for name, kind in sys.modules["cbmlib.methods"].METHODS.items()}

@@ -34,7 +34,7 @@ class Splits:
     def features(
         self, backbone: Backbone, method: Method, settings: TrainingSettings, frozen: bool
     ) -> tuple[Features, Features | None]:
-        """Both splits, ready for a stage in which the backbone is `frozen` or not."""
+        """Read both splits for a stage in which the backbone is `frozen` or not."""
 
         def read(data: Dataset) -> Features:
             kind: type[Features]

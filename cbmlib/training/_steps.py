@@ -62,7 +62,7 @@ def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone
     backbone.preprocessing = replace(
         backbone.preprocessing, grey_range=greys, format_1=plan.format_1
     )
-    backbone.place(device)
+    backbone.move_to(device)
     torch.manual_seed(plan.training.seed)  # the same layers next, however the backbone was built
     return backbone
 

@@ -10,7 +10,7 @@ from cbmlib.settings import TrainingSettings
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """All of it is saved with the model, but for the `ids`."""
+    """How a model was trained. All of it is saved with the model, but for the `ids`."""
 
     method_name: str
     settings: TrainingSettings

@@ -12,7 +12,7 @@ from cbmlib.errors import InputError
 from cbmlib.workbench.tables.cells import Cells, read_cells
 from cbmlib.workbench.tables.reader import read_table
 from cbmlib.workbench.tables.vocabulary import count_words
-from cbmlib.workbench.tables.words import few, fold, fold_name
+from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 # Table 4 of the HyperCBM paper.
 _SCHEMA = Schema(
@@ -56,19 +56,19 @@ def load(folder: Path, download: bool) -> Dataset:
 
 
 def _read_codes(table: Cells, concept: Concept, problems: list[str]) -> list[int]:
-    names = [fold_name(name) for name in table.names]
+    names = [normalise_name(name) for name in table.names]
     if names.count(concept.name) != 1:
         problems.append(f"\n- give it one column {concept.name!r}, blank where not labelled")
         return []
     cells = table.columns[names.index(concept.name)]
     code_of = {_plain(value): code for code, value in enumerate(concept.values)}
     problems += [
-        f"\n- {place}, column {concept.name!r}: {cell!r} is not one of {concept.values}"
-        for cell, place in zip(cells, table.places, strict=True)
+        f"\n- {row_name}, column {concept.name!r}: {cell!r} is not one of {concept.values}"
+        for cell, row_name in zip(cells, table.row_names, strict=True)
         if _plain(cell) not in code_of and count_words([cell])
     ]
     return [code_of.get(_plain(cell), MISSING) for cell in cells]
 
 
 def _plain(value: str) -> str:
-    return fold(value).translate(_PLAIN_SIGNS)
+    return normalise(value).translate(_PLAIN_SIGNS)

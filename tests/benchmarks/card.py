@@ -31,7 +31,7 @@ def saved_for_backward(backbone, images):
 def papers_batch(bench):
     size = bench.size(64, 299, 299)
     backbone = create_backbone("resnet34", TrainingSettings(pretrained=False, image_size=size))
-    backbone.place(torch.device("cpu"))
+    backbone.move_to(torch.device("cpu"))
     # Two batch sizes tell what grows with the batch from the 16-bit copies of the weights.
     one, two = (saved_for_backward(backbone, images) for images in (1, 2))
     saved = (one + (two - one) * (_BATCH - 1)) / 1e9

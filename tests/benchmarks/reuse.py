@@ -60,7 +60,7 @@ def first_run(bench):
     """Timed after the imports. The bare pass gets a loaded network and ready images."""
     data, size = published("breast"), bench.size(28, 224, 224)
     backbone = create_backbone("facebook/dinov2-small", TrainingSettings(image_size=size))
-    backbone.place(bench.device)
+    backbone.move_to(bench.device)
     images = torch.randn(len(data), 3, size, size, device=bench.device)
 
     @torch.no_grad()

@@ -58,8 +58,14 @@ def test_make_book_builds_the_book():
     assert 'book/build.py --data "phantom"' in plan.stdout
 
 
+def whole_recipe():
+    runs = pd.concat([results("recipe_breast"), results("recipe_others")])
+    whole = "guess_from == 'both' and pooling == 'windows' and lean > 0 and depths == 3"
+    return runs.query(f"{whole} and labeled == 0.1 and backbone == 'facebook/dinov2-small'")
+
+
 def test_the_headline_figures_are_the_recipes():
-    runs = results("recipe").query("labeled == 0.1")
+    runs = whole_recipe().query("roi.isna()")
     rows = re.findall(
         r"^\| (BrEaST|WBCatt) \| ([^|]+) \| \*\*([\d.]+)\*\* \| ([\d.]+)", README, re.M
     )
@@ -70,7 +76,7 @@ def test_the_headline_figures_are_the_recipes():
 
 
 def test_the_figures_with_clicks_are_the_recipes():
-    runs = results("recipe_roi").query("dataset == 'breast' and roi == 'click' and labeled == 0.1")
+    runs = whole_recipe().query("dataset == 'breast' and roi == 'click'")
     rows = re.findall(r"^\| BrEaST \| ([^|]+) \|.*\*\*([\d.]+)\*\* \|$", README, re.M)
     assert len(rows) == 4 and f"{runs['pointing'].mean():.0%} of new scans" in README
     for words, score in rows:

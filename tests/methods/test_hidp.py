@@ -47,8 +47,8 @@ def hidp_by_loop(features, targets, k, epsilon, smoothed=None):
 
 
 def test_balls_in_a_worked_example():
-    places = torch.tensor([[[0.0], [1], [2], [9]]])
-    assert edges_of(epsilon_balls(places, 1.5)[0]) == [[0, 1], [0, 1, 2], [1, 2], [3]]
+    locations = torch.tensor([[[0.0], [1], [2], [9]]])
+    assert edges_of(epsilon_balls(locations, 1.5)[0]) == [[0, 1], [0, 1, 2], [1, 2], [3]]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_learned_theta_is_in_the_vote_and_in_the_heatmaps():
     plain = batch.features.flatten(2).mT
     messages = torch.stack([smooth_by_loop(maps, 3.0) for maps in batch.features]) - plain
     smoothed = plain + messages @ method.theta.detach()
-    close(method.places(batch.features).flatten(1, 2), smoothed)
+    close(method.locations(batch.features).flatten(1, 2), smoothed)
     method.before_epoch(training_set(batch, frozen=True))
     close(method.pseudo_labels, hidp_by_loop(batch.features, batch.targets, 2, 3.0, smoothed))
 

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState, masked_mean
-from cbmlib.methods.recipe.locator import Locator, Marks
+from cbmlib.methods.recipe.locator import GridROIs, Locator
 from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
 from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
 from cbmlib.methods.weighting import count_prevalence
@@ -56,15 +56,15 @@ class Recipe(ConceptMethod):
         if locates:
             self.locator = Locator(sizes.channels)
 
-    def regions(self, features: Tensor, marks: Marks | None = None) -> Tensor:
+    def regions(self, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
         """The weights (B, R, H * W) under which each image is summarised."""
         if self.locator:
-            return self.locator(features, marks).regions()
+            return self.locator(features, grid_rois).regions()
         central = windows(features.shape[2], features.shape[3], features.device)
         return central.expand(len(features), -1, -1)
 
-    def look(self, features: Tensor, marks: Marks | None) -> Tensor:
-        return summarize(features, self.regions(features, marks))
+    def look(self, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
+        return summarize(features, self.regions(features, grid_rois))
 
     def condense(self, features: Tensor) -> Tensor:
         return self.look(features, None) if features.ndim == 4 else features
@@ -75,7 +75,7 @@ class Recipe(ConceptMethod):
     def pool(self, features: Tensor) -> Tensor:
         return (self.condense(features) - self.center) / self.scale
 
-    def places(self, features: Tensor) -> Tensor:
+    def locations(self, features: Tensor) -> Tensor:
         return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
 
     def prepare(self, data: TrainingSet) -> None:

@@ -16,22 +16,22 @@ _EDGE, _EDGE_WIDTH = 0.45, 0.2  # the lesion fades in from this share of the pea
 _FINE = 128  # the side of the grid on which a box is measured
 
 
-class Marks(NamedTuple):
+class GridROIs(NamedTuple):
     """ROIs on the grid of a feature map."""
 
     centres: Tensor  # (B, 2): x and y from 0 to 1; NaN where an image has no ROI
-    areas: Tensor  # (B, H, W): how much of each place a box or a mask covers; 0 for a click
+    areas: Tensor  # (B, H, W): how much of each location a box or a mask covers; 0 for a click
 
 
 def grid(like: Tensor) -> Tensor:
-    """The x and y (H * W, 2) of the places of a map (..., H, W)."""
+    """The x and y (H * W, 2) of the locations of a map (..., H, W)."""
     down, across = ((torch.arange(n, device=like.device) + 0.5) / n for n in like.shape[-2:])
     return torch.stack(torch.meshgrid(across, down, indexing="xy"), dim=-1).flatten(0, 1)
 
 
-def bump(centres: Tensor, places: Tensor, width: float | Tensor) -> Tensor:
-    """A Gaussian (B, P) around each centre (B, 2), which is 1 at the nearest of the places."""
-    distances = (places - centres[:, None]).square().sum(dim=2)
+def bump(centres: Tensor, locations: Tensor, width: float | Tensor) -> Tensor:
+    """A Gaussian (B, P) around each centre (B, 2), which is 1 at the nearest of the locations."""
+    distances = (locations - centres[:, None]).square().sum(dim=2)
     return ((distances.amin(dim=1, keepdim=True) - distances) / (2 * width**2)).exp()
 
 
@@ -43,13 +43,15 @@ class Lesion(NamedTuple):
 
     def regions(self) -> Tensor:
         """Weights (B, 4, H * W) that sum to 1: the lesion, its rim, its surroundings, and all."""
-        places, inside = grid(self.inside), self.inside.flatten(1)
-        rim, around = (inside @ bump(places, places, width) for width in (_RIM, _SURROUNDINGS))
+        locations, inside = grid(self.inside), self.inside.flatten(1)
+        rim, around = (
+            inside @ bump(locations, locations, width) for width in (_RIM, _SURROUNDINGS)
+        )
         weights = [inside, rim * (1 - inside), around * (1 - inside), torch.ones_like(inside)]
         return F.normalize(torch.stack(weights, dim=1) + 1e-6, p=1, dim=2)
 
     def coordinates(self) -> Tensor:
-        """(B, 6) from 0 to 1: the centre's x and y, then the box x0, y0, x1, y1 around it."""
+        """Give the centre's x and y, then the box x0, y0, x1, y1 around it: (B, 6), from 0 to 1."""
         fine = F.interpolate(self.inside[:, None], (_FINE, _FINE), mode="bilinear")[:, 0]
         held = fine >= fine.amax(dim=(1, 2), keepdim=True) / 2
         spans = torch.stack([held.any(dim=1), held.any(dim=2)], dim=1).float()  # (B, 2, _FINE)
@@ -58,9 +60,9 @@ class Lesion(NamedTuple):
 
 
 class Locator(nn.Module):
-    """A ridge regression from each place's features to "the lesion is here".
+    """A ridge regression from each location's features to "the lesion is here".
 
-    One ROI labels every place of its image, so a few ROIs give thousands of examples.
+    One ROI labels every location of its image, so a few ROIs give thousands of examples.
     """
 
     weight: Tensor
@@ -71,41 +73,45 @@ class Locator(nn.Module):
         self.register_buffer("weight", torch.zeros(channels))
         self.register_buffer("reach", torch.tensor(_LEAST_REACH))
 
-    def fit(self, feature_maps: Iterable[Tensor], marks: Marks) -> None:
+    def fit(self, feature_maps: Iterable[Tensor], grid_rois: GridROIs) -> None:
         """Learn from the maps (n, C, H, W) of the images that have these ROIs, chunk by chunk."""
-        targets = bump(marks.centres, grid(marks.areas), _CLICK).maximum(marks.areas.flatten(1))
+        targets = bump(grid_rois.centres, grid(grid_rois.areas), _CLICK).maximum(
+            grid_rois.areas.flatten(1)
+        )
         targets = (targets - targets.mean()).flatten().double()
         channels, start = len(self.weight), 0
         mean, with_target = torch.zeros(2, channels).double()
         products = torch.zeros(channels, channels).double()
         for maps in feature_maps:
-            places = maps.cpu().permute(0, 2, 3, 1).flatten(0, 2).double()
-            mean += places.sum(dim=0) / len(targets)
-            products += places.T @ places / len(targets)
-            with_target += places.T @ targets[start : start + len(places)] / len(targets)
-            start += len(places)
+            locations = maps.cpu().permute(0, 2, 3, 1).flatten(0, 2).double()
+            mean += locations.sum(dim=0) / len(targets)
+            products += locations.T @ locations / len(targets)
+            with_target += locations.T @ targets[start : start + len(locations)] / len(targets)
+            start += len(locations)
         covariance = products - mean.outer(mean)
         penalty = (_RIDGE * covariance.diagonal().mean() + 1e-9) * torch.eye(channels)
         self.weight.copy_(torch.linalg.solve(covariance + penalty, with_target).float())
-        self.reach.copy_(marks.areas.mean().sqrt().clamp(min=_LEAST_REACH))
+        self.reach.copy_(grid_rois.areas.mean().sqrt().clamp(min=_LEAST_REACH))
 
     def scores(self, features: Tensor) -> Tensor:
-        """(B, H * W): 1 at the likeliest place, and 0 at the median one or below it."""
+        """Score each location (B, H * W): 1 at the likeliest, and 0 at the median or below."""
         scores = self.weight @ features.flatten(2)
         above = (scores - scores.sort().values[:, scores.shape[1] // 2, None]).clamp(min=0)
         return above / above.amax(dim=1, keepdim=True).clamp(min=1e-12)
 
     @torch.no_grad()
-    def forward(self, features: Tensor, marks: Marks | None = None) -> Lesion:
+    def forward(self, features: Tensor, grid_rois: GridROIs | None = None) -> Lesion:
         """The high scores around the peak, or around a click. A box or a mask is taken as it is."""
-        places, scores = grid(features), self.scores(features)
-        near_peak = (scores.square() + 1e-6) * bump(places[scores.argmax(dim=1)], places, _CLICK)
-        centres = F.normalize(near_peak, p=1) @ places  # which is finer than the grid
-        if marks is not None:
-            centres = centres.where(marks.centres.isnan(), marks.centres)
-        inside = ((scores * bump(centres, places, self.reach) - _EDGE) / _EDGE_WIDTH).clamp(0, 1)
-        if marks is not None:
-            areas = marks.areas.flatten(1)
+        locations, scores = grid(features), self.scores(features)
+        near_peak = (scores.square() + 1e-6) * bump(
+            locations[scores.argmax(dim=1)], locations, _CLICK
+        )
+        centres = F.normalize(near_peak, p=1) @ locations  # which is finer than the grid
+        if grid_rois is not None:
+            centres = centres.where(grid_rois.centres.isnan(), grid_rois.centres)
+        inside = ((scores * bump(centres, locations, self.reach) - _EDGE) / _EDGE_WIDTH).clamp(0, 1)
+        if grid_rois is not None:
+            areas = grid_rois.areas.flatten(1)
             inside = areas.where(areas.any(dim=1, keepdim=True), inside)
-        inside = inside.maximum(bump(centres, places, _CORE))  # so that it is never empty
+        inside = inside.maximum(bump(centres, locations, _CORE))  # so that it is never empty
         return Lesion(centres, inside.unflatten(1, features.shape[2:]))

@@ -41,7 +41,9 @@ def signal_to_noise(
     def objective() -> Tensor:
         optimizer.zero_grad()
         weights = torch.hstack(variances()).double()
-        loss = sum(surprise(kernels, weights, values) for kernels, values in groups)
+        loss = sum(
+            negative_log_marginal_likelihood(kernels, weights, values) for kernels, values in groups
+        )
         loss = loss + (shared.square().sum() + own.square().sum()) / 2
         loss.backward()
         return loss
@@ -58,7 +60,7 @@ def _bounded(deviations: Tensor) -> Tensor:
     return deviations.clamp(-_FARTHEST, _FARTHEST)
 
 
-def surprise(kernels: Tensor, variances: Tensor, values: Tensor) -> Tensor:
+def negative_log_marginal_likelihood(kernels: Tensor, variances: Tensor, values: Tensor) -> Tensor:
     """-log p(values (n, T)), less a constant, if their covariance is a sum of kernels (P, n, n)."""
     covariance = 1 + (variances @ kernels.flatten(1)).view_as(kernels[0])  # 1: an unknown mean
     root = torch.linalg.cholesky(covariance)

@@ -16,14 +16,14 @@ from cbmlib._images.decoding import ImageSource
 from cbmlib.data.dataset import Dataset, name_images
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.errors import InputError
-from cbmlib.methods.recipe.locator import Lesion, Locator, Marks
+from cbmlib.methods.recipe.locator import GridROIs, Lesion, Locator
 from cbmlib.settings import TrainingSettings
 
 COORDINATES = ["x", "y", "x0", "y0", "x1", "y1"]
 
 
 def given_rois(roi: Any, images: object, count: int) -> Sequence[ROI | None]:
-    """One for each image, from any form of the argument `roi`."""
+    """List an ROI or None for each image, from any form of the argument `roi`."""
     if roi is True:
         if not (isinstance(images, Dataset) and images.rois):
             raise InputError("roi=True takes a dataset's own ROIs, and these images have none.")
@@ -38,10 +38,10 @@ def given_rois(roi: Any, images: object, count: int) -> Sequence[ROI | None]:
     return [None if each is None else as_roi(each) for each in rois]
 
 
-def marks_of(
+def rois_on_grid(
     rois: Sequence[ROI | None], images: Sequence[ImageSource], backbone: Backbone
-) -> Marks:
-    """Each ROI as the backbone sees it, after the same crop and resizing as its image."""
+) -> GridROIs:
+    """Put each ROI on the feature map's grid, after the same crop and resizing as its image."""
     centres = torch.full((len(rois), 2), torch.nan)
     _, down, across = backbone.shape
     areas = torch.zeros(len(rois), down, across)
@@ -63,7 +63,7 @@ def marks_of(
         if not roi.is_click:
             mask = torch.tensor(visible[None]).float()
             areas[row] = F.adaptive_avg_pool2d(mask, (down, across))[0]
-    return Marks(centres, areas)
+    return GridROIs(centres, areas)
 
 
 def fit_locator(
@@ -71,17 +71,22 @@ def fit_locator(
 ) -> None:
     """Teach the locator from those training images that have an ROI."""
     marked = train.subset(train.has_roi)
-    marks = marks_of(marked.rois or [], marked.images, backbone)
+    grid_rois = rois_on_grid(marked.rois or [], marked.images, backbone)
     chunks = cached_features(marked.images, backbone, getattr(torch, settings.prediction_precision))
-    locator.fit(map(torch.from_numpy, chunks), marks)
+    locator.fit(map(torch.from_numpy, chunks), grid_rois)
 
 
-def with_marks(chunks: Iterable[Tensor], marks: Marks) -> Iterator[tuple[Tensor, Marks]]:
-    """Each chunk of feature maps, with its own rows of the marks."""
+def with_rois(chunks: Iterable[Tensor], grid_rois: GridROIs) -> Iterator[tuple[Tensor, GridROIs]]:
+    """Pair each chunk of feature maps with its own rows of the ROIs."""
     start = 0
     for maps in chunks:
         rows = slice(start, start + len(maps))
-        yield maps, Marks(marks.centres[rows].to(maps.device), marks.areas[rows].to(maps.device))
+        yield (
+            maps,
+            GridROIs(
+                grid_rois.centres[rows].to(maps.device), grid_rois.areas[rows].to(maps.device)
+            ),
+        )
         start = rows.stop
 
 

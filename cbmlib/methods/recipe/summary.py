@@ -22,19 +22,19 @@ def summarize(features: Tensor, regions: Tensor | None = None) -> Tensor:
     """
     if regions is None:
         regions = windows(features.shape[2], features.shape[3], features.device)
-    places = features.flatten(2).mT  # (B, H * W, C)
-    mean = regions @ places  # (B, R, C)
-    variance = (regions @ places.square() - mean.square()).clamp(min=1e-8)
+    locations = features.flatten(2).mT  # (B, H * W, C)
+    mean = regions @ locations  # (B, R, C)
+    variance = (regions @ locations.square() - mean.square()).clamp(min=1e-8)
     return torch.cat([mean, variance.sqrt()], dim=1).flatten(1)
 
 
 def shares(features: Tensor, regions: Tensor, usual: Tensor) -> Tensor:
-    """Each place's share (B, H * W, D) in how far a summary lies from the usual one (D,)."""
-    places, weights = features.flatten(2).mT[:, :, None], regions.mT[..., None]
+    """Each location's share (B, H * W, D) in how far a summary lies from the usual one (D,)."""
+    locations, weights = features.flatten(2).mT[:, :, None], regions.mT[..., None]
     layout = 2, 1, regions.shape[1], features.shape[1]
     mean, spread = summarize(features, regions).unflatten(1, layout).unbind(dim=1)
     usual_mean, usual_spread = usual.view(layout)
-    of_variance = weights * ((places - mean).square() + 1e-8)
+    of_variance = weights * ((locations - mean).square() + 1e-8)
     of_variance = of_variance / of_variance.sum(dim=1, keepdim=True)
-    parts = [weights * (places - usual_mean), of_variance * (spread - usual_spread)]
+    parts = [weights * (locations - usual_mean), of_variance * (spread - usual_spread)]
     return torch.cat(parts, dim=2).flatten(2)

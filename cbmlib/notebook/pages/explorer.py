@@ -9,7 +9,7 @@ import pandas as pd
 from PIL import Image
 
 from cbmlib._features.preprocessing import Preprocessing
-from cbmlib.explanation import Sight, explain_case
+from cbmlib.explanation import Heatmaps, explain_case
 from cbmlib.intervention import THRESHOLDS
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.notebook.pages.case import CARD_SIDE, boxed, case_html, tint
@@ -25,27 +25,27 @@ def explorer_html(
     heads: list[dict[str, Any]],
     names: Sequence[str],
     images: Sequence[np.ndarray],
-    sights: Sequence[Sight],
+    heatmaps: Sequence[Heatmaps],
     preprocessing: Preprocessing,
 ) -> str:
-    """The scans of the reading, which are the first of those in `names` and `sights`.
+    """The scans of the reading, which are the first of those in `names` and `heatmaps`.
 
     Python draws the first, so that it shows where no script runs.
     """
     untouched = np.full(len(reading.schema.bit_names), np.nan)
-    first = explain_case(reading.subset([0]), untouched, images[0], sights[0], preprocessing)
+    first = explain_case(reading.subset([0]), untouched, images[0], heatmaps[0], preprocessing)
     scans = [
-        {"name": name, "truth": truth.tolist()} | _pictures(image, sight, preprocessing)
-        for name, truth, image, sight in zip(
-            names, reading.known()[1], images, sights, strict=False
+        {"name": name, "truth": truth.tolist()} | _pictures(image, seen, preprocessing)
+        for name, truth, image, seen in zip(
+            names, reading.known()[1], images, heatmaps, strict=False
         )
     ]
     data = {
         "model": model_for_page(reading, heads),
         "scans": scans,
         "thresholds": THRESHOLDS,
-        "fades": sights[0].kind != "alignment",
-        "grid": sights[0].maps.shape[1:],
+        "fades": heatmaps[0].kind != "alignment",
+        "grid": heatmaps[0].maps.shape[1:],
         "tints": _as_bytes(tint(np.linspace(0, 1, 256))).tolist(),
     }
     values = {
@@ -59,10 +59,10 @@ def explorer_html(
     return render("explorer.html", values)
 
 
-def _pictures(image: np.ndarray, sight: Sight, preprocessing: Preprocessing) -> dict[str, Any]:
+def _pictures(image: np.ndarray, seen: Heatmaps, preprocessing: Preprocessing) -> dict[str, Any]:
     (height, width), small = image.shape[:2], Image.fromarray(shrink(image, CARD_SIDE))
-    if sight.lesion is not None:
-        place = preprocessing.in_pixels(sight.lesion, height, width)
+    if seen.lesion is not None:
+        place = preprocessing.in_pixels(seen.lesion, height, width)
         image = boxed(image, pd.Series(place, COORDINATES))
     return {
         "picture": data_address(Image.fromarray(image), "webp", **WEBP),
@@ -70,7 +70,7 @@ def _pictures(image: np.ndarray, sight: Sight, preprocessing: Preprocessing) -> 
         "small": data_address(small, "webp", **WEBP),
         "smallSize": small.size,
         "seenPart": np.divide(preprocessing.window(height, width), [width, height] * 2).tolist(),
-        "maps": [base64.b64encode(each.tobytes()).decode() for each in _as_bytes(sight.maps)],
+        "maps": [base64.b64encode(each.tobytes()).decode() for each in _as_bytes(seen.maps)],
     }
 
 

@@ -31,7 +31,7 @@ def render(template: str, values: dict[str, Any]) -> str:
 
 
 def as_json(data: object) -> str:
-    """For a script element. Without a "<", nothing in the data can end the element."""
+    """Write JSON for a script element. Without a "<", nothing in it can end the element."""
     return json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c")
 
 

@@ -34,7 +34,7 @@ def compare(
         if positive is None and saved["decision"].get("positive") is not None:
             positive = saved["classes"][saved["decision"]["positive"]]
     training_sets = {name: run.training_set() for name, run in runs.items()}
-    from cbmlib.workbench.study.evaluation import baseline_of  # torch, after the checks
+    from cbmlib.workbench.study.held_out import baseline_of  # torch, after the checks
 
     tuned = []  # the baselines of runs with a threshold, which they lack
     sides: dict[str, Predictions] = {}

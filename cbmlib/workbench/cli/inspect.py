@@ -29,12 +29,12 @@ def inspect(
         raise InputError("--write-codebook drafts from the table alone. Drop it, or --codebook.")
     if write_codebook:  # before the images are read, which may take minutes
         codebook_draft.check_target(write_codebook.expanduser(), overwrite)
-    found = inspect_table(table, **reading)
-    typer.echo(json.dumps(found.to_json(), indent=1) if as_json else found)
-    if as_json and found.dataset is None:
-        typer.echo(found.describe_problems(), err=True)
+    notes = inspect_table(table, **reading)
+    typer.echo(json.dumps(notes.to_json(), indent=1) if as_json else notes)
+    if as_json and notes.dataset is None:
+        typer.echo(notes.describe_problems(), err=True)
     if write_codebook:
-        codebook_draft.write_codebook(found, write_codebook, overwrite)
+        codebook_draft.write_codebook(notes, write_codebook, overwrite)
         typer.echo(f"\nWrote {write_codebook}. Check it, and give it with --codebook.", err=as_json)
-    if found.dataset is None:
+    if notes.dataset is None:
         raise typer.Exit(1)

@@ -84,9 +84,9 @@ def label(
     asked = labelling.write_label_page(work, blank or "", out)
     typer.echo(f"Wrote {out}: {count(len(work.ids), 'image')} to label. It holds those images.")
     typer.echo(f"It asks for these findings: {few(asked.names, 20) or 'none'}.")
-    if place_only := int((~work.open_findings.any(axis=1)).sum()):
+    if roi_only := int((~work.open_findings.any(axis=1)).sum()):
         typer.echo(
-            f"Of {count(place_only, 'image')} it asks only where the lesion is. For a new finding, "
+            f"Of {count(roi_only, 'image')} it asks only where the lesion is. For a new finding, "
             "add an empty column to the table. For those that are labelled, add --again."
         )
     if Path(origin.name).is_file():

@@ -11,7 +11,7 @@ from cbmlib.workbench.cli import options, outputs
 
 if TYPE_CHECKING:
     from cbmlib.workbench.runs.run import Run
-    from cbmlib.workbench.study.evaluation import Evaluation
+    from cbmlib.workbench.study.held_out import Evaluation
 
 Export = Annotated[
     Path | None,
@@ -67,9 +67,10 @@ def evaluate(
     _check(run, out, export, positive, overwrite)
     evaluation = _on_second_table(run, source, reading | {"group": groups}, positive, device)
     typer.echo(repr(evaluation.predictions.scores()))
-    from cbmlib.workbench.cli.printing import show_groups
+    from cbmlib.workbench.study.tabulation import groups_as_text
 
-    show_groups(evaluation.predictions, evaluation.groups)
+    if evaluation.groups.size:
+        typer.echo(groups_as_text(evaluation.predictions, evaluation.groups))
     if unfamiliar := evaluation.results.unfamiliar.sum():
         typer.echo(
             f"{unfamiliar} of the {len(evaluation.data)} images are unlike those of training."
@@ -102,7 +103,7 @@ def _on_second_table(
 
     source, messages = second_source(run, name, given)
     data, groups = source.outlined(source.load()), source.groups()
-    from cbmlib.workbench.study.evaluation import on_images  # torch, after the checks
+    from cbmlib.workbench.study.held_out import on_images  # torch, after the checks
 
     model = run.model(device)
     if only_new:

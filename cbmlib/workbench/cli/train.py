@@ -60,8 +60,9 @@ def train(
     design = None if folds is None else {"folds": folds, "repeats": repeats, "scheduler": scheduler}
     predictions, scores = train_run(data, out, labeled, overwrite, given, design)
     typer.echo(f"{'Out of fold' if design else 'On the test split'}:\n{scores!r}")
-    from cbmlib.workbench.cli.printing import show_groups
+    from cbmlib.workbench.study.tabulation import groups_as_text
 
-    show_groups(predictions, data.groups(), repeats)
+    if (by_image := data.groups()).size:
+        typer.echo(groups_as_text(predictions, by_image, repeats))
     also = "" if folds is None else ", predictions.csv"
     typer.echo(f"The model{also} and metrics.json are in {out}.")

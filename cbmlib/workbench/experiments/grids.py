@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cbmlib._storage.format_1 import FIRST_DEFAULTS
+from cbmlib.data.splits import check_folds
 from cbmlib.datasets import DATASETS
 from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import InputError, check_choice, check_share
@@ -23,7 +24,6 @@ from cbmlib.training._arguments import (
     settings_classes,
 )
 from cbmlib.workbench.runs.data_spec import DataSpec
-from cbmlib.workbench.study.limits import check_folds
 from cbmlib.workbench.tables.options import TABLE_OPTIONS
 from cbmlib.workbench.tables.vocabulary import NO_ROI
 
@@ -65,7 +65,7 @@ class SweepRun:
     fold: int | None = None
 
     def source(self) -> DataSpec:
-        """Where the data is on this machine."""
+        """Say where the run's data is on this machine."""
         roi = {"roi": self.roi or NO_ROI}
         if self.table_options is None:
             return DataSpec(self.dataset, roi)
@@ -80,7 +80,7 @@ class SweepRun:
 
     @property
     def identity(self) -> str:
-        """Equal for two runs that ask for the same thing, by whatever preset or device.
+        """A text that two runs share if they ask for the same, by whatever preset or device.
 
         A setting that is absent counts as what was done before it existed. So a stored run stays
         finished when a later release adds a setting.
@@ -178,10 +178,10 @@ def _check(cell: dict[str, Any]) -> None:
     with warnings.catch_warnings(action="ignore"):  # `resolve` will give them
         method = choose_method(cell["method"], cell["backbone"], cell["preset"], given)
     if foreign := [name for name in given if name not in _defaults(method)]:
-        patient_ids = [other for other in settings_classes() if foreign[0] in _defaults(other)]
+        takers = [other for other in settings_classes() if foreign[0] in _defaults(other)]
         raise InputError(
             f"{method} has no setting {foreign[0]}. Move it to a [[runs]] block that names only "
-            f"methods that have it: {', '.join(patient_ids)}."
+            f"methods that have it: {', '.join(takers)}."
         )
     check_settings(method, given)
 

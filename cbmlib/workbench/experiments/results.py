@@ -102,10 +102,10 @@ class ResultTable:
         self.columns += [name for name in row if name not in self.columns]
         self.identities.append(self._identity(row, len(self.rows) + 1))
         self.rows.append(row)
-        ours = [place for place, identity in enumerate(self.identities) if identity in order]
-        ranked = sorted(ours, key=lambda place: order[self.identities[place]])
+        ours = [position for position, identity in enumerate(self.identities) if identity in order]
+        ranked = sorted(ours, key=lambda position: order[self.identities[position]])
         source = dict(zip(ours, ranked, strict=True))
-        rows = [self.rows[source.get(place, place)] for place in range(len(self.rows))]
+        rows = [self.rows[source.get(position, position)] for position in range(len(self.rows))]
         try:
             with replacing(self.path.resolve()) as draft:
                 draft.write_text(self._text(rows), encoding="utf-8", newline="")

@@ -83,7 +83,7 @@ def _measure(run: SweepRun, device: torch.device) -> Row:
 
 
 def _pointing(model: Model, test: Dataset) -> Row:
-    """Against the finest outlines that the data has. A table of clicks alone has none."""
+    """Score the locator against the data's finest outlines. A table of clicks alone has none."""
     if all(roi is None or roi.is_click for roi in test.rois or []):
         return {}
     return dict(trust.pointing(model, test))
@@ -96,7 +96,7 @@ def attempt(run: SweepRun, slot: int | None = None) -> Row | str:
 
 @cache
 def _commit() -> str:
-    """Of the checkout that cbmlib was imported from; empty if it was installed from a wheel."""
+    """The commit of the checkout that cbmlib was imported from. A wheel has none."""
     root = Path(cbmlib.__file__).parents[1]
     if not (root / ".git").exists():
         return ""

@@ -23,7 +23,7 @@ from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.roi_column import ROI_TITLE
 from cbmlib.workbench.tables.rows import read_rows
 from cbmlib.workbench.tables.vocabulary import NO_ROI
-from cbmlib.workbench.tables.words import fold_name
+from cbmlib.workbench.tables.words import normalise_name
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Worklist:
     ids: Sequence[str]
     schema: Schema
     open_findings: np.ndarray  # (N, K)
-    open_places: np.ndarray  # (N,)
+    open_rois: np.ndarray  # (N,)
     grey_range: GreyRange | None
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> Worklist:
@@ -44,61 +44,61 @@ class Worklist:
             images=[self.images[row] for row in chosen],
             ids=[self.ids[row] for row in chosen],
             open_findings=self.open_findings[chosen],
-            open_places=self.open_places[chosen],
+            open_rois=self.open_rois[chosen],
         )
 
     def reopened(self) -> Worklist:
-        """With every finding to be asked, labelled or not."""
+        """Ask for every finding again, whether it is labelled or not."""
         return replace(self, open_findings=np.ones_like(self.open_findings))
 
     def first(self, n: int | None) -> Worklist:
-        """Up to n of the images with a question. Those that lack findings come first.
+        """Take up to n of the images with a question. Those that lack findings come first.
 
         They are drawn at random, because a table is often sorted by its class.
         """
         lacks_findings = self.open_findings.sum(axis=1) > 0
-        rows = np.random.default_rng(0).permutation(
-            np.flatnonzero(lacks_findings | self.open_places)
-        )
+        rows = np.random.default_rng(0).permutation(np.flatnonzero(lacks_findings | self.open_rois))
         if not len(rows):
             raise InputError("Nothing is left to ask of these images. To ask anyway, add --again.")
         return self.subset(rows[np.argsort(~lacks_findings[rows], kind="stable")][:n])
 
 
 def of_dataset(data: Dataset) -> Worklist:
-    has_room = ROI_TITLE not in map(fold_name, data.schema.names)
+    has_room = ROI_TITLE not in map(normalise_name, data.schema.names)
     questions = data.concepts == MISSING, ~data.has_roi & has_room
     return Worklist(data.images, data.ids, data.schema, *questions, data.grey_range)
 
 
 def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
     """The table needs no classes, and a column with a title alone is a yes/no finding."""
-    found = Inspection(is_for_labelling=True)
-    rows = read_rows(path, options, found)
+    notes = Inspection(is_for_labelling=True)
+    rows = read_rows(path, options, notes)
     splits = []
     if rows and split:
-        if "split" not in found.roles:
+        if "split" not in notes.roles:
             raise InputError(f"The table has no column of splits, so it has no {split} rows.")
-        splits = read_splits(rows.table.column(found.roles["split"]), [], rows.table.places, found)
-    if rows is None or found.problems:
-        raise InputError(found.describe_problems())
-    for message in found.warnings:
+        splits = read_splits(
+            rows.table.column(notes.roles["split"]), [], rows.table.row_names, notes
+        )
+    if rows is None or notes.problems:
+        raise InputError(notes.describe_problems())
+    for message in notes.warnings:
         warnings.warn(message, stacklevel=2)
 
     files = list(rows.located.values())
-    codes = np.array(list(found.concepts.values())).reshape(-1, len(files)).T
-    is_taken = "roi" not in found.roles and any(rows.table.column(ROI_TITLE) or [])
+    codes = np.array(list(notes.concepts.values())).reshape(-1, len(files)).T
+    is_taken = "roi" not in notes.roles and any(rows.table.column(ROI_TITLE) or [])
     has_room = options.roi != NO_ROI and not is_taken
-    places = np.array([has_room and roi is None for roi in rows.rois or [None] * len(files)])
+    open_rois = np.array([has_room and roi is None for roi in rows.rois or [None] * len(files)])
     ids = [name_in(rows.folder, file) for file in files]
     work = Worklist(
-        files, ids, Schema(found.concepts), codes == MISSING, places, shared_range(files)
+        files, ids, Schema(notes.concepts), codes == MISSING, open_rois, shared_range(files)
     )
     return work.subset(np.array(splits) == split) if split else work
 
 
 def write_label_page(work: Worklist, blank: str, out: Path) -> Schema:
-    """Returns the findings that the page asks for. `blank` is the setting of that name."""
+    """Write the page, and return the findings that it asks for. `blank` is that setting."""
     check_images_fit(len(work.ids))
     used = np.flatnonzero(work.open_findings.any(axis=0))
     schema = Schema(work.schema.concepts[k] for k in used)
@@ -109,7 +109,7 @@ def write_label_page(work: Worklist, blank: str, out: Path) -> Schema:
             "code": codes[row],
             "name": codes[row],
             "asked": np.flatnonzero(work.open_findings[row, used]).tolist(),
-            "asksPlace": bool(work.open_places[row]),
+            "asksPlace": bool(work.open_rois[row]),
         }
         for row in order
     ]

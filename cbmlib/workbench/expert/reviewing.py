@@ -18,7 +18,7 @@ from cbmlib.workbench.tables.blind import blind_code
 
 
 def certainty(probabilities: np.ndarray, decision: Decision) -> np.ndarray:
-    """(N,) how far each case is from another diagnosis, as a difference of log-odds."""
+    """Measure how far each case is from another diagnosis, as a difference of log-odds."""
     p = probabilities.clip(1e-15, 1 - 1e-15)
     if decision.threshold is not None:
         return np.abs(logit(p[:, decision.positive]) - logit(decision.threshold))
@@ -29,7 +29,7 @@ def certainty(probabilities: np.ndarray, decision: Decision) -> np.ndarray:
 def write_review_page(
     model: Model, images: Sequence[ImageSource], names: Sequence[str], n: int | None, out: Path
 ) -> int:
-    """For the n most doubtful images, or all. Returns their number.
+    """Write a page of the n most doubtful images, or of all, and return their number.
 
     `names` are what `predict --corrections` will know the images by.
     """
@@ -48,11 +48,11 @@ def write_review_page(
             "name": names[row],
             "asked": list(range(len(model.schema))),
             "asksPlace": model.locates,
-            "region": regions[place] if regions else None,
-            "unfamiliar": bool(unfamiliar[place]),
+            "region": regions[position] if regions else None,
+            "unfamiliar": bool(unfamiliar[position]),
             "trainedOn": fingerprint(images[row]) in trained_on,
         }
-        for place, row in enumerate(rows)
+        for position, row in enumerate(rows)
     ]
     if count := sum(bool(case["trainedOn"]) for case in cases):
         message = f"The model was trained on {count} of these images, so it does too well on them."

@@ -8,9 +8,9 @@ from cbmlib.model import Model
 from cbmlib.workbench.report.content import gather
 from cbmlib.workbench.report.export import export_files
 from cbmlib.workbench.report.page import page
-from cbmlib.workbench.study.evaluation import Evaluation, on_images, out_of_fold
 from cbmlib.workbench.study.exported import check_export, write_export
 from cbmlib.workbench.study.folds import CrossValidation
+from cbmlib.workbench.study.held_out import Evaluation, on_images, out_of_fold
 
 __all__ = ["write_report"]
 

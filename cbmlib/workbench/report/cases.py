@@ -11,7 +11,7 @@ from cbmlib.data.schema import MISSING
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.notebook.pages.case import boxed
 from cbmlib.notebook.pages.html import picture, shrink
-from cbmlib.workbench.study.evaluation import Evaluation
+from cbmlib.workbench.study.held_out import Evaluation
 
 _SIDE, _SMALLEST_SIDE = 640, 320  # pixels, so that burned-in text can be read
 _OF_A_KIND, _MOST_FINDINGS, _MOST_MAPS = 3, 12, 40
@@ -31,7 +31,7 @@ def views(evaluation: Evaluation) -> list[dict[str, str]]:
 
 
 def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
-    """By title. The errors that the model was surest of come first."""
+    """Choose the cases to show, by title. The errors that the model was surest of come first."""
     predictions, classes = evaluation.predictions, evaluation.data.classes
     labels, first = predictions.data.labels, np.flatnonzero(evaluation.results.repeat == 1)
     order = first[np.argsort(predictions.probabilities[first, labels[first]], kind="stable")]
@@ -59,9 +59,9 @@ def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
     image = model.backbone.preprocessing.read(data.images[row])
     scale = np.clip(max(image.shape), _SMALLEST_SIDE, _SIDE) / max(image.shape[:2])
     size = max(1, round(scale * image.shape[1])), max(1, round(scale * image.shape[0]))
-    scan, place = np.asarray(Image.fromarray(image).resize(size)), evaluation.results.places[row]
-    if not np.isnan(place).any():
-        scan = boxed(scan, pd.Series(scale * place, COORDINATES))
+    scan, location = np.asarray(Image.fromarray(image).resize(size)), evaluation.results.places[row]
+    if not np.isnan(location).any():
+        scan = boxed(scan, pd.Series(scale * location, COORDINATES))
     findings = _findings(evaluation, row)
     # After cross-validation, the model at hand is not the one that made this prediction.
     explained = (

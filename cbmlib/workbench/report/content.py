@@ -10,7 +10,7 @@ from tqdm import tqdm
 from cbmlib import intervention, trust
 from cbmlib.metrics import auroc
 from cbmlib.workbench.study import shortcuts, tabulation
-from cbmlib.workbench.study.evaluation import Evaluation
+from cbmlib.workbench.study.held_out import Evaluation
 from cbmlib.workbench.study.pointing import POINTERS
 
 _MOST_CORRECTED = 500  # images in the correction curve
@@ -91,7 +91,7 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
 
 
 def _roc(evaluation: Evaluation) -> pd.DataFrame:
-    """Of the positive class. With two classes and none named, it is of the second."""
+    """The ROC curve of the positive class or, with two classes and none named, of the second."""
     predictions = evaluation.predictions
     positive = (
         1
@@ -114,7 +114,7 @@ def _pointing(evaluation: Evaluation) -> pd.DataFrame:
 
 
 def _curves(evaluation: Evaluation) -> dict[str, pd.DataFrame]:
-    """They need the model that made the predictions, which cross-validation does not keep."""
+    """The correction curves. They need the predicting model, which cross-validation discards."""
     model, data = evaluation.model, evaluation.data
     if evaluation.cross_validated or not (model.has_concepts and data.labeled.any()):
         return {}

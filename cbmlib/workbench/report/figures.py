@@ -17,7 +17,7 @@ _FOR, _AGAINST, _GREY = "#d55e00", "#3d95d1", plots.COLORS["floor"]
 
 
 def figures(content: Content) -> dict[str, Figure]:
-    """Those that apply, by name. Each one's label says what it shows."""
+    """Draw the figures that apply, by name. Each one's label says what it shows."""
     drawn = {"calibration": _calibration(content)}
     if len(content.confusion) <= MOST_CLASSES:
         drawn["confusion"] = _confusion(content)
@@ -95,7 +95,7 @@ def _confusion(content: Content) -> Figure:
 
 
 def _effects(content: Content) -> Figure:
-    """On the positive class, or else the last of two, or else the class that they move most."""
+    """Plot the effects on the positive class, the last of two, or the class that moves most."""
     table, evaluation = content.effects, content.evaluation
     classes = list(evaluation.data.classes)
     position = evaluation.positive

@@ -11,7 +11,7 @@ import pandas as pd
 from cbmlib.data.roi import ROI
 from cbmlib.workbench.tables.spreadsheet import unescape
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable
-from cbmlib.workbench.tables.words import fold_name, tidy
+from cbmlib.workbench.tables.words import normalise_name, tidy
 
 if TYPE_CHECKING:
     from cbmlib.model import Model
@@ -40,9 +40,9 @@ def case_sheet(
     words["unfamiliar"] = ["yes" if flag else "no" for flag in outputs.unfamiliar]
     ours = pd.concat([pd.DataFrame(words), numbers.astype(float).round(_DECIMALS)], axis=1)
 
-    taken = set(map(fold_name, ["image", CHECK, *ours]))
+    taken = set(map(normalise_name, ["image", CHECK, *ours]))
     kept = table.columns.rename(
-        columns=lambda title: f"{title} (table)" if fold_name(title) in taken else title
+        columns=lambda title: f"{title} (table)" if normalise_name(title) in taken else title
     )
     sheet = pd.concat([pd.DataFrame({"image": table.ids}), kept, ours], axis=1)
     sheet[CHECK] = _checksums(sheet)
@@ -56,7 +56,7 @@ def is_untouched(sheet: pd.DataFrame) -> bool:
 
 
 def _checksums(sheet: pd.DataFrame) -> list[str]:
-    """For each row, of the titles and the cells, in a form that saving as a file leaves alone."""
+    """Digest each row with the titles, in a form that saving as a file leaves alone."""
 
     def plain(cell: object) -> str:
         text = tidy(unescape(str(cell)))

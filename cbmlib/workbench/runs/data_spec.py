@@ -21,7 +21,7 @@ from cbmlib.workbench.tables.reader import read_table
 from cbmlib.workbench.tables.table_files import not_a_table
 from cbmlib.workbench.tables.unlabeled import read_unlabeled
 from cbmlib.workbench.tables.vocabulary import NO_ROI
-from cbmlib.workbench.tables.words import fold_name
+from cbmlib.workbench.tables.words import normalise_name
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class DataSpec:
     def load(self) -> Dataset:
         if self.name not in DATASETS:
             options = dict(self.options)
-            groups = set(map(fold_name, options.pop("group", [])))
+            groups = set(map(normalise_name, options.pop("group", [])))
             data = read_table(self.name, **options)
-            concepts = [concept for concept in data.schema if fold_name(concept.name) not in groups]
+            concepts = [
+                concept for concept in data.schema if normalise_name(concept.name) not in groups
+            ]
             return data.recoded(Schema(concepts), data.classes)
         if for_tables := self.options.keys() - {"roi"}:
             flag = min(for_tables).replace("_", "-")
@@ -64,7 +66,7 @@ class DataSpec:
             return read_groups(read_unlabeled(self.name, **reading), columns)
 
     def outlined(self, data: Dataset) -> Dataset:
-        """Some of its images, with the finest ROIs that a named dataset has, to judge maps by."""
+        """Give these images the finest ROIs that a named dataset has, to judge maps by."""
         if self.name not in OFFERED:
             return data
         return replace(data, rois=[self._finest_rois[name] for name in data.ids])

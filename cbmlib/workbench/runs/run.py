@@ -32,7 +32,7 @@ from cbmlib.workbench.runs.data_spec import DataSpec, find_data
 
 if TYPE_CHECKING:
     from cbmlib.model import Model
-    from cbmlib.workbench.study.evaluation import Evaluation
+    from cbmlib.workbench.study.held_out import Evaluation
 
 CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
 # Of a cross-validated run only. The folder of folds is there while the run is unfinished.
@@ -118,7 +118,7 @@ class Run:
 
     @cached_property
     def data_spec(self) -> DataSpec:
-        """Where its data is now."""
+        """The run's table or dataset, with the paths that hold now."""
         name, options = self.record.data_spec.name, dict(self.record.data_spec.options)
         if not self.table and name not in DATASETS and not Path(name).is_file():
             raise InputError(f"The run's table was {name}. If it has moved, give --table.")
@@ -177,18 +177,18 @@ class Run:
         """The model's results on the test images, or the stored out-of-fold ones."""
         outlined = self.data_spec.outlined
         test = outlined(self.test_set())
-        from cbmlib.workbench.study import evaluation, held_out  # torch, after the checks
+        from cbmlib.workbench.study import held_out  # torch, after the checks
 
         model, path = self.model(device), self.folder / OUT_OF_FOLD
         if not self.record.cross_validated:
-            result = replace(evaluation.on_images(model, test, positive), own_split=True)
+            result = replace(held_out.on_images(model, test, positive), own_split=True)
             # A tuned backbone may know its training images by heart, so they cannot be audited.
             frozen = model.training_settings.frozen
             return replace(result, audited=outlined(self.data)) if frozen else result
         results, more = held_out.load_results(path)
         if more.get("weights_sha256") != self.description["weights_sha256"]:
             raise InputError(f"{path} belongs to another model. Train the run again.")
-        return evaluation.out_of_fold(model, test, results, positive)
+        return held_out.out_of_fold(model, test, results, positive)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois
 from cbmlib.workbench.tables.spreadsheet import SUFFIXES
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 from cbmlib.workbench.tables.vocabulary import NO_ROI, NOT_LABELLED, count_words, not_known_marks
-from cbmlib.workbench.tables.words import few, fold, fold_name, quote, spellings
+from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote, spellings
 
 _ROLES = ("image", "label", "patient", "roi")
 
@@ -74,18 +74,18 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec,
     encoding = options.get("encoding") or codebook.encoding
     table = read_cells(Path(source.name), expected, options.get("sheet"), encoding)
 
-    columns = {fold_name(title): Column(title, "ignored") for title in table.names}
+    columns = {normalise_name(title): Column(title, "ignored") for title in table.names}
     messages: list[str] = []
     for column in codebook.columns:
         if column.role == "concept" and (cells := table.column(column.name)) is not None:
-            columns[fold_name(column.name)] = _forgiving(column, cells, codebook, messages)
+            columns[normalise_name(column.name)] = _forgiving(column, cells, codebook, messages)
     for role in _ROLES:
         if title := _title(role, options.pop(role, None), known.get(role), table, columns):
             usual = codebook.with_role(role) or Column(title, role)
-            columns[fold_name(title)] = replace(usual, name=title)
+            columns[normalise_name(title)] = replace(usual, name=title)
     for message in messages:
         warnings.warn(message, stacklevel=2)
-    groups = [each for each in recorded.get("group", []) if fold_name(each) in columns]
+    groups = [each for each in recorded.get("group", []) if normalise_name(each) in columns]
     options["group"] = options.get("group", groups)
     options["codebook"] = replace(codebook, columns=list(columns.values()))
     return DataSpec(source.name, options), messages
@@ -103,7 +103,7 @@ def _title(
     """The column that was asked for, or else the run's, or else the one of the role's own name."""
     if asked:
         return None if (role, asked) == (ROI_TITLE, NO_ROI) else asked
-    if known and fold_name(known) in columns:
+    if known and normalise_name(known) in columns:
         return known
     if role in ("image", "label"):
         return role
@@ -115,11 +115,15 @@ def _forgiving(column: Column, cells: list[str], codebook: Codebook, messages: l
     """The column, with whatever it does not declare as a mark for "not labelled"."""
     if column.separator or column.round:
         return column
-    declared = {"", *column.meanings(), *map(fold, [*codebook.not_labelled, *column.not_labelled])}
+    declared = {
+        "",
+        *column.meanings(),
+        *map(normalise, [*codebook.not_labelled, *column.not_labelled]),
+    }
     unknown = {word: shown for word, shown in spellings(cells).items() if word not in declared}
     marks = not_known_marks(count_words(cells))
     if new := [word for word in unknown if word not in marks]:
-        rows = sum(fold(cell) in new for cell in cells)
+        rows = sum(normalise(cell) in new for cell in cells)
         messages.append(
             f"The model does not know the value {few(quote(unknown[word]) for word in new)} of "
             f"{column.name!r}. It is left out of {rows} of these images."

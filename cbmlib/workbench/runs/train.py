@@ -14,6 +14,7 @@ import cbmlib
 from cbmlib._storage.description import DESCRIPTION, read_description
 from cbmlib._storage.files import locked, write_json
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.splits import check_folds
 from cbmlib.errors import InputError, check_share
 from cbmlib.training._arguments import check_arguments
 from cbmlib.workbench.runs.data_spec import DataSpec
@@ -26,7 +27,6 @@ from cbmlib.workbench.runs.run import (
     RECORD,
     write_record,
 )
-from cbmlib.workbench.study.limits import check_folds
 from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 if TYPE_CHECKING:

@@ -17,7 +17,7 @@ _OF_CONCEPTS = ["concept_auroc", "concept_balanced_accuracy"]
 
 
 def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
-    """For each pair and metric, the first side's score less the second's, with a 95% interval.
+    """Subtract the second side's scores from the first's in each pair, with 95% intervals.
 
     Each resample draws the same patients for every side, so the luck of the sample cancels.
     """

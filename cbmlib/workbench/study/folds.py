@@ -17,7 +17,7 @@ from torch import nn
 from cbmlib._images.decoding import fingerprint
 from cbmlib._storage.saved_model import as_bytes
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.splits import assign_splits, deal_folds
+from cbmlib.data.splits import assign_splits, check_folds, deal_folds
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import plan_decision
@@ -33,7 +33,6 @@ from cbmlib.workbench.study.held_out import (
     load_results,
     predict_held_out,
 )
-from cbmlib.workbench.study.limits import check_folds
 from cbmlib.workbench.study.probes import baseline
 from cbmlib.workbench.study.tabulation import fold_scores
 
@@ -216,7 +215,7 @@ class _Store:
     frozen: bool
 
     def epochs(self, name: str) -> Path | None:
-        """Where a fit keeps its own checkpoint. On frozen features it is too quick to need one."""
+        """The path of one fit's checkpoint. On frozen features a fit is too quick to need one."""
         return None if self.frozen else self.folder / f"{self.identity}-{name}.safetensors"
 
     def get(self, fold: _Fold) -> _Outcome | None:

@@ -1,10 +1,12 @@
-"""All that a study keeps of each prediction on a held-out image, be it from one model or folds."""
+"""A model's results on held-out images, from one split or from folds. A report rests on them."""
 
 from __future__ import annotations
 
+import warnings
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from cbmlib.errors import InputError
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.metrics.predictions import Predictions, prediction_table
 from cbmlib.model import Model
+from cbmlib.workbench.study import probes
 from cbmlib.workbench.study.pointing import pointing_hits
 
 MOST_POINTED = 100  # images, whose maps are slow to compute for hundreds of concepts
@@ -124,3 +127,66 @@ def predict_held_out(
         fold=np.ones(count, dtype=int),
         repeat=np.ones(count, dtype=int),
     )
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """Predictions on held-out images, with all that is needed to describe them.
+
+    Attributes:
+        model: After cross-validation, the final one.
+        data: The scored images, once each, in the model's terms.
+        audited: The images in which to look for shortcuts.
+        positive: The position of the positive class.
+        groups: The groups of each image, from `read_groups`.
+        warnings: These name what training saw, and values that the model does not know.
+        own_split: Whether the run itself held these images out of its table.
+    """
+
+    model: Model
+    data: Dataset
+    results: HeldOutResults
+    audited: Dataset
+    positive: int | None
+    groups: pd.DataFrame = field(default_factory=pd.DataFrame)
+    warnings: Sequence[str] = ()
+    own_split: bool = False
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.results.with_labels(self.data, self.positive)
+
+    @property
+    def cross_validated(self) -> bool:
+        return self.results.folds > 1
+
+
+def on_images(model: Model, data: Dataset, positive: str | None = None) -> Evaluation:
+    position = model.decision.about(positive, model.classes).positive
+    with warnings.catch_warnings(record=True) as caught:  # a report must repeat them
+        warnings.simplefilter("always")
+        data = data.recoded(model.schema, model.classes)
+    unknown_values = [str(each.message) for each in caught]
+    for message in unknown_values:
+        warnings.warn(message, stacklevel=2)
+    messages = model.warn_if_trained_on(data) + unknown_values
+    return Evaluation(model, data, predict_held_out(model, data), data, position, warnings=messages)
+
+
+def out_of_fold(
+    model: Model, data: Dataset, results: HeldOutResults, positive: str | None
+) -> Evaluation:
+    """Evaluate by a cross-validation of this data, whose final model this is."""
+    data = data.recoded(model.schema, model.classes)
+    position = model.decision.about(positive, model.classes).positive
+    return Evaluation(model, data, results, data, position, own_split=True)
+
+
+def baseline_of(evaluation: Evaluation, train: Dataset) -> Predictions:
+    """Fit a logistic regression on the same features and training images. It has no threshold."""
+    model, probabilities = evaluation.model, evaluation.results.baseline
+    if not evaluation.cross_validated:
+        train = train.recoded(model.schema, model.classes)
+        probabilities = probes.baseline(model, train, evaluation.data)
+    data, predicted = evaluation.predictions.data, probabilities.argmax(axis=1)
+    return Predictions(data, probabilities, predicted, None, evaluation.positive)

@@ -15,7 +15,7 @@ _CLICK_REACH = 0.1  # a click stands for a disc of this radius, as a share of th
 
 
 def lesion_of(roi: ROI, height: int, width: int) -> np.ndarray:
-    """(height, width), true on the lesion."""
+    """Draw the lesion as a mask (height, width). A click becomes a disc."""
     if not roi.is_click:
         return roi.pixels(height, width)
     (x, y), (down, across) = roi.coordinates, np.ogrid[:height, :width]
@@ -23,7 +23,7 @@ def lesion_of(roi: ROI, height: int, width: int) -> np.ndarray:
 
 
 def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
-    """(N, 3): whether each of POINTERS lies in the lesion, for at most so many images with ROIs.
+    """Say whether each of POINTERS lies in the lesion (N, 3), for at `most` so many images.
 
     For the maps, it is the share of the concepts whose map peaks there. All else is NaN.
     """

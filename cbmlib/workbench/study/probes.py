@@ -20,7 +20,7 @@ _PRIOR_VARIANCE = 30
 
 
 def mean_features(model: Model, images: Sequence[ImageSource]) -> np.ndarray:
-    """(N, C): the backbone's features, averaged over each image."""
+    """The backbone's features (N, C), averaged over each image."""
     chunks = model.feature_maps(images, condensed=True)
     return torch.cat([model.method.overview(chunk).cpu() for chunk in chunks]).numpy()
 

@@ -51,7 +51,7 @@ def audit(model: Model, data: Dataset, tick: Callable[[], object] = lambda: None
 
 
 def _sample(data: Dataset) -> Dataset:
-    """Some images of the commonest classes, taken from each class in turn."""
+    """Take some images of the commonest classes, from each class in turn."""
     commonest = np.argsort(-np.bincount(data.labels), kind="stable")[:_MOST_CLASSES]
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isin(data.labels, commonest)))
     turn = pd.Series(rows).groupby(data.labels[rows]).cumcount().to_numpy()

@@ -72,6 +72,14 @@ def by_group(predictions: Predictions, groups: pd.DataFrame, repeats: int = 1) -
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
+def groups_as_text(predictions: Predictions, groups: pd.DataFrame, repeats: int = 1) -> str:
+    """The main scores within each group, as the commands print them."""
+    keys = ["column", "group", "images"]
+    table = by_group(predictions, groups, repeats).pivot_table("score", keys, "metric", sort=False)
+    shown = table.filter(items=["class_accuracy", "class_auroc", "sensitivity", "specificity"])
+    return shown.reset_index().to_string(index=False, float_format="{:.3f}".format, na_rep="")
+
+
 def risk_groups(predictions: Predictions, repeats: int = 1) -> pd.DataFrame:
     """`predicted` against `observed` risk, with its interval, in groups of about equal size."""
     truth, risk = (

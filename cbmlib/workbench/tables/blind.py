@@ -19,14 +19,14 @@ _CODE = re.compile(r"(scan-[0-9a-f]{12})-[0-9a-f]{6}", re.IGNORECASE)
 
 
 def blind_code(image: ImageSource, name: str) -> str:
-    """Its end tells copies of one image apart. It is salted, so no name can be tried against it."""
+    """An image's code. Its end tells copies apart, and is salted, so no name can be tried on it."""
     content = fingerprint(image)
     ending = hashlib.blake2b(f"{content} {name}".encode(errors="replace"), digest_size=3)
     return f"scan-{content[:12]}-{ending.hexdigest()}"
 
 
 def folder_of_copies(sheet: Path) -> Path:
-    """Where the images of a blind sheet lie under their codes."""
+    """The folder in which the images of a blind sheet lie under their codes."""
     return sheet.with_name(f"{sheet.stem}-images")
 
 
@@ -42,12 +42,12 @@ def holds_codes(cells: Sequence[str]) -> bool:
 
 def locate_codes(
     cells: Sequence[str],
-    places: Sequence[str],
+    row_names: Sequence[str],
     folder: Path,
     files: Collection[Path],
-    found: Inspection,
+    notes: Inspection,
 ) -> dict[int, Path]:
-    """For each line of a sheet, the file that has its code."""
+    """Find the file that has the code of each line of a sheet."""
     with_content: dict[str, dict[str, Path]] = defaultdict(dict)
     for file in files:
         with suppress(InputError):  # an unreadable image is a problem already
@@ -63,9 +63,9 @@ def locate_codes(
             (located[line],) = copies.values()
         else:
             fault = "several identical images have" if copies else "no image of the table has"
-            found.add_problem(
+            notes.add_problem(
                 "unknown codes",
-                f"{places[line]}: {fault} the code {cell!r}. Give the table and the image files "
+                f"{row_names[line]}: {fault} the code {cell!r}. Give the table and the image files "
                 "as they were when the labels were asked for.",
             )
     return located

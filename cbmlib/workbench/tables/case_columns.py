@@ -13,59 +13,59 @@ from cbmlib.workbench.tables.vocabulary import (
     count_words,
     holds_file_names,
 )
-from cbmlib.workbench.tables.words import count, few, fold, quote, spellings
+from cbmlib.workbench.tables.words import count, few, normalise, quote, spellings
 
 _ROWS_TO_RULE_OUT_CHANCE = 20
 
 
 def read_classes(
-    cells: list[str] | None, declared: Column | None, places: list[str], found: Inspection
+    cells: list[str] | None, declared: Column | None, row_names: list[str], notes: Inspection
 ) -> list[int]:
     """Each row's class. The classes are the declared ones, or else those of the cells, sorted."""
     if cells is None:
         return []
-    column = found.roles["label"]
+    column = notes.roles["label"]
     mend = "Every image needs a class: fill it in, or delete the row."
-    classes, names = _read_names("label", cells, declared, places, mend, found)
+    classes, names = _read_names("label", cells, declared, row_names, mend, notes)
     if not 2 <= len(classes) <= MAX_CLASSES or holds_file_names(count_words(cells)):
-        found.add_problem(
+        notes.add_problem(
             "columns",
             f"Column {column!r} must name 2 to {MAX_CLASSES:,} classes, and holds "
             f"{few(map(repr, classes), 3) or 'none'}. Add images, or name another label column.",
         )
         return []
     sizes = Counter(names)
-    found.classes = {name: sizes[name] for name in classes}
-    if lonely := [f"{n!r} ({places[names.index(n)]})" for n in classes if sizes[n] == 1]:
-        found.warnings.append(f"Only one image has the class {few(lonely)}. Check, or add more.")
+    notes.classes = {name: sizes[name] for name in classes}
+    if lonely := [f"{n!r} ({row_names[names.index(n)]})" for n in classes if sizes[n] == 1]:
+        notes.warnings.append(f"Only one image has the class {few(lonely)}. Check, or add more.")
     code_of = {name: code for code, name in enumerate(classes)}
     return [code_of.get(name, MISSING) for name in names]
 
 
-def read_patients(cells: list[str] | None, places: list[str], found: Inspection) -> list[str]:
+def read_patients(cells: list[str] | None, row_names: list[str], notes: Inspection) -> list[str]:
     if cells is None:
         return []
     mend = "Name the patient in every row; make up a new name if it is not known."
-    patients, names = _read_names("patient", cells, None, places, mend, found)
-    found.patients = len(patients)
+    patients, names = _read_names("patient", cells, None, row_names, mend, notes)
+    notes.patients = len(patients)
     return names
 
 
 def read_splits(
-    cells: list[str] | None, by_file: list[str], places: list[str], found: Inspection
+    cells: list[str] | None, by_file: list[str], row_names: list[str], notes: Inspection
 ) -> list[str]:
-    splits = by_file or [SPLIT_WORDS.get(fold(cell), "") for cell in cells or []]
-    for cell, split, place in zip(cells or [], splits, places, strict=False):
-        if not split or SPLIT_WORDS.get(fold(cell)) != split:
+    splits = by_file or [SPLIT_WORDS.get(normalise(cell), "") for cell in cells or []]
+    for cell, split, row_name in zip(cells or [], splits, row_names, strict=False):
+        if not split or SPLIT_WORDS.get(normalise(cell)) != split:
             right = f"{split}, as its file is" if split else "train, val or test"
-            found.add_problem(
+            notes.add_problem(
                 "rows without a split",
-                f"{place}, column {found.roles['split']!r}: {repr(cell) if cell else 'a blank'} "
+                f"{row_name}, column {notes.roles['split']!r}: {repr(cell) if cell else 'a blank'} "
                 f"is not {right}. Mend it, or delete the column.",
             )
-    found.splits = {split: splits.count(split) for split in SPLITS if split in splits}
-    if found.splits and "train" not in found.splits:
-        found.warnings.append("No row is marked train, so the table can only be used to test.")
+    notes.splits = {split: splits.count(split) for split in SPLITS if split in splits}
+    if notes.splits and "train" not in notes.splits:
+        notes.warnings.append("No row is marked train, so the table can only be used to test.")
     return splits
 
 
@@ -73,57 +73,57 @@ def _read_names(
     role: str,
     cells: list[str],
     declared: Column | None,
-    places: list[str],
+    row_names: list[str],
     mend: str,
-    found: Inspection,
+    notes: Inspection,
 ) -> tuple[list[str], list[str]]:
     """The names in a column that no row may leave blank, and the name in each row."""
     if declared and declared.values:
-        names = {fold(value): value for value in declared.values}
+        names = {normalise(value): value for value in declared.values}
     else:
         names = {word: name for word, name in spellings(cells).items() if word not in BLANK_WORDS}
-    name_of = {cell: names.get(fold(cell), "") for cell in set(cells)}
-    for cell, place in zip(cells, places, strict=True):
+    name_of = {cell: names.get(normalise(cell), "") for cell in set(cells)}
+    for cell, row_name in zip(cells, row_names, strict=True):
         if name_of[cell]:
             continue
         if not cell:
             fault = f"it is blank. {mend}"
-        elif declared and fold(cell) not in BLANK_WORDS:
+        elif declared and normalise(cell) not in BLANK_WORDS:
             fault = (
                 f"{quote(cell)} is not among the classes ({few(declared.values, 10)}). Mend the "
                 f"cell, or add it to `values` or `synonyms` under {declared.key} in the codebook."
             )
         else:
             fault = f"{cell!r} names nothing. {mend}"
-        message = f"{place}, column {found.roles[role]!r}: {fault}"
-        found.add_problem(f"rows without a {role}", message)
+        message = f"{row_name}, column {notes.roles[role]!r}: {fault}"
+        notes.add_problem(f"rows without a {role}", message)
     return list(names.values()), [name_of[cell] for cell in cells]
 
 
-def warn_of_untrained_classes(labels: list[int], splits: list[str], found: Inspection) -> None:
+def warn_of_untrained_classes(labels: list[int], splits: list[str], notes: Inspection) -> None:
     if splits and "train" not in splits:  # a table for testing, which has its own warning
         return
     trained = {label for row, label in enumerate(labels) if not splits or splits[row] == "train"}
-    if untrained := [repr(name) for code, name in enumerate(found.classes) if code not in trained]:
-        found.warnings.append(
+    if untrained := [repr(name) for code, name in enumerate(notes.classes) if code not in trained]:
+        notes.warnings.append(
             f"No training image has the class {few(untrained)}, so a model cannot learn it. "
             "Put some in the training split, or remove the class."
         )
 
 
 def check_patients_stay_whole(
-    patients: list[str], splits: list[str], places: list[str], found: Inspection
+    patients: list[str], splits: list[str], row_names: list[str], notes: Inspection
 ) -> None:
     splits_of: dict[str, dict[str, str]] = defaultdict(dict)
-    for patient, split, place in zip(patients, splits, places, strict=True):
+    for patient, split, row_name in zip(patients, splits, row_names, strict=True):
         if patient and split:
-            splits_of[patient].setdefault(split, place)
+            splits_of[patient].setdefault(split, row_name)
     for patient, sides in splits_of.items():
         if len(sides) > 1:
-            where = " and ".join(f"{split} ({place})" for split, place in sides.items())
-            found.add_problem(
+            where = " and ".join(f"{split} ({row_name})" for split, row_name in sides.items())
+            notes.add_problem(
                 "patients in two splits",
-                f"Patient {patient!r} of column {found.roles['patient']!r} is in {where}. "
+                f"Patient {patient!r} of column {notes.roles['patient']!r} is in {where}. "
                 "Put all of a patient's images in one split.",
             )
 
@@ -158,16 +158,16 @@ def twin_warnings(
     ]
 
 
-def doubt_copies_of_the_class(labels: list[int], found: Inspection) -> None:
+def warn_of_copies_of_the_class(labels: list[int], notes: Inspection) -> None:
     """Warn of concepts that are the class in other words, such as its number."""
     if len(labels) < _ROWS_TO_RULE_OUT_CHANCE:
         return
-    for concept, codes in found.concepts.items():
-        if MISSING in codes or len(concept.choices) != len(found.classes):
+    for concept, codes in notes.concepts.items():
+        if MISSING in codes or len(concept.choices) != len(notes.classes):
             continue
         pairs = set(zip(codes.tolist(), labels, strict=True))
-        if len(pairs) == len(set(codes)) == len(found.classes):
-            found.doubt(
+        if len(pairs) == len(set(codes)) == len(notes.classes):
+            notes.warn_of_column(
                 concept.name,
                 f"Concept {concept.name!r} matches the class in every row. "
                 "If it is the diagnosis and not a finding, leave it out.",

@@ -18,7 +18,7 @@ from openpyxl.utils import get_column_letter
 
 from cbmlib.errors import InputError, check_choice
 from cbmlib.workbench.tables.spreadsheet import unescape
-from cbmlib.workbench.tables.words import fold, fold_name, tidy
+from cbmlib.workbench.tables.words import normalise, normalise_name, tidy
 
 MAX_ROWS = 500_000
 MAX_COLUMNS = 2_000
@@ -44,31 +44,31 @@ class Cells:
     Attributes:
         names: The header's cells. One that is blank is given as "(column C)".
         columns: The cells of each column, without the spaces around them.
-        places: Where a person finds each row, such as "row 7".
-        too_long: The places of the rows with more cells than the header. They are set aside.
-        too_short: The places of the rows with fewer. They are filled up with blanks.
+        row_names: Where a person finds each row, such as "row 7".
+        too_long: The names of the rows with more cells than the header. They are set aside.
+        too_short: The names of the rows with fewer. They are filled up with blanks.
         code_page: The encoding that was named or assumed, if the file is not Unicode.
     """
 
     names: list[str]
     columns: list[list[str]]
-    places: list[str]
+    row_names: list[str]
     too_long: list[str] = field(default_factory=list)
     too_short: list[str] = field(default_factory=list)
     code_page: str | None = None
 
     def column(self, name: str) -> list[str] | None:
         """The cells of the first column of this name, if there is one."""
-        folded = fold_name(name)
+        folded = normalise_name(name)
         named = zip(self.names, self.columns, strict=True)
-        return next((cells for known, cells in named if fold_name(known) == folded), None)
+        return next((cells for known, cells in named if normalise_name(known) == folded), None)
 
 
 def read_cells(
     path: Path, expected: Collection[str], sheet: str | None = None, encoding: str | None = None
 ) -> Cells:
     """Read a table. Its header, separator and sheet are those that show the `expected` names."""
-    wanted = {fold_name(name) for name in expected}
+    wanted = {normalise_name(name) for name in expected}
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is past the limit of {MAX_BYTES // 10**6} MB. Remove columns.")
@@ -155,8 +155,8 @@ def _check_unpacked_size(content: bytes) -> None:
 
 def _choose_sheet(book: Any, wanted: set[str], name: str | None) -> Any:
     if name is not None:
-        titles = {fold(sheet.title): sheet.title for sheet in book.worksheets}
-        title = titles.get(fold(str(name)), name)
+        titles = {normalise(sheet.title): sheet.title for sheet in book.worksheets}
+        title = titles.get(normalise(str(name)), name)
         check_choice("sheet", title, list(titles.values()))
         return book[title]
     fits = {}
@@ -199,7 +199,7 @@ def _filled(rows: Iterable[_NumberedRow]) -> Iterator[_NumberedRow]:
 
 
 def _header_fit(row: list[str], wanted: set[str]) -> tuple[int, int]:
-    names = [fold_name(cell.strip(' "')) for cell in row if cell]
+    names = [normalise_name(cell.strip(' "')) for cell in row if cell]
     return len(wanted.intersection(names)), len(names)
 
 
@@ -229,7 +229,7 @@ def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: boo
         table.too_long = [f"row {n}" for n in sorted(long)]
         table.too_short = [f"row {n}" for n, row in body if len(row) < named]
         body = [(number, row) for number, row in body if number not in long]
-    table.places = [f"row {number}" for number, _ in body]
+    table.row_names = [f"row {number}" for number, _ in body]
     used = {i for row in chain([header], (r for _, r in body)) for i, c in enumerate(row) if c}
     for i in sorted(used):
         name = header[i] if i < len(header) else ""

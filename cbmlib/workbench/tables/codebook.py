@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cbmlib.data.schema import YES_NO, Concept
 from cbmlib.workbench.tables.vocabulary import SPLIT_WORDS
-from cbmlib.workbench.tables.words import fold, fold_name
+from cbmlib.workbench.tables.words import normalise, normalise_name
 
 SINGLE_ROLES = ("image", "label", "patient", "split", "roi")
 ROLES = (*SINGLE_ROLES, "concept", "ignored")
@@ -54,7 +54,7 @@ class Column:
         """Whether this is one yes/no concept. Its values may be left out, or be a no and a yes."""
         if self.role != "concept" or self.separator:
             return False
-        meanings = [YES_NO.get(fold(value)) for value in self.values]
+        meanings = [YES_NO.get(normalise(value)) for value in self.values]
         return meanings in ([], [0, 1], [1, 0])
 
     def concepts(self) -> list[Concept]:
@@ -66,15 +66,17 @@ class Column:
         return [Concept(self.name, () if self.binary else tuple(self.values))]
 
     def meanings(self) -> dict[str, str]:
-        """Each folded word that a cell may hold, with the value that it stands for."""
+        """Each normalised word that a cell may hold, with the value that it stands for."""
         if self.binary:
             known = {word: Concept(self.name).choices[code] for word, code in YES_NO.items()}
         elif self.role == "split":
             known = dict(SPLIT_WORDS)
         else:
-            known = {fold(value): value for value in self.values}
+            known = {normalise(value): value for value in self.values}
         synonyms = self.synonyms.items()
-        return known | {fold(word): known.get(fold(value), value) for word, value in synonyms}
+        return known | {
+            normalise(word): known.get(normalise(value), value) for word, value in synonyms
+        }
 
 
 @dataclass
@@ -98,7 +100,7 @@ class Codebook:
 
     def by_name(self) -> dict[str, Column]:
         """The entries by their folded names."""
-        return {fold_name(column.name): column for column in self.columns}
+        return {normalise_name(column.name): column for column in self.columns}
 
     def concepts(self) -> list[Concept]:
         return [concept for column in self.columns for concept in column.concepts()]

@@ -33,23 +33,23 @@ def check_target(path: Path, overwrite: bool) -> None:
         )
 
 
-def write_codebook(found: Inspection, path: str | Path, overwrite: bool = False) -> None:
+def write_codebook(notes: Inspection, path: str | Path, overwrite: bool = False) -> None:
     """Write the codebook by which a table was read, with the reader's doubts as comments."""
     path = Path(path).expanduser()
     check_target(path, overwrite)
-    if found.codebook is None:
+    if notes.codebook is None:
         raise InputError("No codebook was written, since the table could not be read.")
     try:
         with replacing(path) as draft:
-            draft.write_text(_as_text(found.codebook, found), encoding="utf-8")
+            draft.write_text(_as_text(notes.codebook, notes), encoding="utf-8")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
-def _as_text(codebook: Codebook, found: Inspection) -> str:
+def _as_text(codebook: Codebook, notes: Inspection) -> str:
     lines = [_INTRODUCTION]
     for role in ("image", "label"):
-        if role not in found.roles:
+        if role not in notes.roles:
             lines += _comment(f'CHECK: No {role} column was found. Give one role = "{role}".')
     lines.append("# In every concept, these cells and a blank mean not labelled.")
     lines += _assignments({"not_labelled": codebook.not_labelled})
@@ -60,13 +60,13 @@ def _as_text(codebook: Codebook, found: Inspection) -> str:
     for column in codebook.columns:
         lines += ["", f"[columns.{tomlkit.key(column.name).as_string()}]"]
         if column.role == "ignored":
-            lines += _comment(f"Left out: {found.left_out.get(column.name, 'see below')}.")
-        for doubt in found.doubts.get(column.name, []):
-            lines += _comment(f"CHECK: {doubt}")
+            lines += _comment(f"Left out: {notes.left_out.get(column.name, 'see below')}.")
+        for warn_of_column in notes.column_warnings.get(column.name, []):
+            lines += _comment(f"CHECK: {warn_of_column}")
         lines += _entry(column)
-        if column.name in found.proposals:
+        if column.name in notes.proposals:
             lines.append("# If so, use these lines in place of those above:")
-            proposed = "\n".join(_entry(found.proposals[column.name]))
+            proposed = "\n".join(_entry(notes.proposals[column.name]))
             lines += [f"#   {line}" for line in proposed.split("\n")]
     return "\n".join(lines) + "\n"
 

@@ -16,7 +16,7 @@ from cbmlib.workbench.tables.codebook import (
     Codebook,
     Column,
 )
-from cbmlib.workbench.tables.words import few, fold, fold_name, tidy
+from cbmlib.workbench.tables.words import few, normalise, normalise_name, tidy
 
 MAX_BYTES = 5_000_000
 _TOP_KEYS = ("columns", "not_labelled", "encoding", "ignored_images")
@@ -99,7 +99,7 @@ def _read_column(name: str, entry: Any) -> Column:
                 f'It needs a `role`, as in role = "concept", out of {", ".join(ROLES)}. '
                 "A column's name that holds a full stop needs quotation marks."
             )
-        column.role = fold(str(entry["role"]))
+        column.role = normalise(str(entry["role"]))
         check_choice("role", column.role, ROLES)
         for key in entry:
             check_choice(f"key for the role {column.role}:", key, _KEYS_OF_ROLE[column.role])
@@ -145,7 +145,7 @@ def _check_values(column: Column) -> None:
         raise InputError(f"`values` is past the limit of {most:,}. List fewer.")
     if "" in column.values:
         raise InputError("`values` holds a blank, which always means not labelled. Remove it.")
-    if repeated := _repeated(map(fold, column.values)):
+    if repeated := _repeated(map(normalise, column.values)):
         raise InputError(f"`values` repeats {repeated}. Letter case does not count; keep one.")
     if not column.separator:
         if len(column.values) == 1:
@@ -161,19 +161,19 @@ def _check_values(column: Column) -> None:
 def _check_other_words(column: Column) -> None:
     """Every word has one meaning, and every synonym leads to a value."""
     others = [*column.synonyms, *set(column.not_labelled), *set(column.none_of_them)]
-    if repeated := _repeated(map(fold, [*column.values, *others])):
+    if repeated := _repeated(map(normalise, [*column.values, *others])):
         raise InputError(
             f"{repeated} has two meanings. Keep it in only one of `values`, `synonyms`, "
             "`not_labelled` and `none_of_them`."
         )
-    if any(not fold(word) for word in [*column.synonyms, *column.none_of_them]):
+    if any(not normalise(word) for word in [*column.synonyms, *column.none_of_them]):
         raise InputError(
             "A blank always means not labelled. Remove it from `synonyms` and `none_of_them`, "
             "and fill in the cells that were examined."
         )
     known = Column(column.name, column.role, column.values, separator=column.separator).meanings()
     for word, value in column.synonyms.items():
-        if fold(value) not in known:
+        if normalise(value) not in known:
             choices = "yes, no" if column.binary else few(dict.fromkeys(known.values()), 20)
             raise InputError(
                 f"`synonyms` turns {word!r} into {value!r}, which is not a value ({choices}). "
@@ -185,7 +185,7 @@ def _check_together(codebook: Codebook) -> None:
     names = [column.name for column in codebook.columns]
     joined = [column for column in codebook.columns if column.separator]
     names += [concept.name for column in joined for concept in column.concepts()]
-    if repeated := _repeated(map(fold_name, names)):
+    if repeated := _repeated(map(normalise_name, names)):
         raise InputError(f"Two columns or concepts are named {repeated}. Keep or rename one.")
     for role in SINGLE_ROLES:
         keys = [column.key for column in codebook.columns if column.role == role]

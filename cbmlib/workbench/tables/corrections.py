@@ -11,17 +11,17 @@ from cbmlib.workbench.tables.roi_column import ROI_TITLE, with_its_mask
 from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED
-from cbmlib.workbench.tables.words import few, fold, fold_name
+from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 
 def read_corrections(
     sheet: UnlabeledTable, files: Sequence[Path], schema: Schema, folder: Path
 ) -> tuple[list[dict[str, object]], list[ROI | None]]:
-    """For each of the files, its corrections and its ROI. A blank cell corrects nothing."""
+    """Read each file's corrections and its ROI. A blank cell corrects nothing."""
     row_of = {file.resolve(): row for row, file in enumerate(files)}
-    concept_of = {fold_name(column_title(c.name, OWN_COLUMNS)): c for c in schema}
+    concept_of = {normalise_name(column_title(c.name, OWN_COLUMNS)): c for c in schema}
     known = concept_of.keys() | {*OWN_COLUMNS}
-    if unknown := [title for title in sheet.columns if fold_name(str(title)) not in known]:
+    if unknown := [title for title in sheet.columns if normalise_name(str(title)) not in known]:
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
 
@@ -29,24 +29,24 @@ def read_corrections(
     rois: list[ROI | None] = [None] * len(files)
     problems = []
     records = sheet.columns.to_dict("index").values()
-    for place, file, cells in zip(sheet.places, sheet.images, records, strict=True):
+    for row_name, file, cells in zip(sheet.row_names, sheet.images, records, strict=True):
         if (row := row_of.get(file.resolve())) is None:
-            problems.append(f"{place}: {file.name} is not among the images to predict.")
+            problems.append(f"{row_name}: {file.name} is not among the images to predict.")
             continue
         for title, cell in cells.items():
-            concept = concept_of.get(fold_name(str(title)))
-            is_value = concept and fold(cell) in map(fold, concept.choices)
-            if fold(cell) in NOT_LABELLED and not is_value:
+            concept = concept_of.get(normalise_name(str(title)))
+            is_value = concept and normalise(cell) in map(normalise, concept.choices)
+            if normalise(cell) in NOT_LABELLED and not is_value:
                 continue
             try:
                 if concept:
-                    choices = {fold(choice): choice for choice in concept.choices}
-                    value = choices.get(fold(cell), fold(cell))
+                    choices = {normalise(choice): choice for choice in concept.choices}
+                    value = choices.get(normalise(cell), normalise(cell))
                     corrections[row][concept.name] = concept.choices[concept.code(value)]
-                elif fold_name(str(title)) == ROI_TITLE:
+                elif normalise_name(str(title)) == ROI_TITLE:
                     rois[row] = with_its_mask(as_roi(cell), [folder])
             except InputError as error:
-                problems.append(f"{place}, column {title!r}: {error}")
+                problems.append(f"{row_name}, column {title!r}: {error}")
     if problems:
         raise InputError("\n  - ".join(["The sheet of corrections has problems:", *problems]))
     return corrections, rois

@@ -21,7 +21,7 @@ _Fingerprint = tuple[bytes, np.ndarray]  # a digest of the pixels, and a thumbna
 
 
 def check_images(
-    files: dict[int, Path], name: str, places: Sequence[str], found: Inspection
+    files: dict[int, Path], name: str, row_names: Sequence[str], notes: Inspection
 ) -> tuple[list[list[int]], list[list[int]]]:
     """Read every image and note the broken ones.
 
@@ -41,7 +41,7 @@ def check_images(
     )
     for row, result in zip(files, progress, strict=True):
         if isinstance(result, str):
-            found.add_problem("unreadable images", f"{places[row]}, column {name!r}: {result}")
+            notes.add_problem("unreadable images", f"{row_names[row]}, column {name!r}: {result}")
             continue
         digest, small = result
         if digest not in rows_of:

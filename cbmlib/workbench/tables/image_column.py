@@ -17,7 +17,7 @@ from cbmlib.workbench.tables.image_search import (
     search_below,
 )
 from cbmlib.workbench.tables.inspection import SHOWN_OF_A_KIND, Inspection
-from cbmlib.workbench.tables.words import count, few, fold
+from cbmlib.workbench.tables.words import count, few, normalise
 
 _MOST_NAMES_COMPARED = 5_000  # difflib takes about a second for ten cells and so many names
 _LEAST_LIKENESS = 0.8
@@ -26,11 +26,11 @@ _OPTIONS_SHOWN = 5
 
 
 def locate_images(
-    folder: Path, name: str, cells: Sequence[str], places: Sequence[str], found: Inspection
+    folder: Path, name: str, cells: Sequence[str], row_names: Sequence[str], notes: Inspection
 ) -> dict[int, Path]:
     """The file of each row that has one. The other rows are noted as problems."""
     typed = [cell.replace("\\", "/") for cell in cells]
-    matches = _match(folder, typed, found)
+    matches = _match(folder, typed, notes)
     near_misses = _near_misses(folder, typed, matches)
     first_row: dict[Path, int] = {}
     for row, (cell, files) in enumerate(zip(cells, matches, strict=True)):
@@ -47,15 +47,21 @@ def locate_images(
             fault = f"{cell!r} could be any of {options}. Write the one that you mean."
         elif first_row.setdefault(files[0], row) != row:
             kind = "repeated images"
-            fault = f"{cell!r} is in {places[first_row[files[0]]]} too. Keep one row for an image."
+            fault = (
+                f"{cell!r} is in {row_names[first_row[files[0]]]} too. Keep one row for an image."
+            )
         else:
             continue
-        found.add_problem(kind, f"{places[row]}, column {name!r}: {fault}")
+        notes.add_problem(kind, f"{row_names[row]}, column {name!r}: {fault}")
     return {row: file for file, row in first_row.items()}
 
 
 def warn_of_spare_images(
-    folder: Path, used: Collection[Path], table: Cells, ignored: Sequence[str], found: Inspection
+    folder: Path,
+    used: Collection[Path],
+    table: Cells,
+    ignored: Sequence[str],
+    notes: Inspection,
 ) -> None:
     """Warn of the images that lie among those of the table, and that no cell names."""
     inside = {file for file in used if file.is_relative_to(folder)}
@@ -67,22 +73,22 @@ def warn_of_spare_images(
         return
     named: set[str] = set()  # such as the masks that another column lists
     for name, cells in zip(table.names, table.columns, strict=True):
-        if name != found.roles["image"]:
+        if name != notes.roles["image"]:
             named.update(*(re.split(r"\s*[&|;,/\\]\s*", cell) for cell in set(cells)))
     names = [name_in(folder, file) for file in spare if file.name not in named]
     names = [name for name in names if not any(fnmatch(name, pattern) for pattern in ignored)]
     if names:
-        found.warnings.append(
+        notes.warnings.append(
             f"The table has no row for {count(len(names), 'image')} in {root}: {few(names)}. "
             "Add rows for any that should be used, or list them as `ignored_images` in a codebook."
         )
 
 
-def _match(folder: Path, typed: list[str], found: Inspection) -> list[list[Path]]:
+def _match(folder: Path, typed: list[str], notes: Inspection) -> list[list[Path]]:
     """The files that each path may mean, by the strictest rule that finds any."""
     # One search serves all rows. Otherwise a missing scan could be replaced by its mask, which
     # has the same name in another folder.
-    rules = [(search, key) for key in (fold, plain_name) for search in (follow, search_below)]
+    rules = [(search, key) for key in (normalise, plain_name) for search in (follow, search_below)]
     for search, key in rules:
         matches = search(folder, typed, key)
         if any(matches):
@@ -95,13 +101,13 @@ def _match(folder: Path, typed: list[str], found: Inspection) -> list[list[Path]
 
     hits = [row for row, files in enumerate(matches) if files]
     if search is search_below:
-        found.warnings.append(
+        notes.warnings.append(
             f"No image lies where the table says, so they were looked up by name: {example(hits)}. "
             "If that is wrong, give the folder of the images."
         )
     near = hits if key is plain_name else []
     left = [row for row, files in enumerate(matches) if not files]
-    if left and key is fold:
+    if left and key is normalise:
         taken = {files[0] for files in matches if len(files) == 1}
         retried = search(folder, [typed[row] for row in left], plain_name)
         for row, files in zip(left, retried, strict=True):
@@ -109,7 +115,7 @@ def _match(folder: Path, typed: list[str], found: Inspection) -> list[list[Path]
                 matches[row] = files
                 near.append(row)
     if near := [row for row in near if len(matches[row]) == 1]:
-        found.warnings.append(
+        notes.warnings.append(
             f"In {count(len(near), 'row')} the name differs from the file's by leading zeros or "
             f"by what an export added: {example(near)}. If that is wrong, write the names in full."
         )
@@ -117,7 +123,7 @@ def _match(folder: Path, typed: list[str], found: Inspection) -> list[list[Path]
 
 
 def _near_misses(folder: Path, typed: list[str], matches: list[list[Path]]) -> dict[int, Path]:
-    """For rows without a file, the most similar image that no other row names."""
+    """Find, for each row without a file, the most similar image that no other row names."""
     missing = [row for row, files in enumerate(matches) if typed[row] and not files]
     if not missing:
         return {}

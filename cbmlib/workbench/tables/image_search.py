@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from cbmlib._images.decoding import IMAGE_SUFFIXES
-from cbmlib.workbench.tables.words import fold
+from cbmlib.workbench.tables.words import normalise
 
 NameKey = Callable[[str], str]  # names with the same key count as the same
 _MOST_FILES_SEARCHED = 1_000_000
@@ -23,12 +23,12 @@ _ADDED_BY_EXPORT = re.compile(
 
 
 def plain_name(name: str) -> str:
-    """As `fold`, and without leading zeros or what an export added."""
-    return _LEADING_ZEROS.sub("", _ADDED_BY_EXPORT.sub("", fold(unquote(name))))
+    """Normalise a file's name, and drop leading zeros and whatever an export added."""
+    return _LEADING_ZEROS.sub("", _ADDED_BY_EXPORT.sub("", normalise(unquote(name))))
 
 
 def follow(folder: Path, paths: list[str], key: NameKey) -> list[list[Path]]:
-    """For each path, the files that it reaches from the folder. An exact match wins."""
+    """Find the files that each path reaches from the folder. An exact match wins."""
     listings: dict[Path, dict[str, list[Path]]] = {}
 
     def children(parent: Path, name: str) -> list[Path]:
@@ -53,7 +53,7 @@ def follow(folder: Path, paths: list[str], key: NameKey) -> list[list[Path]]:
 
 
 def search_below(folder: Path, paths: list[str], key: NameKey) -> list[list[Path]]:
-    """For each path, the files at any depth that share the longest end with it."""
+    """Find the files, at any depth, that share the longest end with each path."""
     wanted = [tuple(map(key, path.split("/"))) for path in paths]
     ends = {parts[start:] for parts in wanted for start in range(len(parts))}
     files_of = defaultdict(list)

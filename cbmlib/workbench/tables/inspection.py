@@ -31,8 +31,8 @@ class Inspection:
         concepts: Each concept, with its code in every row.
         left_out: Each unused column, with the reason.
         codebook: The codebook by which the table was read, whether given or guessed.
-        doubts: For a guessed codebook, what is doubtful about each column.
-        proposals: For some of those columns, the entry to use if the doubt is right.
+        column_warnings: For a guessed codebook, what is doubtful about each column.
+        proposals: For some of those columns, the entry to use if the warning is right.
         is_for_labelling: Whether the classes may be missing, and an empty column is a concept.
     """
 
@@ -47,7 +47,7 @@ class Inspection:
     concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     codebook: Codebook | None = None
-    doubts: dict[str, list[str]] = field(default_factory=dict)
+    column_warnings: dict[str, list[str]] = field(default_factory=dict)
     proposals: dict[str, Column] = field(default_factory=dict)
     is_for_labelling: bool = False
     _problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -62,14 +62,14 @@ class Inspection:
             message = "Row " + message.removeprefix("row ")
         self._problems[kind].append(message)
 
-    def doubt(self, column: str, message: str) -> None:
+    def warn_of_column(self, column: str, message: str) -> None:
         """Warn of a guess about a column. A drafted codebook repeats it as a comment."""
         self.warnings.append(f"{message} {SEE_CODEBOOK}")
-        self.note_doubt(column, message)
+        self.note_for_codebook(column, message)
 
-    def note_doubt(self, column: str, message: str) -> None:
-        """Keep a doubt for a drafted codebook, without a warning."""
-        self.doubts.setdefault(column, []).append(message)
+    def note_for_codebook(self, column: str, message: str) -> None:
+        """Keep a warning for a drafted codebook, without showing it now."""
+        self.column_warnings.setdefault(column, []).append(message)
 
     def propose(self, column: Column, **changes: Any) -> None:
         """Offer another reading of a column, on top of any that was offered before."""

@@ -13,7 +13,7 @@ from cbmlib.workbench.tables.recoding import recode
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois, same_roi
 from cbmlib.workbench.tables.table_files import read_files
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, not_known_marks
-from cbmlib.workbench.tables.words import few, fold, fold_name, quote
+from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
 
 
 def fill_in(
@@ -23,7 +23,7 @@ def fill_in(
     located: dict[int, Path],
     encoding: str | None,
     codebook: Codebook | None,
-    found: Inspection,
+    notes: Inspection,
 ) -> None:
     """Rows are matched by their image, and columns by their name. No label is ever replaced.
 
@@ -36,47 +36,47 @@ def fill_in(
         titles += [c.name for c in joined if c.role == "concept"]
     sheet, _ = read_files({"": path}, ["image", *titles], None, encoding, account)
     if sheet is not None:
-        brings_rois = "roi" not in found.roles and holds_rois(sheet.column(ROI_TITLE) or [])
+        brings_rois = "roi" not in notes.roles and holds_rois(sheet.column(ROI_TITLE) or [])
         if brings_rois and table.column(ROI_TITLE) is None:
             titles.append(ROI_TITLE)
             table.names.append(ROI_TITLE)
-            table.columns.append([""] * len(table.places))
+            table.columns.append([""] * len(table.row_names))
         entry = codebook.by_name().get(ROI_TITLE) if codebook else None
         if brings_rois and entry and entry.role == "ignored":
             account.warnings.append(
                 f'Its ROIs are not used. To use them, write role = "roi" under {entry.key} in the '
                 "codebook."
             )
-        sheet = _with_titles(sheet, titles, found.roles, account)
-        images = sheet.column(found.roles["image"])
+        sheet = _with_titles(sheet, titles, notes.roles, account)
+        images = sheet.column(notes.roles["image"])
         if images is None:
             account.add_problem("columns", "There is no column 'image'. Put it back.")
         else:
             if holds_codes(images):
-                files = locate_codes(images, sheet.places, folder, located.values(), account)
+                files = locate_codes(images, sheet.row_names, folder, located.values(), account)
             else:
-                files = locate_images(folder, "image", images, sheet.places, account)
-            rows = _match_rows(files, located, sheet.places, account)
+                files = locate_images(folder, "image", images, sheet.row_names, account)
+            rows = _match_rows(files, located, sheet.row_names, account)
             if codebook:
                 sheet = recode(sheet, _for_a_sheet(codebook), account)
-            blanks = _blank_words(table, sheet, codebook, found.roles)
+            blanks = _blank_words(table, sheet, codebook, notes.roles)
             _copy(sheet, rows, table, blanks, path.name, account)
     for message in account.problems:
-        found.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
-    found.warnings += [f"In {path.name}: {message}" for message in account.warnings]
+        notes.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
+    notes.warnings += [f"In {path.name}: {message}" for message in account.warnings]
 
 
 def _with_titles(
     sheet: Cells, titles: list[str], roles: dict[str, str], account: Inspection
 ) -> Cells:
     """The columns of the sheet that the table has too, under the table's titles."""
-    known = {fold_name(title): title for title in titles}
+    known = {normalise_name(title): title for title in titles}
     known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
     known |= {role: roles[role] for role in ("image", "label", "roi") if role in roles}
-    matched, strangers = Cells([], [], sheet.places), []
+    matched, strangers = Cells([], [], sheet.row_names), []
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
-        if fold_name(name) in known:
-            matched.names.append(known[fold_name(name)])
+        if normalise_name(name) in known:
+            matched.names.append(known[normalise_name(name)])
             matched.columns.append(cells)
         elif any(cells):
             strangers.append(repr(name))
@@ -87,25 +87,27 @@ def _with_titles(
 
 def _for_a_sheet(codebook: Codebook) -> Codebook:
     """The codebook, widened to the sheets that `suggest` and an expert's page write."""
-    concepts = {fold_name(column.name) for column in codebook.columns if column.role == "concept"}
+    concepts = {
+        normalise_name(column.name) for column in codebook.columns if column.role == "concept"
+    }
     columns = []
     for column in codebook.columns:
         if column.separator:  # a sheet has a yes/no column for each of the joined values
             columns += [Column(concept.name, "concept") for concept in column.concepts()]
-        if concepts.intersection(map(fold_name, column.labelled_if)):
+        if concepts.intersection(map(normalise_name, column.labelled_if)):
             column = replace(column, labelled_if={})  # in a sheet, a row of noes was typed by hand
         columns.append(column)
     return replace(codebook, columns=columns, not_labelled=[*codebook.not_labelled, "?"])
 
 
 def _match_rows(
-    files: dict[int, Path], located: dict[int, Path], places: list[str], account: Inspection
+    files: dict[int, Path], located: dict[int, Path], row_names: list[str], account: Inspection
 ) -> dict[int, int]:
-    """For each line of the sheet, the row of the table that has its image."""
+    """Find the row of the table that has the image of each line of the sheet."""
     row_of = {file: row for row, file in located.items()}
     for line, file in files.items():
         if file not in row_of:
-            message = f"{places[line]}: {file.name} is not in the table. Add it there."
+            message = f"{row_names[line]}: {file.name} is not in the table. Add it there."
             account.add_problem("rows", message)
     return {line: row_of[file] for line, file in files.items() if file in row_of}
 
@@ -113,12 +115,14 @@ def _match_rows(
 def _blank_words(
     table: Cells, sheet: Cells, codebook: Codebook | None, roles: dict[str, str]
 ) -> dict[str, set[str]]:
-    """For each column to be filled, the words that count as a blank."""
+    """List the words that count as a blank in each column that is to be filled."""
     if codebook:
         blanks = {concept.name: {""} for concept in codebook.concepts()}
         blanks |= dict.fromkeys(roles.values(), NOT_LABELLED)
         if ROI_TITLE not in codebook.by_name():
-            blanks |= {name: NOT_LABELLED for name in sheet.names if fold_name(name) == ROI_TITLE}
+            blanks |= {
+                name: NOT_LABELLED for name in sheet.names if normalise_name(name) == ROI_TITLE
+            }
     else:
         blanks = {}
         for name, cells in zip(sheet.names, sheet.columns, strict=True):
@@ -142,22 +146,22 @@ def _copy(
         target = table.columns[table.names.index(name)]
         for line, row in rows.items():
             old, new = target[row], cells[line]
-            if fold(new) in NOT_LABELLED & blanks[name] or _meaning(new) == _meaning(old):
+            if normalise(new) in NOT_LABELLED & blanks[name] or _meaning(new) == _meaning(old):
                 continue
-            if fold(old) in blanks[name]:
+            if normalise(old) in blanks[name]:
                 target[row] = new
-                filled.add((row, sheet.places[line]))
-            elif fold(new) not in blanks[name] and not same_roi(new, old):
+                filled.add((row, sheet.row_names[line]))
+            elif normalise(new) not in blanks[name] and not same_roi(new, old):
                 account.add_problem(
                     "cells",
-                    f"{sheet.places[line]}, column {name!r}: {quote(new)} contradicts "
-                    f"{quote(old)} in the table's {table.places[row]}. Mend one of them.",
+                    f"{sheet.row_names[line]}, column {name!r}: {quote(new)} contradicts "
+                    f"{quote(old)} in the table's {table.row_names[row]}. Mend one of them.",
                 )
-    for row, place in filled:  # so that a slip is looked for in both files
-        table.places[row] += f" (or {place} of {title})"
+    for row, row_name in filled:  # so that a slip is looked for in both files
+        table.row_names[row] += f" (or {row_name} of {title})"
     if not filled and not account.problems:
         account.warnings.append("It adds no label. Check that it was filled in and saved.")
 
 
 def _meaning(cell: str) -> object:
-    return YES_NO.get(fold(cell), fold(cell))
+    return YES_NO.get(normalise(cell), normalise(cell))

@@ -21,7 +21,7 @@ _BLOCK = 1_024  # pictures compared at a time, so that memory does not grow with
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """(height, width, 3) bytes to (_SIDE, _SIDE) grey bytes."""
+    """Shrink (height, width, 3) bytes to (_SIDE, _SIDE) grey bytes."""
     grey = Image.fromarray(pixels).convert("L")
     return np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
 
@@ -55,7 +55,7 @@ def _patterns(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _nearest_earlier(patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each pattern, the position of the most similar one before it, and their cosine."""
+    """Find the most similar earlier pattern of each, and their cosine."""
     nearest = np.zeros(len(patterns), dtype=int)
     best = np.zeros(len(patterns), dtype=np.float32)
     for start in range(0, len(patterns), _BLOCK):

@@ -12,11 +12,11 @@ from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables.case_columns import (
     check_patients_stay_whole,
-    doubt_copies_of_the_class,
     read_classes,
     read_patients,
     read_splits,
     twin_warnings,
+    warn_of_copies_of_the_class,
     warn_of_untrained_classes,
 )
 from cbmlib.workbench.tables.image_search import name_in
@@ -64,48 +64,52 @@ def read_table(
     """
     columns = image, label, patient, split, roi, concepts
     options = TableOptions(images, *columns, sheet, encoding, more_labels, codebook)
-    found = inspect_table(path, **vars(options))
-    if found.dataset is None:
-        raise InputError(found.describe_problems())
-    for message in found.warnings:
+    notes = inspect_table(path, **vars(options))
+    if notes.dataset is None:
+        raise InputError(notes.describe_problems())
+    for message in notes.warnings:
         warnings.warn(message, stacklevel=2)
-    return found.dataset
+    return notes.dataset
 
 
 def inspect_table(path: TablePath, images: str | Path | None = None, **options: Any) -> Inspection:
     """Read a table as `read_table` does, and give an account of it instead of raising errors."""
-    found = Inspection()
-    rows = read_rows(path, TableOptions(images, **options), found)
+    notes = Inspection()
+    rows = read_rows(path, TableOptions(images, **options), notes)
     if rows is None:
-        return found
-    warn_of_one_sided_concepts(found)
+        return notes
+    warn_of_one_sided_concepts(notes)
     table, files = rows.table, list(rows.located.values())
-    cells = {role: table.column(name) or [] for role, name in found.roles.items()}
-    labels = read_classes(cells.get("label"), rows.codebook.with_role("label"), table.places, found)
-    patients = read_patients(cells.get("patient"), table.places, found)
-    splits = read_splits(cells.get("split"), rows.file_splits, table.places, found)
+    cells = {role: table.column(name) or [] for role, name in notes.roles.items()}
+    labels = read_classes(
+        cells.get("label"), rows.codebook.with_role("label"), table.row_names, notes
+    )
+    patients = read_patients(cells.get("patient"), table.row_names, notes)
+    splits = read_splits(cells.get("split"), rows.file_splits, table.row_names, notes)
     if patients and splits:
-        check_patients_stay_whole(patients, splits, table.places, found)
+        check_patients_stay_whole(patients, splits, table.row_names, notes)
     for kind, groups in rows.twins.items():
-        names = {r: f"{cells['image'][r]} ({table.places[r]})" for group in groups for r in group}
-        found.warnings += twin_warnings(kind, groups, names, labels, patients, splits)
-    if found.problems:
-        return found
+        names = {
+            r: f"{cells['image'][r]} ({table.row_names[r]})" for group in groups for r in group
+        }
+        notes.warnings += twin_warnings(kind, groups, names, labels, patients, splits)
+    if notes.problems:
+        return notes
 
-    warn_of_untrained_classes(labels, splits, found)
+    warn_of_untrained_classes(labels, splits, notes)
     if options.get("codebook") is None:
-        doubt_copies_of_the_class(labels, found)
-    codes = np.array(list(found.concepts.values()), dtype=np.int16).reshape(-1, found.rows)
-    found.dataset = Dataset(
+        warn_of_copies_of_the_class(labels, notes)
+    codes = np.array(list(notes.concepts.values()), dtype=np.int16).reshape(-1, notes.rows)
+    notes.dataset = Dataset(
         images=files,
         labels=np.array(labels),
         concepts=np.ascontiguousarray(codes.T),
-        schema=Schema(found.concepts),
-        classes=tuple(found.classes),
+        schema=Schema(notes.concepts),
+        classes=tuple(notes.classes),
         ids=[name_in(rows.folder, file) for file in files],
         patients=patients or None,
         splits=splits or None,
         rois=rows.rois,
         name=rows.name,
     )
-    return found
+    return notes

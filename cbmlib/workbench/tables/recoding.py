@@ -10,26 +10,26 @@ from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import MAX_CONCEPTS, Codebook, Column, split_cell
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.vocabulary import as_number
-from cbmlib.workbench.tables.words import few, fold, fold_name, quote
+from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
 
 
-def recode(table: Cells, codebook: Codebook, found: Inspection) -> Cells:
+def recode(table: Cells, codebook: Codebook, notes: Inspection) -> Cells:
     """The table with a column for each concept, in which a cell is a value's name or is blank.
 
     Classes and splits get their declared spelling. Other columns stay as they are.
     """
-    recoded = Cells([], [], table.places)
+    recoded = Cells([], [], table.row_names)
     entries = codebook.by_name()
     concepts = {concept.name for concept in codebook.concepts()}
     for name, cells in zip(table.names, table.columns, strict=True):
-        column = entries.get(fold_name(name), Column(name, "ignored"))
+        column = entries.get(normalise_name(name), Column(name, "ignored"))
         if column.role == "concept":
             cells = _blank_unless_labelled(cells, column, table)
             recoded.names += [concept.name for concept in column.concepts()]
-            recoded.columns += _recode_concept(cells, column, codebook, table.places, found)
+            recoded.columns += _recode_concept(cells, column, codebook, table.row_names, notes)
         elif column.role in ("label", "split"):
             meanings = column.meanings()
-            spelling = {cell: meanings.get(fold(cell), cell) for cell in set(cells)}
+            spelling = {cell: meanings.get(normalise(cell), cell) for cell in set(cells)}
             recoded.names.append(name)
             recoded.columns.append([spelling[cell] for cell in cells])
         elif name not in concepts:  # an undeclared column must not pass for a joined value
@@ -38,11 +38,11 @@ def recode(table: Cells, codebook: Codebook, found: Inspection) -> Cells:
     return recoded
 
 
-def read_concepts(recoded: Cells, codebook: Codebook, found: Inspection) -> None:
+def read_concepts(recoded: Cells, codebook: Codebook, notes: Inspection) -> None:
     """Note each concept's code in every row."""
     concepts = codebook.concepts()
     if len(concepts) > MAX_CONCEPTS:
-        found.add_problem(
+        notes.add_problem(
             "columns",
             f"{len(concepts):,} concepts are past the limit of {MAX_CONCEPTS:,}. List fewer.",
         )
@@ -53,17 +53,17 @@ def read_concepts(recoded: Cells, codebook: Codebook, found: Inspection) -> None
             continue
         code_of = {choice: code for code, choice in enumerate(concept.choices)} | {"": MISSING}
         codes = np.array([code_of[cell] for cell in cells_of[concept.name]], dtype=np.int16)
-        found.concepts[concept] = codes
+        notes.concepts[concept] = codes
 
 
-def warn_of_one_sided_concepts(found: Inspection) -> None:
-    for concept, codes in found.concepts.items():
+def warn_of_one_sided_concepts(notes: Inspection) -> None:
+    for concept, codes in notes.concepts.items():
         if concept.binary and 1 not in codes:
-            found.warnings.append(
+            notes.warnings.append(
                 f"Concept {concept.name!r} has no positive label. Label some images that show it."
             )
         elif concept.binary and 0 not in codes:
-            found.warnings.append(
+            notes.warnings.append(
                 f"Concept {concept.name!r} has no negative label. A blank or -1 means not "
                 "labelled: write no where it is absent."
             )
@@ -78,19 +78,23 @@ def _blank_unless_labelled(cells: list[str], column: Column, table: Cells) -> li
         other = table.column(name)
         if other is None:  # a sheet of further labels need not repeat the form's status
             return cells
-        wanted = set(map(fold, shown_by))
-        signs = {cell for cell in set(other) if fold(cell) in wanted}
+        wanted = set(map(normalise, shown_by))
+        signs = {cell for cell in set(other) if normalise(cell) in wanted}
         labelled |= [cell in signs for cell in other]
     return [cell if keep else "" for cell, keep in zip(cells, labelled, strict=True)]
 
 
 def _recode_concept(
-    cells: list[str], column: Column, codebook: Codebook, places: list[str], found: Inspection
+    cells: list[str],
+    column: Column,
+    codebook: Codebook,
+    row_names: list[str],
+    notes: Inspection,
 ) -> list[list[str]]:
     """The cells of each concept that the column gives."""
     # The narrower declaration wins: a value named "NA" stays a value.
-    meanings = dict.fromkeys(map(fold, ["", *codebook.not_labelled]), "") | column.meanings()
-    meanings |= dict.fromkeys(map(fold, column.not_labelled), "")
+    meanings = dict.fromkeys(map(normalise, ["", *codebook.not_labelled]), "") | column.meanings()
+    meanings |= dict.fromkeys(map(normalise, column.not_labelled), "")
     read = _read_joined if column.separator else _read_single
     width = len(column.concepts())
     values: dict[str, list[str]] = defaultdict(lambda: [""] * width)
@@ -100,25 +104,25 @@ def _recode_concept(
             values[cell] = read(cell, column, meanings)
         except KeyError:
             undeclared.add(cell)
-    for cell, place in zip(cells, places, strict=True):
+    for cell, row_name in zip(cells, row_names, strict=True):
         if cell in undeclared:
-            message = f"{place}, column {column.name!r}: {quote(cell)} {_fault(column)}"
-            found.add_problem(f"cells of column {column.name!r}", message)
+            message = f"{row_name}, column {column.name!r}: {quote(cell)} {_fault(column)}"
+            notes.add_problem(f"cells of column {column.name!r}", message)
     return [[values[cell][position] for cell in cells] for position in range(width)]
 
 
 def _read_single(cell: str, column: Column, meanings: dict[str, str]) -> list[str]:
-    word = fold(cell)
+    word = normalise(cell)
     if column.round and word not in meanings and (number := as_number(word)) is not None:
         word = str(math.floor(number + 0.5))  # round() would take 2.5 down and 3.5 up
     return [meanings[word]]
 
 
 def _read_joined(cell: str, column: Column, meanings: dict[str, str]) -> list[str]:
-    if fold(cell) in map(fold, column.none_of_them):
+    if normalise(cell) in map(normalise, column.none_of_them):
         return ["absent"] * len(column.values)
-    parts = [cell] if fold(cell) in meanings else split_cell(cell, column.separator)
-    named = {meanings[fold(part)] for part in parts}
+    parts = [cell] if normalise(cell) in meanings else split_cell(cell, column.separator)
+    named = {meanings[normalise(part)] for part in parts}
     # Beside a mark for not labelled, as in "fluid|?", the values that go unnamed stay open.
     unnamed = "" if "" in named or not named else "absent"
     return ["present" if value in named else unnamed for value in column.values]

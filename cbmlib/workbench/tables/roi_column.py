@@ -11,7 +11,7 @@ from cbmlib.workbench.tables.guess.concept_columns import why_no_concept
 from cbmlib.workbench.tables.image_search import follow
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, mostly, not_known_marks
-from cbmlib.workbench.tables.words import fold, fold_name
+from cbmlib.workbench.tables.words import normalise, normalise_name
 
 ROI_TITLE = "roi"
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?")
@@ -26,39 +26,39 @@ def holds_rois(cells: list[str]) -> bool:
     return bool(no_concept) and mostly(words, filter(_is_roi, words))
 
 
-def claim_roi_column(table: Cells, found: Inspection) -> None:
+def claim_roi_column(table: Cells, notes: Inspection) -> None:
     """A column named roi needs no option, if that is what it holds."""
-    titles = [name for name in table.names if fold_name(name) == ROI_TITLE]
+    titles = [name for name in table.names if normalise_name(name) == ROI_TITLE]
     cells = table.column(ROI_TITLE) or []
-    if len(titles) != 1 or titles[0] in found.roles.values() or not holds_rois(cells):
+    if len(titles) != 1 or titles[0] in notes.roles.values() or not holds_rois(cells):
         return
     if all(map(_DECIMAL_COMMA.fullmatch, count_words(cells))):
-        found.warnings.append(
+        notes.warnings.append(
             f"Column {titles[0]!r} may hold clicks, or numbers with a decimal comma. If they are "
             f"clicks, say so: roi={titles[0]!r}, or --roi {titles[0]}."
         )
     else:
-        found.roles["roi"] = titles[0]
+        notes.roles["roi"] = titles[0]
 
 
 def read_rois(
-    table: Cells, folders: list[Path], located: dict[int, Path], found: Inspection
+    table: Cells, folders: list[Path], located: dict[int, Path], notes: Inspection
 ) -> list[ROI | None]:
     """Each row's ROI, checked against its image. A mask is looked for in the folders, in turn."""
-    name = found.roles["roi"]
+    name = notes.roles["roi"]
     cells, rois = table.column(name) or [], []
     blanks = NOT_LABELLED | not_known_marks(count_words(cells))
     for row, cell in enumerate(cells):
         roi = None
         try:
-            if fold(cell) not in blanks:
+            if normalise(cell) not in blanks:
                 roi = with_its_mask(as_roi(cell), folders)
         except InputError as error:
-            found.add_problem("ROIs", f"{table.places[row]}, column {name!r}: {error}")
+            notes.add_problem("ROIs", f"{table.row_names[row]}, column {name!r}: {error}")
         if roi and row in located and (fault := _misfit(roi, located[row])):
-            found.add_problem("ROIs", f"{table.places[row]}, column {name!r}: {fault}")
+            notes.add_problem("ROIs", f"{table.row_names[row]}, column {name!r}: {fault}")
         rois.append(roi)
-    found.rois = sum(map(bool, rois))
+    notes.rois = sum(map(bool, rois))
     return rois
 
 
@@ -71,7 +71,7 @@ def with_its_mask(roi: ROI, folders: list[Path]) -> ROI:
         return roi
     typed = str(roi.mask).replace("\\", "/")
     for folder in folders:
-        if len(files := follow(folder, [typed], fold)[0]) == 1:
+        if len(files := follow(folder, [typed], normalise)[0]) == 1:
             return ROI(mask=files[0])
     raise InputError(f"There is no mask {typed!r} in {folders[0]}. Give its path from there.")
 

@@ -8,22 +8,22 @@ from cbmlib.errors import InputError
 from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import Codebook
 from cbmlib.workbench.tables.inspection import Inspection
-from cbmlib.workbench.tables.words import few, fold, fold_name
+from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 
-def assign_roles(table: Cells, asked: dict[str, str | None], found: Inspection) -> None:
+def assign_roles(table: Cells, asked: dict[str, str | None], notes: Inspection) -> None:
     """Note the column of each role. A role that is given no name goes by its own."""
-    claimed = {fold_name(name) for name in asked.values() if name}
+    claimed = {normalise_name(name) for name in asked.values() if name}
     for role, name in asked.items():
         position = None
         if name or role not in claimed:
-            position = find_column(table, name or role, found)
-        needed = bool(name) or role in found.needed_roles
+            position = find_column(table, name or role, notes)
+        needed = bool(name) or role in notes.needed_roles
         if position is None and needed:
             mend = f"Say which is the {role} column: {role}=NAME, --{role} NAME, or in a codebook."
-            found.add_problem("columns", no_column(table, name or role, mend))
+            notes.add_problem("columns", no_column(table, name or role, mend))
         elif position is not None and (needed or any(table.columns[position])):
-            found.roles[role] = table.names[position]
+            notes.roles[role] = table.names[position]
 
 
 def declared_roles(
@@ -34,7 +34,7 @@ def declared_roles(
     entries = codebook.by_name()
     for role, name in asked.items():
         declared = codebook.with_role(role)
-        named = entries.get(fold_name(name)) if name else None
+        named = entries.get(normalise_name(name)) if name else None
         if name and declared and named is not declared:
             raise InputError(
                 f"The {role} column is given as {name!r}, but the codebook gives that role to "
@@ -56,7 +56,7 @@ def keep_concepts(codebook: Codebook, names: Sequence[str]) -> Codebook:
     """The codebook with only these concept columns, in this order."""
     others = codebook.by_name()
     kept = []
-    for folded, name in {fold_name(name): name for name in names}.items():
+    for folded, name in {normalise_name(name): name for name in names}.items():
         column = others.pop(folded, None)
         if column is None or column.role != "concept":
             raise InputError(
@@ -68,40 +68,42 @@ def keep_concepts(codebook: Codebook, names: Sequence[str]) -> Codebook:
     return replace(codebook, columns=kept + rest)
 
 
-def check_declared(table: Cells, codebook: Codebook, found: Inspection) -> None:
+def check_declared(table: Cells, codebook: Codebook, notes: Inspection) -> None:
     """Every column that holds anything is declared, and every declared concept is there."""
     entries = codebook.by_name()
     for name, cells in zip(table.names, table.columns, strict=True):
-        column = entries.get(fold_name(name))
-        if name in found.roles.values():
+        column = entries.get(normalise_name(name))
+        if name in notes.roles.values():
             continue
         if column is None and any(cells):
-            found.add_problem(
+            notes.add_problem(
                 "undeclared columns",
                 f"Column {name!r} is not in the codebook. Add it under [columns], with "
                 'role = "concept" or role = "ignored".',
             )
         elif column is None:
-            found.left_out[name] = "it is empty"
+            notes.left_out[name] = "it is empty"
         elif column.role == "ignored":
-            found.left_out[name] = "the codebook ignores it"
-    copies = Counter(map(fold_name, table.names))
+            notes.left_out[name] = "the codebook ignores it"
+    copies = Counter(map(normalise_name, table.names))
     for column in codebook.columns:
         if column.role != "concept":
             continue
         for name in [column.name, *column.labelled_if]:
-            if copies[fold_name(name)] != 1 and find_column(table, name, found) is None:
+            if copies[normalise_name(name)] != 1 and find_column(table, name, notes) is None:
                 mend = f"Add it, or mend {column.key} in the codebook."
-                found.add_problem("columns", no_column(table, name, mend))
+                notes.add_problem("columns", no_column(table, name, mend))
 
 
-def find_column(table: Cells, name: str, found: Inspection) -> int | None:
+def find_column(table: Cells, name: str, notes: Inspection) -> int | None:
     """The position of a column. It is a problem if several have the name."""
-    positions = [i for i, known in enumerate(table.names) if fold_name(known) == fold_name(name)]
+    positions = [
+        i for i, known in enumerate(table.names) if normalise_name(known) == normalise_name(name)
+    ]
     if len(positions) > 1:
         message = f"{len(positions)} columns are named {name!r}. Rename or delete all but one."
-        if fold(message) not in map(fold, found.problems):
-            found.add_problem("columns", message)
+        if normalise(message) not in map(normalise, notes.problems):
+            notes.add_problem("columns", message)
     return positions[0] if positions else None
 
 

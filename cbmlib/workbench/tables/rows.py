@@ -25,7 +25,7 @@ from cbmlib.workbench.tables.roles import (
 )
 from cbmlib.workbench.tables.table_files import read_files
 from cbmlib.workbench.tables.vocabulary import NO_ROI
-from cbmlib.workbench.tables.words import fold_name
+from cbmlib.workbench.tables.words import normalise_name
 
 TablePath = str | Path | Mapping[str, str | Path]
 
@@ -42,8 +42,8 @@ class Rows:
     file_splits: list[str]
 
 
-def read_rows(path: TablePath, options: TableOptions, found: Inspection) -> Rows | None:
-    """The concepts and all problems are noted in `found`. None if there is no table to speak of."""
+def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows | None:
+    """Read the rows, and note concepts and problems in `notes`. None if there is no table."""
     roi, encoding, more = options.roi, options.encoding, options.more_labels
     asked = {role: getattr(options, role) for role in ("image", "label", "patient", "split")}
     if roi not in (None, NO_ROI):
@@ -57,11 +57,11 @@ def read_rows(path: TablePath, options: TableOptions, found: Inspection) -> Rows
         try:
             declared = read_codebook(options.codebook)
             wanted = asked if roi == NO_ROI else {"roi": None} | asked
-            asked = declared_roles(declared, wanted, found.needed_roles)
+            asked = declared_roles(declared, wanted, notes.needed_roles)
             if concepts is not None:
                 declared = keep_concepts(declared, concepts)
         except InputError as error:
-            found.add_problem("codebook", str(error))
+            notes.add_problem("codebook", str(error))
             return None
         encoding = encoding or declared.encoding
 
@@ -69,59 +69,59 @@ def read_rows(path: TablePath, options: TableOptions, found: Inspection) -> Rows
     given = path if isinstance(path, Mapping) else {"": path}
     files = {part: Path(file).expanduser().absolute() for part, file in given.items()}
     expected = [*(name or role for role, name in asked.items()), *(concepts or [])]
-    table, file_splits = read_files(files, expected, options.sheet, encoding, found)
+    table, file_splits = read_files(files, expected, options.sheet, encoding, notes)
     if table is None:
         return None
-    assign_roles(table, asked, found)
-    if not found.roles:
+    assign_roles(table, asked, notes)
+    if not notes.roles:
         # Without one known name this may not be the header, so the account shows none of it.
-        unshown = Inspection(doubts=found.doubts, proposals=found.proposals)
-        found.codebook = declared or guess_codebook(table, concepts, unshown)
+        unshown = Inspection(column_warnings=notes.column_warnings, proposals=notes.proposals)
+        notes.codebook = declared or guess_codebook(table, concepts, unshown)
         return None
-    found.rows = len(table.places)
+    notes.rows = len(table.row_names)
     if declared:
-        check_declared(table, declared, found)
-        table = recode(table, declared, found)
+        check_declared(table, declared, notes)
+        table = recode(table, declared, notes)
 
     # The images, and the sheets that add labels to them.
     first = next(iter(files.values()))
     folder = (
         first.parent if options.images is None else Path(options.images).expanduser().absolute()
     )
-    located, twins = _read_images(table, folder, declared, found)
+    located, twins = _read_images(table, folder, declared, notes)
     if located:
         for sheet in sheets:
-            fill_in(table, sheet, folder, located, encoding, declared, found)
+            fill_in(table, sheet, folder, located, encoding, declared, notes)
 
     # The ROIs, which the sheets may have brought.
-    spoken_for = [*(declared.by_name() if declared else []), *map(fold_name, concepts or [])]
-    if roi is None and "roi" not in found.roles and ROI_TITLE not in spoken_for:
-        claim_roi_column(table, found)
+    spoken_for = [*(declared.by_name() if declared else []), *map(normalise_name, concepts or [])]
+    if roi is None and "roi" not in notes.roles and ROI_TITLE not in spoken_for:
+        claim_roi_column(table, notes)
     folders = [folder, first.parent, *(sheet.absolute().parent for sheet in sheets)]
-    rois = read_rois(table, folders, located, found) if "roi" in found.roles else None
+    rois = read_rois(table, folders, located, notes) if "roi" in notes.roles else None
 
     # The concepts. A codebook is guessed only now, so that it covers the sheets' values too.
-    found.codebook = declared or guess_codebook(table, concepts, found)
+    notes.codebook = declared or guess_codebook(table, concepts, notes)
     if not declared:
-        table = recode(table, found.codebook, found)
-    read_concepts(table, found.codebook, found)
+        table = recode(table, notes.codebook, notes)
+    read_concepts(table, notes.codebook, notes)
     name = first.stem if len(files) == 1 else first.parent.name
-    return Rows(table, found.codebook, name, folder, located, twins, rois, file_splits)
+    return Rows(table, notes.codebook, name, folder, located, twins, rois, file_splits)
 
 
 def _read_images(
-    table: Cells, folder: Path, declared: Codebook | None, found: Inspection
+    table: Cells, folder: Path, declared: Codebook | None, notes: Inspection
 ) -> tuple[dict[int, Path], dict[str, list[list[int]]]]:
     """Each row's file, and the groups of rows whose images are identical or nearly so."""
     if not folder.is_dir():
-        found.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
+        notes.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
         return {}, {}
-    if "image" not in found.roles:
+    if "image" not in notes.roles:
         return {}, {}
-    name = found.roles["image"]
-    located = locate_images(folder, name, table.column(name) or [], table.places, found)
-    if len(located) == found.rows:  # otherwise the spare images may be the misnamed ones
+    name = notes.roles["image"]
+    located = locate_images(folder, name, table.column(name) or [], table.row_names, notes)
+    if len(located) == notes.rows:  # otherwise the spare images may be the misnamed ones
         ignored = declared.ignored_images if declared else []
-        warn_of_spare_images(folder, located.values(), table, ignored, found)
-    identical, near_identical = check_images(located, name, table.places, found)
+        warn_of_spare_images(folder, located.values(), table, ignored, notes)
+    identical, near_identical = check_images(located, name, table.row_names, notes)
     return located, {"Identical": identical, "Near-identical": near_identical}

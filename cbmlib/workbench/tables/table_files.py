@@ -9,7 +9,7 @@ from cbmlib.workbench.tables.image_search import files_below, is_image_name
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.spreadsheet import SUFFIXES
 from cbmlib.workbench.tables.vocabulary import SPLIT_WORDS
-from cbmlib.workbench.tables.words import few, fold, fold_name
+from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 
 def read_files(
@@ -17,21 +17,21 @@ def read_files(
     expected: list[str],
     sheet: str | None,
     encoding: str | None,
-    found: Inspection,
+    notes: Inspection,
 ) -> tuple[Cells | None, list[str]]:
     """The files as one table, and each row's split if the files stand for splits."""
     whole, splits = None, []
     if not files:
-        found.add_problem("files", "Give the path of a table.")
+        notes.add_problem("files", "Give the path of a table.")
     for part, file in files.items():
         try:
             if list(files) != [""]:
-                check_choice("split", SPLIT_WORDS.get(fold(part), part), SPLITS)
+                check_choice("split", SPLIT_WORDS.get(normalise(part), part), SPLITS)
             if file.is_dir():
                 raise InputError(not_a_table(file))
             table = read_cells(file, expected, sheet, encoding)
             if table.code_page and not encoding:
-                found.warnings.append(
+                notes.warnings.append(
                     f"{file.name} is not Unicode, so it was read as {table.code_page.title()}. If "
                     "accented letters look wrong, name its code page with --encoding, or save it "
                     "as 'CSV UTF-8'."
@@ -39,26 +39,26 @@ def read_files(
             if part:
                 shared = sum(other.name == file.name for other in files.values()) > 1
                 title = str(file) if shared else file.name
-                for places in (table.places, table.too_long, table.too_short):
-                    places[:] = [f"{place} of {title}" for place in places]
-                splits += [SPLIT_WORDS[fold(part)]] * len(table.places)
+                for row_names in (table.row_names, table.too_long, table.too_short):
+                    row_names[:] = [f"{row_name} of {title}" for row_name in row_names]
+                splits += [SPLIT_WORDS[normalise(part)]] * len(table.row_names)
             whole = table if whole is None else _append(whole, table, file)
         except InputError as error:
-            found.add_problem("files", str(error))
-    if whole is None or found.problems:
+            notes.add_problem("files", str(error))
+    if whole is None or notes.problems:
         return None, []
-    for place in whole.too_long:
-        found.add_problem(
+    for row_name in whole.too_long:
+        notes.add_problem(
             "rows with too many cells",
-            f"{place} has more cells than the header. Put quotation marks around a cell that "
+            f"{row_name} has more cells than the header. Put quotation marks around a cell that "
             "holds the separator, or give every column a name.",
         )
     if whole.too_short:
-        found.warnings.append(
+        notes.warnings.append(
             f"The header has more cells than {few(whole.too_short)}. "
             "The last cells are read as blank: check that no earlier one is missing."
         )
-    return whole if whole.places else None, splits
+    return whole if whole.row_names else None, splits
 
 
 def not_a_table(path: Path) -> str:
@@ -83,16 +83,16 @@ def not_a_table(path: Path) -> str:
 
 
 def _append(whole: Cells, more: Cells, file: Path) -> Cells:
-    ours, theirs = ([fold_name(name) for name in table.names] for table in (whole, more))
+    ours, theirs = ([normalise_name(name) for name in table.names] for table in (whole, more))
     if sorted(ours) != sorted(theirs):
         odd = few(repr(name) for name in sorted(set(ours) ^ set(theirs))) or "a repeated name"
         raise InputError(f"The columns of {file} differ in {odd}. Give all files the same columns.")
-    if len(whole.places) + len(more.places) > MAX_ROWS:
+    if len(whole.row_names) + len(more.row_names) > MAX_ROWS:
         raise InputError(f"Together the files are past the limit of {MAX_ROWS:,} rows.")
     return Cells(
         whole.names,
         [old + more.columns[theirs.index(n)] for n, old in zip(ours, whole.columns, strict=True)],
-        whole.places + more.places,
+        whole.row_names + more.row_names,
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
         whole.code_page or more.code_page,

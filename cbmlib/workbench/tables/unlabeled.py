@@ -12,7 +12,7 @@ from cbmlib.workbench.tables.image_search import name_in
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.roles import assign_roles
 from cbmlib.workbench.tables.table_files import read_files
-from cbmlib.workbench.tables.words import fold_name
+from cbmlib.workbench.tables.words import normalise_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,17 +23,19 @@ class UnlabeledTable:
         ids: Each image's name, as `read_table` gives it.
         images: Each image's file.
         columns: All other columns, as text, with "" for a blank. No two have the same title.
-        places: Where a person finds each row, such as "row 7".
+        row_names: Where a person finds each row, such as "row 7".
     """
 
     ids: list[str]
     images: list[Path]
     columns: pd.DataFrame
-    places: list[str]
+    row_names: list[str]
 
     def column(self, name: str) -> list[str] | None:
         """The cells of a column, whatever the letter case of its title, if there is one."""
-        titles = [title for title in self.columns if fold_name(str(title)) == fold_name(name)]
+        titles = [
+            title for title in self.columns if normalise_name(str(title)) == normalise_name(name)
+        ]
         return self.columns[titles[0]].tolist() if titles else None
 
 
@@ -49,21 +51,21 @@ def read_unlabeled(
 
     No image is opened, and no other column is judged.
     """
-    found, file = Inspection(), Path(path).expanduser().absolute()
+    notes, file = Inspection(), Path(path).expanduser().absolute()
     folder = file.parent if images is None else Path(images).expanduser().absolute()
-    table, _ = read_files({"": file}, [image or "image"], sheet, encoding, found)
+    table, _ = read_files({"": file}, [image or "image"], sheet, encoding, notes)
     if table is not None:
-        assign_roles(table, {"image": image}, found)
-    if not folder.is_dir() and not found.problems:
-        found.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
-    if table is None or found.problems:
-        raise InputError(found.describe_problems())
+        assign_roles(table, {"image": image}, notes)
+    if not folder.is_dir() and not notes.problems:
+        notes.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
+    if table is None or notes.problems:
+        raise InputError(notes.describe_problems())
 
-    title = found.roles["image"]
-    located = locate_images(folder, title, table.column(title) or [], table.places, found)
-    if found.problems:
-        raise InputError(found.describe_problems())
-    for message in found.warnings:
+    title = notes.roles["image"]
+    located = locate_images(folder, title, table.column(title) or [], table.row_names, notes)
+    if notes.problems:
+        raise InputError(notes.describe_problems())
+    for message in notes.warnings:
         warnings.warn(message, stacklevel=2)
 
     others: dict[str, list[str]] = {}
@@ -74,4 +76,6 @@ def read_unlabeled(
             others[name] = cells
     files = list(located.values())
     columns = pd.DataFrame(others, index=range(len(files)), dtype=object)
-    return UnlabeledTable([name_in(folder, each) for each in files], files, columns, table.places)
+    return UnlabeledTable(
+        [name_in(folder, each) for each in files], files, columns, table.row_names
+    )

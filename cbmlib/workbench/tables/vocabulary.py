@@ -1,11 +1,11 @@
-"""The words that tables use for yes, no, not labelled and the splits. All of them are folded."""
+"""The words that tables use for yes, no, not labelled and the splits. All are normalised."""
 
 import re
 from collections import Counter
 from collections.abc import Iterable
 
 from cbmlib._images.decoding import IMAGE_SUFFIXES
-from cbmlib.workbench.tables.words import fold
+from cbmlib.workbench.tables.words import normalise
 
 BLANK_WORDS = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "?"}
 BLANK_WORDS |= {"not applicable", "not available"}
@@ -26,10 +26,10 @@ _DECIMAL = re.compile(r"-?\d{1,9}([.,]\d+)?(e[-+]?\d\d?)?")
 
 
 def count_words(cells: Iterable[str]) -> Counter[str]:
-    """How often each folded word is used as a label."""
+    """How often each normalised word is used as a label."""
     words: Counter[str] = Counter()
     for cell, number in Counter(cells).items():
-        if (word := fold(cell)) not in NOT_LABELLED:
+        if (word := normalise(cell)) not in NOT_LABELLED:
             words[word] += number
     return words
 

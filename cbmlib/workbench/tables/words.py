@@ -13,23 +13,23 @@ _MOST_DIGITS = 20
 
 
 def tidy(text: str) -> str:
-    """Without stray or invisible spaces, and with accents in one Unicode form."""
+    """Remove stray and invisible spaces, and put accents in one Unicode form."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_INVISIBLE))
     return " ".join(text.split())
 
 
-def fold(text: str) -> str:
-    """What is left to compare when letter case and a full stop are ignored, and 1.0 is 1."""
+def normalise(text: str) -> str:
+    """Normalise a word for comparison: ignore letter case and a full stop, and read 1.0 as 1."""
     word = unicodedata.normalize("NFKC", tidy(text)).casefold().replace("\u2212", "-")
     if word.endswith(".") and word[-2:-1].isalpha():
         return word[:-1]
     return whole[1] if (whole := _WHOLE_NUMBER.fullmatch(word)) else word
 
 
-def fold_name(name: str) -> str:
-    """As `fold`, for the name of a column, in which an underscore is a space."""
-    return fold(name.replace("_", " "))
+def normalise_name(name: str) -> str:
+    """Normalise the name of a column, in which an underscore is a space."""
+    return normalise(name.replace("_", " "))
 
 
 def name_in_words(name: str) -> str:
@@ -39,10 +39,10 @@ def name_in_words(name: str) -> str:
 
 
 def spellings(cells: Iterable[str]) -> dict[str, str]:
-    """Each folded word with its commonest spelling, in an order that row order does not affect."""
+    """Each normalised word with its commonest spelling, sorted so that row order has no effect."""
     commonest: dict[str, str] = {}
     for cell, _ in sorted(Counter(cells).items(), key=lambda item: (-item[1], item[0])):
-        commonest.setdefault(fold(cell), tidy(cell))
+        commonest.setdefault(normalise(cell), tidy(cell))
     return {word: commonest[word] for word in sorted(commonest, key=_two_before_ten)}
 
 
@@ -57,7 +57,7 @@ def one_slip_apart(a: str, b: str) -> bool:
 
 
 def count(number: int, noun: str) -> str:
-    """As in "1 row" and "1,200 rows"."""
+    """Put a number before its noun, as in "1 row" and "1,200 rows"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 

@@ -15,8 +15,8 @@ from toy_methods import close, interrupt, noise
 import cbmlib
 from cbmlib import InputError, trust
 from cbmlib.data.roi import as_roi
-from cbmlib.methods.recipe.locator import Locator, Marks
-from cbmlib.methods.recipe.rois import marks_of
+from cbmlib.methods.recipe.locator import GridROIs, Locator
+from cbmlib.methods.recipe.rois import rois_on_grid
 from cbmlib.methods.saliency import evidence
 from cbmlib.notebook.widgets import CaseExplorer
 
@@ -45,7 +45,7 @@ def test_the_locator_is_a_ridge_regression_on_the_places():
     maps, areas = noise(5, 4, 3, 3) + 2, (noise(5, 3, 3, seed=1) > 0).float()
     areas[:, 1, 1] = 1
     locator = Locator(4)
-    locator.fit(maps.split(2), Marks(torch.full((5, 2), 0.5), areas))
+    locator.fit(maps.split(2), GridROIs(torch.full((5, 2), 0.5), areas))
     places = maps.permute(0, 2, 3, 1).reshape(-1, 4).numpy()
     reference = Ridge(3 * places.var(axis=0).mean() * len(places)).fit(places, areas.flatten())
     close(locator.weight, reference.coef_, tolerance=1e-4)
@@ -53,9 +53,9 @@ def test_the_locator_is_a_ridge_regression_on_the_places():
 
 @pytest.mark.parametrize("side", [1, 2, 7])
 def test_the_regions_are_weights_on_any_grid(side):
-    whole = Marks(torch.full((3, 2), 0.5), torch.ones(3, side, side))
-    for marks in (None, whole):
-        regions = Locator(4)(noise(3, 4, side, side), marks).regions()
+    whole = GridROIs(torch.full((3, 2), 0.5), torch.ones(3, side, side))
+    for grid_rois in (None, whole):
+        regions = Locator(4)(noise(3, 4, side, side), grid_rois).regions()
         assert regions.min() >= 0
         close(regions.sum(dim=2), np.ones((3, 4)))
 
@@ -71,10 +71,12 @@ def test_an_roi_goes_where_its_pixels_go(settings, roi, tmp_path):
     backbone = toy_fit(TEST, frozen=True, image_size=48, epochs=1, **settings).backbone
     square = backbone.preprocessing.square(tmp_path / "turned.png")[..., 0]
     middle = [np.average(np.arange(48) + 0.5, weights=square.sum(axis=a)) / 48 for a in (0, 1)]
-    marks = marks_of([as_roi(roi)], [tmp_path / "turned.png"], backbone)
-    close(marks.centres[0], middle, tolerance=0.01)
-    close(marks.areas.mean(), square.mean() / 255 * (len(roi) == 4), tolerance=0.01)
-    close(backbone.preprocessing.in_pixels(marks.centres[0].numpy(), 48, 72), [40.5, 20.5], 1e-3)
+    grid_rois = rois_on_grid([as_roi(roi)], [tmp_path / "turned.png"], backbone)
+    close(grid_rois.centres[0], middle, tolerance=0.01)
+    close(grid_rois.areas.mean(), square.mean() / 255 * (len(roi) == 4), tolerance=0.01)
+    close(
+        backbone.preprocessing.in_pixels(grid_rois.centres[0].numpy(), 48, 72), [40.5, 20.5], 1e-3
+    )
 
 
 def two_spots():

@@ -9,7 +9,7 @@ from toy_methods import close, noise
 
 from cbmlib.methods.concepts import Layout
 from cbmlib.methods.recipe.mixture import fit_findings, fit_probe, mix
-from cbmlib.methods.recipe.prior_variances import signal_to_noise, surprise
+from cbmlib.methods.recipe.prior_variances import negative_log_marginal_likelihood, signal_to_noise
 from cbmlib.methods.recipe.regression import ridge
 
 
@@ -36,7 +36,10 @@ def test_surprise_is_the_normal_log_density():
     kernels, variances = factors @ factors.mT, torch.tensor([0.5, 2, 0.1]).double()
     covariance = 1 + sum(v * kernel for v, kernel in zip(variances, kernels, strict=True))
     density = multivariate_normal(cov=covariance).logpdf(values.T).sum()
-    close(surprise(kernels, variances, values), -density - 6 * np.log(2 * np.pi))
+    close(
+        negative_log_marginal_likelihood(kernels, variances, values),
+        -density - 6 * np.log(2 * np.pi),
+    )
 
 
 @pytest.mark.parametrize("gaps", [0, 0.6])

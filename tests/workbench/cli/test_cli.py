@@ -14,7 +14,7 @@ from tiny import same_weights
 
 import cbmlib
 from cbmlib.training._checkpoints import Checkpoint
-from cbmlib.workbench.runs import run as record
+from cbmlib.workbench.runs.run import CHECKPOINT, Run
 
 
 def test_help_does_not_import_torch():
@@ -43,8 +43,8 @@ def test_metrics_are_those_of_the_test_split(clinic):
     test = cbmlib.read_table(clinic / "cases.csv", clinic / "scans").split(1)[2]
     stored = json.loads((clinic / "run" / "metrics.json").read_text())
     assert stored == pytest.approx(dict(cbmlib.load(clinic / "run").evaluate(test)), abs=1e-6)
-    assert record.Run(clinic / "run").test_set().ids == test.ids
-    assert not (clinic / "run" / record.CHECKPOINT).exists()
+    assert Run(clinic / "run").test_set().ids == test.ids
+    assert not (clinic / "run" / CHECKPOINT).exists()
 
 
 def test_train_takes_a_named_dataset(command, tmp_path):
@@ -181,5 +181,5 @@ def test_suggest_names_no_test_image_after_the_table_is_sorted(clinic, command, 
     assert command("suggest", clinic / "run", *options)[0] == 0
     assert (
         not set(pd.read_csv(tmp_path / "next.csv")["image"])
-        & record.Run(clinic / "run").record.test.keys()
+        & Run(clinic / "run").record.test.keys()
     )

@@ -64,9 +64,9 @@ def command(capsys, *words):
 
 
 def test_everything_is_read_as_declared(folder):
-    found = inspect(folder)
-    data = found.dataset
-    assert found.warnings == []
+    notes = inspect(folder)
+    data = notes.dataset
+    assert notes.warnings == []
     assert (data.classes, data.labels.tolist()) == (("malignant", "benign"), [1, 1, 0, 0])
     assert (data.patients, data.splits) == (["p1", "p1", "p2", "p3"], ["train"] * 4)
     assert data.schema.concepts[0].values == ("small", "medium", "large")
@@ -86,10 +86,10 @@ def test_a_codebook_as_windows_saves_it(folder):
 
 
 def test_letter_case_of_a_role_and_the_form_of_a_mean_make_no_difference(folder):
-    found = inspect(
+    notes = inspect(
         folder, TABLE.replace("1.5", "1.50E+00"), CODEBOOK.replace("concept", "Concept")
     )
-    assert facts(found.dataset) == facts(inspect(folder).dataset)
+    assert facts(notes.dataset) == facts(inspect(folder).dataset)
 
 
 def test_a_column_named_patient_is_not_guessed(folder):
@@ -127,8 +127,8 @@ def test_spare_images_and_the_code_page_can_be_settled(folder):
     ],
 )
 def test_what_is_not_declared_is_a_problem(folder, old, new, message):
-    found = inspect(folder, TABLE.replace(old, new))
-    assert found.dataset is None and re.search(message, found.describe_problems())
+    notes = inspect(folder, TABLE.replace(old, new))
+    assert notes.dataset is None and re.search(message, notes.describe_problems())
 
 
 @pytest.mark.parametrize(
@@ -177,8 +177,8 @@ def test_arguments_may_narrow_a_codebook_but_not_contradict_it(folder):
 
 def test_a_sheet_is_read_by_the_codebook(folder):
     sheet = "image,label,size,signs,halo,box___1\n3.png,malignant,big,cyst,2,no\n0.png,B,large,,,\n"
-    found = inspect(folder, more_labels=save(folder, sheet, "more.csv"))
-    assert found.dataset.concepts[3].tolist() == [2, 1, 0, 1, -1, 0] and found.warnings == []
+    notes = inspect(folder, more_labels=save(folder, sheet, "more.csv"))
+    assert notes.dataset.concepts[3].tolist() == [2, 1, 0, 1, -1, 0] and notes.warnings == []
     for cells, message in [("size\n3,huge", "'huge' is not among"), ("grade\n0,3", "contradicts")]:
         (problem,) = inspect(folder, more_labels=save(folder, f"image,{cells}", "m.csv")).problems
         assert problem.startswith("In m.csv: Row 2") and message in problem
@@ -202,12 +202,12 @@ def test_a_value_that_no_row_has_is_set_offered_and_scored(tmp_path, name):
     assert list(sheet["size"].cat.categories) == ["small", "medium", "large"]
     sheet[before.schema.names] = [["medium", "yes", "no", "yes", "2", "no"]] * 3
     write_spreadsheet(sheet, tmp_path / name)
-    found = inspect(tmp_path, rows, more_labels=tmp_path / name)
+    notes = inspect(tmp_path, rows, more_labels=tmp_path / name)
     expected = before.concepts.copy()
     filled = [before.ids.index(image) for image in sheet["image"]]
     expected[filled] = [1, 1, 0, 1, 1, 0]
-    assert found.dataset.concepts.tolist() == expected.tolist() and found.warnings == []
-    assert 0 <= model.evaluate(found.dataset.subset(filled))["concept_accuracy"] <= 1
+    assert notes.dataset.concepts.tolist() == expected.tolist() and notes.warnings == []
+    assert 0 <= model.evaluate(notes.dataset.subset(filled))["concept_accuracy"] <= 1
 
 
 DOUBTFUL = [
@@ -232,9 +232,9 @@ def test_the_draft_reads_the_same_and_its_proposals_settle_the_doubts(folder):
     guessed = inspect_table(save(folder, DOUBTFUL))
     write_codebook(guessed, folder / "draft.toml")
     draft = (folder / "draft.toml").read_text(encoding="utf-8")
-    found = inspect(folder, DOUBTFUL, draft)
-    assert facts(found.dataset) == facts(guessed.dataset)
-    assert len(guessed.warnings) == 7 and found.warnings == []
+    notes = inspect(folder, DOUBTFUL, draft)
+    assert facts(notes.dataset) == facts(guessed.dataset)
+    assert len(guessed.warnings) == 7 and notes.warnings == []
     doubted = re.findall(r"\[columns\.(\w+)\]\n(?:#.*\n)*?# CHECK", draft)
     assert doubted == ["signs", "edge", "side", "box___1", "Case", "mean"]
 
@@ -256,10 +256,10 @@ def test_any_text_survives_the_draft(tmp_path_factory, name, cells):
     rows = [["image", "label", name], *([i, "xy"[i % 2], cells[i % 3]] for i in range(6))]
     guessed = inspect_table(save(folder, rows))
     write_codebook(guessed, folder / "draft.toml")
-    found = inspect_table(folder / "cases.csv", codebook=folder / "draft.toml")
-    assert not any("In the codebook" in problem for problem in found.problems)
+    notes = inspect_table(folder / "cases.csv", codebook=folder / "draft.toml")
+    assert not any("In the codebook" in problem for problem in notes.problems)
     if guessed.dataset is not None:
-        assert facts(found.dataset) == facts(guessed.dataset)
+        assert facts(notes.dataset) == facts(guessed.dataset)
 
 
 def test_the_command_drafts_once_and_replaces_nothing(folder, capsys, monkeypatch):

@@ -176,9 +176,9 @@ def test_every_spelling_of_yes_no_and_not_labelled(scans):
     ],
 )
 def test_a_slip_in_a_yes_no_column_is_a_problem(scans, cells):
-    found = with_column(scans, cells.split())
-    assert found.dataset is None
-    assert f"column 'finding': {cells.split()[-1]!r}" in found.problems[-1]
+    notes = with_column(scans, cells.split())
+    assert notes.dataset is None
+    assert f"column 'finding': {cells.split()[-1]!r}" in notes.problems[-1]
 
 
 @pytest.mark.parametrize(
@@ -196,9 +196,9 @@ def test_a_slip_in_a_yes_no_column_is_a_problem(scans, cells):
     ],
 )
 def test_kinds_of_concept_from_a_few_labels(scans, cells, values, warning):
-    found = with_column(scans, cells.split())
-    assert found.dataset.schema.concepts[0].choices == tuple(values.split())
-    assert [warning in message for message in found.warnings] == [True] * bool(warning)
+    notes = with_column(scans, cells.split())
+    assert notes.dataset.schema.concepts[0].choices == tuple(values.split())
+    assert [warning in message for message in notes.warnings] == [True] * bool(warning)
 
 
 @pytest.mark.parametrize(
@@ -219,10 +219,10 @@ def test_kinds_of_concept_from_a_few_labels(scans, cells, values, warning):
     ],
 )
 def test_what_is_no_concept_is_left_out_with_a_reason(scans, name, cells, reason):
-    found = with_column(scans, cells, name)
-    assert found.dataset.concepts.shape == (40, 0)
-    assert reason in found.left_out[name or "(column C)"]
-    assert reason in found.warnings[0] and reason in str(found)
+    notes = with_column(scans, cells, name)
+    assert notes.dataset.concepts.shape == (40, 0)
+    assert reason in notes.left_out[name or "(column C)"]
+    assert reason in notes.warnings[0] and reason in str(notes)
 
 
 def test_listed_concepts_are_taken_or_refused_but_never_dropped(scans):
@@ -250,8 +250,8 @@ def test_codes_depend_on_neither_row_order_nor_letter_case(scans, order, upper):
 def test_image_cells_as_people_type_them(tmp_path):
     names = ["001.png", "1.0.png", "1.png", "Sub/Scan.JPG", unicodedata.normalize("NFD", "é.png")]
     draw(tmp_path, *names, "far.png")
-    found = with_images(tmp_path, "001", "1.0", "1", r".\sub\scan.jpg", "É", tmp_path / "far.png")
-    assert found.dataset.ids == [*names, "far.png"]
+    notes = with_images(tmp_path, "001", "1.0", "1", r".\sub\scan.jpg", "É", tmp_path / "far.png")
+    assert notes.dataset.ids == [*names, "far.png"]
 
 
 def test_an_image_is_never_guessed(tmp_path):
@@ -263,9 +263,9 @@ def test_an_image_is_never_guessed(tmp_path):
 def test_images_in_folders_below_are_found_with_a_warning(tmp_path):
     names = ["all/x/a.png", "all/p/scan.png", "all/q/scan.png"]
     draw(tmp_path, *names)
-    found = with_images(tmp_path, "a.png", "p/scan.png", r"C:\old\q\scan.png")
-    assert found.dataset.ids == names
-    assert "'a.png' is all/x/a.png" in found.warnings[0]
+    notes = with_images(tmp_path, "a.png", "p/scan.png", r"C:\old\q\scan.png")
+    assert notes.dataset.ids == names
+    assert "'a.png' is all/x/a.png" in notes.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -362,30 +362,32 @@ def test_reading_a_table_does_not_load_torch():
 @pytest.mark.real_data
 def test_the_published_breast_workbook(real_data):
     folder = real_data("breast")
-    found = inspect_table(
+    notes = inspect_table(
         next(folder.glob("*.xlsx")),
         folder / "BrEaST-Lesions_USG-images_and_masks",
         image="Image_filename",
         label="Classification",
         patient="CaseID",
     )
-    concepts = found.to_json()["concepts"]
-    assert found.classes == {"benign": 154, "malignant": 98, "normal": 4}
+    concepts = notes.to_json()["concepts"]
+    assert notes.classes == {"benign": 154, "malignant": 98, "normal": 4}
     assert concepts["Halo"]["values"] == {"absent": 197, "present": 55}
     assert concepts["Shape"]["values"] == {"irregular": 140, "oval": 97, "round": 15}
-    assert {"Age", "Pixel_size", "Interpretation", "Diagnosis"} <= found.left_out.keys()
-    assert len(found.dataset) == 256
-    assert "Near-identical" not in str(found) and "has no row" not in str(found)
-    assert found.proposals["Signs"].separator == ["&"] and "Echogenicity" not in found.doubts
+    assert {"Age", "Pixel_size", "Interpretation", "Diagnosis"} <= notes.left_out.keys()
+    assert len(notes.dataset) == 256
+    assert "Near-identical" not in str(notes) and "has no row" not in str(notes)
+    assert (
+        notes.proposals["Signs"].separator == ["&"] and "Echogenicity" not in notes.column_warnings
+    )
 
 
 @pytest.mark.real_data
 def test_the_published_wbcatt_tables(real_data):
     files = {s: real_data("wbcatt") / f"pbc_attr_v1_{s}.csv" for s in ["train", "val", "test"]}
-    found = inspect_table(files, image="path")
-    assert [len(part) for part in found.dataset.split()] == [6169, 1030, 3099]
-    assert sum(len(concept.choices) for concept in found.dataset.schema) == 31
-    assert "across splits, which flatters the scores (6 groups)" in str(found)
-    ours = found.dataset.to_frame().replace({"absent": "no", "present": "yes"})
+    notes = inspect_table(files, image="path")
+    assert [len(part) for part in notes.dataset.split()] == [6169, 1030, 3099]
+    assert sum(len(concept.choices) for concept in notes.dataset.schema) == 31
+    assert "across splits, which flatters the scores (6 groups)" in str(notes)
+    ours = notes.dataset.to_frame().replace({"absent": "no", "present": "yes"})
     published = pd.concat(map(pd.read_csv, files.values()))
     np.testing.assert_array_equal(ours, published[ours.columns])

@@ -26,15 +26,15 @@ from cbmlib.workbench.tables.reader import inspect_table
 )
 def test_an_unambiguous_near_miss_is_matched_with_a_warning(tmp_path, cell, file):
     draw(tmp_path, file, "1000.png")
-    found = with_images(tmp_path, cell, "1000.png")
-    assert found.dataset.ids == [file, "1000.png"]
-    assert "In 1 row the name differs" in found.warnings[0] and file in found.warnings[0]
+    notes = with_images(tmp_path, cell, "1000.png")
+    assert notes.dataset.ids == [file, "1000.png"]
+    assert "In 1 row the name differs" in notes.warnings[0] and file in notes.warnings[0]
 
 
 def test_an_exports_folders_and_prefix_together(tmp_path):
     draw(tmp_path, "all/a.png", "all/b.png")
-    found = with_images(tmp_path, "/upload/2/3fa85f64-a.png", "/upload/2/9c0de1f2-b.png")
-    assert found.dataset.ids == ["all/a.png", "all/b.png"]
+    notes = with_images(tmp_path, "/upload/2/3fa85f64-a.png", "/upload/2/9c0de1f2-b.png")
+    assert notes.dataset.ids == ["all/a.png", "all/b.png"]
 
 
 def test_a_near_miss_is_not_matched_if_it_is_in_doubt(tmp_path):
@@ -105,8 +105,8 @@ def test_scans_that_share_a_frame_are_not_copies(tmp_path):
     scans += [synthetic_scan(0, lesion) for lesion in [(200, 150), (160, 200)]]
     for number, scan in enumerate(scans):
         scan.save(tmp_path / f"{number}.png")
-    found = with_images(tmp_path, *range(len(scans)))
-    assert len(found.dataset) == 22 and "dentical" not in str(found)
+    notes = with_images(tmp_path, *range(len(scans)))
+    assert len(notes.dataset) == 22 and "dentical" not in str(notes)
 
 
 def test_copies_are_found_far_apart_without_a_matrix_of_all_pairs():

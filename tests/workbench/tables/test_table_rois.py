@@ -33,15 +33,15 @@ def read(tmp_path):
     return run
 
 
-def texts(found):
-    return [str(roi or "") for roi in found.dataset.rois or []]
+def texts(notes):
+    return [str(roi or "") for roi in notes.dataset.rois or []]
 
 
 @pytest.mark.parametrize(("title", "options"), [(" ROI ", {}), ("where", {"roi": "Where"})])
 def test_clicks_boxes_and_masks_as_people_type_them(read, tmp_path, title, options):
     cells = ["12 8", "(12.5, 8)", "[1; 2; 30; 41]", "Masks\\M.PNG", "", "n/a", "-"]
-    found = read(cells, title, **options)
-    assert texts(found) == [
+    notes = read(cells, title, **options)
+    assert texts(notes) == [
         "12 8",
         "12.5 8",
         "1 2 30 41",
@@ -50,8 +50,8 @@ def test_clicks_boxes_and_masks_as_people_type_them(read, tmp_path, title, optio
         "",
         "",
     ]
-    assert found.dataset.schema.names == ["halo"] and "4 images marked" in repr(found)
-    assert found.dataset.rois[2].pixels(40, 60).sum() == 29 * 38
+    assert notes.dataset.schema.names == ["halo"] and "4 images marked" in repr(notes)
+    assert notes.dataset.rois[2].pixels(40, 60).sum() == 29 * 38
 
 
 @pytest.mark.parametrize(

@@ -22,8 +22,8 @@ def with_columns(folder, columns, **options):
     return inspect_table(save(folder, rows), **options)
 
 
-def saying(found, words):
-    return [message for message in found.warnings if words in message]
+def saying(notes, words):
+    return [message for message in notes.warnings if words in message]
 
 
 @pytest.mark.parametrize(
@@ -72,9 +72,9 @@ def test_other_repeats_are_not_taken_for_patients(scans, name, cells):
     ],
 )
 def test_joined_values(scans, cells, separator):
-    found = with_column(scans, cells * 4)
-    assert "codebook" in saying(found, "join several values")[0]
-    proposal = found.proposals["finding"]
+    notes = with_column(scans, cells * 4)
+    assert "codebook" in saying(notes, "join several values")[0]
+    proposal = notes.proposals["finding"]
     assert proposal.separator == [separator]
     assert [value.lower() for value in proposal.values[:2]] == ["cyst", "duct"]
 
@@ -97,9 +97,9 @@ def test_many_combinations_are_not_called_free_text(scans):
     ],
 )
 def test_two_spellings_however_common(scans, rare, common):
-    found = with_column(scans, [rare] * 9 + [common] * 10)
-    assert len(saying(found, f"{rare!r} (row 2) beside {common!r}")) == 1
-    assert found.proposals["finding"].synonyms == {rare: common}
+    notes = with_column(scans, [rare] * 9 + [common] * 10)
+    assert len(saying(notes, f"{rare!r} (row 2) beside {common!r}")) == 1
+    assert notes.proposals["finding"].synonyms == {rare: common}
 
 
 @pytest.mark.parametrize(
@@ -114,22 +114,22 @@ def test_two_spellings_however_common(scans, rare, common):
     ],
 )
 def test_distinct_values_pass_in_silence(scans, values):
-    found = with_column(scans, values[:1] + values[1:] * 6)
-    assert found.warnings == [] and set(found.dataset.schema.concepts[0].values) == set(values)
+    notes = with_column(scans, values[:1] + values[1:] * 6)
+    assert notes.warnings == [] and set(notes.dataset.schema.concepts[0].values) == set(values)
 
 
 @pytest.mark.parametrize("mark", ["_", "-", "--", ".", "Unknown", "not assessed", "n.d."])
 @pytest.mark.parametrize("values", [["oval", "round"], ["no", "yes"], ["0", "1"]])
 def test_marks_for_not_known_are_not_labelled(scans, mark, values):
-    found = with_column(scans, [*values, mark, mark] * 3)
-    assert found.dataset.concepts[:4, 0].tolist() == [0, 1, -1, -1]
-    assert repr(mark) in saying(found, "read as not labelled")[0]
+    notes = with_column(scans, [*values, mark, mark] * 3)
+    assert notes.dataset.concepts[:4, 0].tolist() == [0, 1, -1, -1]
+    assert repr(mark) in saying(notes, "read as not labelled")[0]
 
 
 @pytest.mark.parametrize("cells", ["1 2 3 9", "intact broken missing", "oval -", "oval flat #REF!"])
 def test_what_may_be_such_a_mark_is_pointed_out(scans, cells):
-    found = with_column(scans, cells.split() * 4)
-    assert repr(cells.split()[-1]) in saying(found, "read as a value")[0]
+    notes = with_column(scans, cells.split() * 4)
+    assert repr(cells.split()[-1]) in saying(notes, "read as a value")[0]
 
 
 def test_a_mark_among_the_classes_is_pointed_out(scans):
@@ -179,10 +179,10 @@ def test_a_sheet_fills_marks_and_agrees_with_letters(scans, tmp_path):
 def test_checkboxes_of_an_unopened_form(scans, boxes, status, words):
     off, on, unopened, done = words.split()
     columns = {boxes[0]: [on] + [off] * 39, boxes[1]: [off, on] + [off] * 38}
-    found = with_columns(scans, columns | {status: [done] * 10 + [unopened] * 30})
-    assert "In 30 rows (row 12" in saying(found, "mean not labelled")[0]
-    assert found.dataset.schema.names == boxes and status in found.left_out
-    assert found.proposals[boxes[1]].labelled_if == {status: [done.lower()]}
+    notes = with_columns(scans, columns | {status: [done] * 10 + [unopened] * 30})
+    assert "In 30 rows (row 12" in saying(notes, "mean not labelled")[0]
+    assert notes.dataset.schema.names == boxes and status in notes.left_out
+    assert notes.proposals[boxes[1]].labelled_if == {status: [done.lower()]}
     assert not saying(with_columns(scans, columns | {status: [done] * 40}), "checkboxes")
     assert "In 38 rows" in saying(with_columns(scans, columns), "checkboxes")[0]
 

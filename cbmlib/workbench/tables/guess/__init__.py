@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import MAX_CLASSES, Codebook, Column
-from cbmlib.workbench.tables.guess.cell_warnings import doubt_classes, propose_for_left_out
+from cbmlib.workbench.tables.guess.cell_warnings import propose_for_left_out, warn_of_classes
 from cbmlib.workbench.tables.guess.column_warnings import (
-    doubt_checkboxes,
-    doubt_patients,
     status_columns,
+    warn_of_checkboxes,
+    warn_of_patients,
 )
 from cbmlib.workbench.tables.guess.concept_columns import (
     awaits_labels,
@@ -19,88 +19,88 @@ from cbmlib.workbench.tables.guess.concept_columns import (
 from cbmlib.workbench.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.workbench.tables.roles import find_column, no_column
 from cbmlib.workbench.tables.vocabulary import BLANK_WORDS, NOT_LABELLED
-from cbmlib.workbench.tables.words import few, fold_name, spellings
+from cbmlib.workbench.tables.words import few, normalise_name, spellings
 
 
-def guess_codebook(table: Cells, asked: Sequence[str] | None, found: Inspection) -> Codebook:
-    """An entry for every column. Each doubt is noted in `found`.
+def guess_codebook(table: Cells, asked: Sequence[str] | None, notes: Inspection) -> Codebook:
+    """An entry for every column. Each warning is noted in `notes`.
 
     Args:
         table: The cells as they were typed.
         asked: The concept columns, or None to take all that may be concepts.
-        found: The account so far, which names the image, label, patient and split columns.
+        notes: The account so far, which names the image, label, patient and split columns.
     """
     entries: dict[str, Column] = {}
-    for role, name in found.roles.items():
-        entries.setdefault(fold_name(name), Column(name, role))
-    if "label" in found.roles:
-        _guess_classes(entries[fold_name(found.roles["label"])], table, found)
+    for role, name in notes.roles.items():
+        entries.setdefault(normalise_name(name), Column(name, role))
+    if "label" in notes.roles:
+        _guess_classes(entries[normalise_name(notes.roles["label"])], table, notes)
 
-    others = [i for i, name in enumerate(table.names) if name not in found.roles.values()]
+    others = [i for i, name in enumerate(table.names) if name not in notes.roles.values()]
     chosen = (
-        _likely(table, others, found) if asked is None else _listed(table, others, asked, found)
+        _likely(table, others, notes) if asked is None else _listed(table, others, asked, notes)
     )
-    copies = Counter(map(fold_name, table.names))
+    copies = Counter(map(normalise_name, table.names))
     for position in chosen:
         name = table.names[position]
-        if copies[fold_name(name)] > 1:
-            find_column(table, name, found)  # which notes the problem
+        if copies[normalise_name(name)] > 1:
+            find_column(table, name, notes)  # which notes the problem
         else:
             cells = table.columns[position]
-            entries[fold_name(name)] = guess_concept(name, cells, table.places, found)
+            entries[normalise_name(name)] = guess_concept(name, cells, table.row_names, notes)
     if not chosen:
-        found.warnings.append("The table has no concept, so only a black box can be trained on it.")
+        notes.warnings.append("The table has no concept, so only a black box can be trained on it.")
     for name in table.names:
-        entries.setdefault(fold_name(name), Column(name, "ignored"))
+        entries.setdefault(normalise_name(name), Column(name, "ignored"))
 
     codebook = Codebook(list(entries.values()), sorted(NOT_LABELLED - {""}), table.code_page)
-    doubt_checkboxes(table, codebook, found)
-    if "patient" not in found.roles:
-        doubt_patients(table, codebook, found)
+    warn_of_checkboxes(table, codebook, notes)
+    if "patient" not in notes.roles:
+        warn_of_patients(table, codebook, notes)
     return codebook
 
 
-def _guess_classes(column: Column, table: Cells, found: Inspection) -> None:
+def _guess_classes(column: Column, table: Cells, notes: Inspection) -> None:
     cells = table.column(column.name) or []
     classes = [name for word, name in spellings(cells).items() if word not in BLANK_WORDS]
     if column.role == "label" and 2 <= len(classes) <= MAX_CLASSES:
         column.values = classes
-        doubt_classes(column, cells, table.places, found)
+        warn_of_classes(column, cells, table.row_names, notes)
 
 
-def _likely(table: Cells, others: list[int], found: Inspection) -> list[int]:
+def _likely(table: Cells, others: list[int], notes: Inspection) -> list[int]:
     """The positions of the columns that may be concepts."""
     statuses, chosen = status_columns(table), []
     for position in others:
         name, cells = table.names[position], table.columns[position]
         if position in statuses:
-            found.left_out[name] = "it says whether a form was filled in"
-        elif found.is_for_labelling and awaits_labels(name, cells):
+            notes.left_out[name] = "it says whether a form was filled in"
+        elif notes.is_for_labelling and awaits_labels(name, cells):
             chosen.append(position)
         elif reason := why_no_concept(name, cells):
-            found.left_out[name] = reason
-            propose_for_left_out(name, cells, reason, found)
+            notes.left_out[name] = reason
+            propose_for_left_out(name, cells, reason, notes)
         else:
             chosen.append(position)
-    if found.left_out:
-        listed = few((f"{name!r} ({why})" for name, why in found.left_out.items()), 15)
-        found.warnings.append(
+    if notes.left_out:
+        listed = few((f"{name!r} ({why})" for name, why in notes.left_out.items()), 15)
+        notes.warnings.append(
             f"Left out {listed}. To choose, list the concept columns. {SEE_CODEBOOK}"
         )
     return chosen
 
 
-def _listed(table: Cells, others: list[int], names: Sequence[str], found: Inspection) -> list[int]:
+def _listed(table: Cells, others: list[int], names: Sequence[str], notes: Inspection) -> list[int]:
     """The positions of the columns that were listed as concepts."""
-    position_of = {fold_name(name): position for position, name in enumerate(table.names)}
+    position_of = {normalise_name(name): position for position, name in enumerate(table.names)}
     chosen = []
     for name in names:
-        position = position_of.get(fold_name(name))
+        position = position_of.get(normalise_name(name))
         if position is None:
-            found.add_problem("columns", no_column(table, name, "Mend the list of concepts."))
+            notes.add_problem("columns", no_column(table, name, "Mend the list of concepts."))
         elif position not in others:
-            found.add_problem("columns", f"Column {name!r} has another role. It is no concept.")
+            notes.add_problem("columns", f"Column {name!r} has another role. It is no concept.")
         elif position not in chosen:
             chosen.append(position)
-    found.left_out = {table.names[i]: "not listed as a concept" for i in others if i not in chosen}
+    notes.left_out = {table.names[i]: "not listed as a concept" for i in others if i not in chosen}
     return chosen

@@ -17,7 +17,7 @@ from cbmlib.workbench.tables.vocabulary import (
     mostly,
     not_known_marks,
 )
-from cbmlib.workbench.tables.words import few, fold, one_slip_apart, quote, spellings
+from cbmlib.workbench.tables.words import few, normalise, one_slip_apart, quote, spellings
 
 # Reasons to leave a column out, for which a codebook can be proposed.
 MEAN_GRADES = "it holds mean grades or measurements; round grades to whole numbers"
@@ -34,57 +34,57 @@ _RARE_CELLS = 2
 _OPPOSITES = [("micro", "macro"), ("abduct", "adduct"), ("afferent", "efferent")]
 
 
-def doubt_values(
-    column: Column, cells: Sequence[str], places: Sequence[str], found: Inspection
+def warn_of_values(
+    column: Column, cells: Sequence[str], row_names: Sequence[str], notes: Inspection
 ) -> None:
     """Warn of what is doubtful in a concept column."""
     if column.not_labelled:
-        found.doubt(
+        notes.warn_of_column(
             column.name,
             f"Column {column.name!r} has {few(map(repr, column.not_labelled))}, which is read as "
             "not labelled. If it means absent, or is a value of its own, declare that.",
         )
     if column.binary:
         return
-    values = set(map(fold, column.values))
+    values = set(map(normalise, column.values))
     words = Counter({word: n for word, n in count_words(cells).items() if word in values})
     if holds_mean_grades(words):
-        found.doubt(
+        notes.warn_of_column(
             column.name,
             f"Column {column.name!r} seems to hold mean grades, and each mean is read as a value "
             "of its own. Round them to whole numbers.",
         )
-        _propose_rounding(column, words, found)
+        _propose_rounding(column, words, notes)
     elif separator := likely_separator(words):
         example = max(column.values, key=lambda value: len(split_cell(value, [separator])))
-        found.doubt(
+        notes.warn_of_column(
             column.name,
             f"Column {column.name!r} seems to join several values in a cell, as in "
             f"{quote(example)}, and each combination is read as a value of its own. Declare the "
             "separator to get a yes/no concept for each value.",
         )
-        _propose_splitting(column, column.values, separator, found)
+        _propose_splitting(column, column.values, separator, notes)
     else:
-        _doubt_spellings(column, words, cells, places, found)
-        _doubt_marks(column, words, found)
-        _doubt_codes(column, words, found)
+        _warn_of_spellings(column, words, cells, row_names, notes)
+        _warn_of_marks(column, words, notes)
+        _warn_of_codes(column, words, notes)
 
 
-def doubt_classes(
-    column: Column, cells: Sequence[str], places: Sequence[str], found: Inspection
+def warn_of_classes(
+    column: Column, cells: Sequence[str], row_names: Sequence[str], notes: Inspection
 ) -> None:
     """Warn of classes that may be a misspelling, or no class at all."""
     words = count_words(cells)
-    _doubt_spellings(column, words, cells, places, found)
+    _warn_of_spellings(column, words, cells, row_names, notes)
     if marks := not_known_marks(words):
-        found.doubt(
+        notes.warn_of_column(
             column.name,
             f"Column {column.name!r} has {few(map(repr, sorted(marks)))}, which is read as a "
             "class. If the class is not known, delete those rows.",
         )
 
 
-def propose_for_left_out(name: str, cells: Sequence[str], reason: str, found: Inspection) -> None:
+def propose_for_left_out(name: str, cells: Sequence[str], reason: str, notes: Inspection) -> None:
     """Say in the drafted codebook how a column that was left out could be a concept."""
     if reason not in (MEAN_GRADES, JOINED_VALUES, ONE_VALUE):
         return
@@ -94,13 +94,13 @@ def propose_for_left_out(name: str, cells: Sequence[str], reason: str, found: In
     words = Counter({word: number for word, number in words.items() if word not in marks})
     values = [shown for word, shown in spelling.items() if word in words]
     if reason == MEAN_GRADES:
-        found.note_doubt(name, "It may hold mean grades.")
-        _propose_rounding(column, words, found)
+        notes.note_for_codebook(name, "It may hold mean grades.")
+        _propose_rounding(column, words, notes)
     elif reason == JOINED_VALUES and (separator := likely_separator(words)):
-        found.note_doubt(name, "It may join several findings in a cell.")
-        _propose_splitting(column, values, separator, found)
+        notes.note_for_codebook(name, "It may join several findings in a cell.")
+        _propose_splitting(column, values, separator, notes)
     else:
-        found.note_doubt(name, f"It may be a concept with {few(values)} among its `values`.")
+        notes.note_for_codebook(name, f"It may be a concept with {few(values)} among its `values`.")
 
 
 def holds_mean_grades(words: Counter[str]) -> bool:
@@ -133,16 +133,16 @@ def likely_separator(words: Counter[str]) -> str | None:
     return None
 
 
-def _propose_rounding(column: Column, words: Counter[str], found: Inspection) -> None:
+def _propose_rounding(column: Column, words: Counter[str], notes: Inspection) -> None:
     numbers = [number for word in words if (number := as_number(word)) is not None]
     grades = range(math.floor(min(numbers)), math.ceil(max(numbers)) + 1)
-    found.propose(column, role="concept", values=[str(grade) for grade in grades], round=True)
+    notes.propose(column, role="concept", values=[str(grade) for grade in grades], round=True)
 
 
-def _propose_splitting(column: Column, cells: list[str], separator: str, found: Inspection) -> None:
+def _propose_splitting(column: Column, cells: list[str], separator: str, notes: Inspection) -> None:
     parts = spellings(part for cell in cells for part in split_cell(cell, [separator]))
     named = count_words(parts.values())
-    found.propose(
+    notes.propose(
         column,
         role="concept",
         values=[shown for word, shown in parts.items() if word in named.keys() - _NONE_WORDS],
@@ -151,15 +151,15 @@ def _propose_splitting(column: Column, cells: list[str], separator: str, found: 
     )
 
 
-def _doubt_spellings(
+def _warn_of_spellings(
     column: Column,
     words: Counter[str],
     cells: Sequence[str],
-    places: Sequence[str],
-    found: Inspection,
+    row_names: Sequence[str],
+    notes: Inspection,
 ) -> None:
     """Warn of two spellings of a word, and of a rare word one slip away from a commoner one."""
-    shown = {fold(value): value for value in column.values}
+    shown = {normalise(value): value for value in column.values}
     skeleton = {word: _skeleton(word) for word in words}
     may_have_typos = set(filter(_may_have_typos, words))
     synonyms: dict[str, str] = {}
@@ -168,15 +168,17 @@ def _doubt_spellings(
         typo = is_rare and {common, rare} <= may_have_typos and _one_typo_apart(common, rare)
         if (typo or skeleton[common] == skeleton[rare]) and shown[rare] not in synonyms:
             synonyms[shown[rare]] = synonyms.get(shown[common], shown[common])
-            place = next(p for cell, p in zip(cells, places, strict=True) if fold(cell) == rare)
-            found.doubt(
+            row = next(
+                p for cell, p in zip(cells, row_names, strict=True) if normalise(cell) == rare
+            )
+            notes.warn_of_column(
                 column.name,
-                f"Column {column.name!r} has {rare!r} ({place}) beside {common!r}. They are read "
+                f"Column {column.name!r} has {rare!r} ({row}) beside {common!r}. They are read "
                 "as different. If they are the same, mend one or declare it a synonym.",
             )
     if synonyms:
         values = [value for value in column.values if value not in synonyms]
-        found.propose(column, values=values, synonyms=synonyms)
+        notes.propose(column, values=values, synonyms=synonyms)
 
 
 def _skeleton(word: str) -> str:
@@ -188,7 +190,7 @@ def _skeleton(word: str) -> str:
 
 
 def _may_have_typos(word: str) -> bool:
-    """Not so for "grade 2", "type ii" or "class b", whose neighbours differ by one sign."""
+    """Say whether a value may be mistyped. "grade 2" or "type ii" differ by a sign on purpose."""
     return len(word) >= _SHORTEST_WITH_TYPOS and not re.search(r"\d|\b[ivx]+$|\b\w$", word)
 
 
@@ -198,30 +200,30 @@ def _one_typo_apart(a: str, b: str) -> bool:
     return all(a.replace(one, other) != b.replace(one, other) for one, other in _OPPOSITES)
 
 
-def _doubt_marks(column: Column, words: Counter[str], found: Inspection) -> None:
+def _warn_of_marks(column: Column, words: Counter[str], notes: Inspection) -> None:
     """Warn of values that are often codes for "not known", and sometimes are not."""
     marks = not_known_marks(words) | set(filter(_MAY_BE_NOT_KNOWN.fullmatch, words))
     if "9" in words and not words.keys() & {"6", "7", "8", "10"}:  # far above the other grades
         marks.add("9")
     if not marks:
         return
-    doubtful = [value for value in column.values if fold(value) in marks]
-    found.doubt(
+    doubtful = [value for value in column.values if normalise(value) in marks]
+    notes.warn_of_column(
         column.name,
         f"Column {column.name!r} has {few(map(repr, doubtful))}, which is read as a value. "
         "If it means not known, blank it or declare it as not labelled.",
     )
-    so_far = found.proposals.get(column.name, column)
+    so_far = notes.proposals.get(column.name, column)
     values = [value for value in so_far.values if value not in doubtful]
-    found.propose(column, values=values, not_labelled=column.not_labelled + doubtful)
+    notes.propose(column, values=values, not_labelled=column.not_labelled + doubtful)
 
 
-def _doubt_codes(column: Column, words: Counter[str], found: Inspection) -> None:
+def _warn_of_codes(column: Column, words: Counter[str], notes: Inspection) -> None:
     """Warn of a categorical concept that may have been meant as yes and no."""
     in_words = any(word.isalpha() and word in YES_NO for word in words)
     on_a_scale = len(words) >= _VALUES_OF_A_SCALE and not in_words
     if not on_a_scale and ("0" in words or any(YES_NO.get(word) for word in words)):
-        found.doubt(
+        notes.warn_of_column(
             column.name,
             f"Column {column.name!r} is read as a categorical concept ({few(column.values)}). If "
             "it should be yes or no, mend the other values or declare them as synonyms.",

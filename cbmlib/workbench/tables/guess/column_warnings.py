@@ -7,7 +7,7 @@ from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED, count_words, holds_file_names
-from cbmlib.workbench.tables.words import count, few, fold, fold_name, name_in_words
+from cbmlib.workbench.tables.words import count, few, name_in_words, normalise, normalise_name
 
 _ID_NAME = re.compile(
     r"(patient|pat|pt|subject|participant|person|case|lesion|nodule|study|exam|accession|record"
@@ -29,12 +29,12 @@ _FILLED_IN = {"1", "2", "unverified", "complete"}
 _STATUSES = _FILLED_IN | {"0", "incomplete"}
 
 
-def doubt_patients(table: Cells, codebook: Codebook, found: Inspection) -> None:
+def warn_of_patients(table: Cells, codebook: Codebook, notes: Inspection) -> None:
     """Warn of each column whose values repeat as a patient's would."""
-    labels = table.column(found.roles["label"]) if "label" in found.roles else None
+    labels = table.column(notes.roles["label"]) if "label" in notes.roles else None
     entries = codebook.by_name()
     for name, cells in zip(table.names, table.columns, strict=True):
-        column = entries[fold_name(name)]
+        column = entries[normalise_name(name)]
         if column.role not in ("concept", "ignored") or column.binary:
             continue
         ids = count_words(cells)
@@ -47,14 +47,14 @@ def doubt_patients(table: Cells, codebook: Codebook, found: Inspection) -> None:
         else:
             likely = all(map(_ID.fullmatch, ids)) and _repeats_belong_together(cells, labels)
         if likely:
-            found.doubt(
+            notes.warn_of_column(
                 column.name,
                 f"Column {name!r} repeats across rows as a patient's id would: "
                 f"{count(len(ids), 'value')} in {count(ids.total(), 'row')}. If rows with one "
                 f"value show one patient, give it as --patient (patient={name!r}). Otherwise "
                 "they can fall into different splits, which flatters the scores.",
             )
-            found.proposals[column.name] = Column(column.name, "patient")
+            notes.proposals[column.name] = Column(column.name, "patient")
 
 
 def _spread_like_patients(ids: Counter[str], rows: int) -> bool:
@@ -67,7 +67,7 @@ def _repeats_belong_together(cells: list[str], labels: list[str] | None) -> bool
     """A patient's rows follow each other or share their class. Rows of one age do neither."""
     last_row: dict[str, int] = {}
     pairs = []
-    for row, word in enumerate(map(fold, cells)):
+    for row, word in enumerate(map(normalise, cells)):
         if word in last_row and word not in NOT_LABELLED:
             pairs.append((last_row[word], row))
         last_row[word] = row
@@ -89,41 +89,41 @@ def status_columns(table: Cells) -> list[int]:
     return [
         position
         for position, name in enumerate(table.names)
-        if _STATUS_NAME.fullmatch(fold(name))
+        if _STATUS_NAME.fullmatch(normalise(name))
         and count_words(table.columns[position]).keys() <= _STATUSES
     ]
 
 
-def doubt_checkboxes(table: Cells, codebook: Codebook, found: Inspection) -> None:
+def warn_of_checkboxes(table: Cells, codebook: Codebook, notes: Inspection) -> None:
     """Warn of rows with no tick in a form that may never have been opened."""
     entries, statuses = codebook.by_name(), status_columns(table)
     boxes: list[Column] = []
     for position, name in enumerate(table.names):
         if position in statuses:  # a form's status comes after its fields
-            _doubt_form(table, boxes, name, found)
+            _warn_of_form(table, boxes, name, notes)
             boxes = []
-        elif _CHECKBOX_NAME.fullmatch(name) and entries[fold_name(name)].role == "concept":
-            boxes.append(entries[fold_name(name)])
-    _doubt_form(table, boxes, None, found)
+        elif _CHECKBOX_NAME.fullmatch(name) and entries[normalise_name(name)].role == "concept":
+            boxes.append(entries[normalise_name(name)])
+    _warn_of_form(table, boxes, None, notes)
 
 
-def _doubt_form(table: Cells, boxes: list[Column], status: str | None, found: Inspection) -> None:
+def _warn_of_form(table: Cells, boxes: list[Column], status: str | None, notes: Inspection) -> None:
     if not boxes:
         return
     signs = {box.name: _TICKED for box in boxes}
     if status:
         signs[status] = _FILLED_IN
-    words = {name: [fold(cell) for cell in table.column(name) or []] for name in signs}
+    words = {name: [normalise(cell) for cell in table.column(name) or []] for name in signs}
     unopened = [
-        place
-        for row, place in enumerate(table.places)
+        row_name
+        for row, row_name in enumerate(table.row_names)
         if any(words[box.name][row] for box in boxes)
         and not any(words[name][row] in signs[name] for name in signs)
     ]
     if not unopened:
         return
     cause = f", and {status!r} does not say that the form was filled in" if status else ""
-    found.doubt(
+    notes.warn_of_column(
         boxes[0].name,
         f"In {count(len(unopened), 'row')} ({few(unopened, 3)}) none of the checkboxes "
         f"{few(repr(box.name) for box in boxes)} is ticked{cause}. Their 0s are read as absent, "
@@ -133,5 +133,7 @@ def _doubt_form(table: Cells, boxes: list[Column], status: str | None, found: In
     labelled_if = {name: sorted(signs[name] & set(words[name]) or signs[name]) for name in deciding}
     for box in boxes:
         if box is not boxes[0]:
-            found.note_doubt(box.name, "An unticked box in an unopened form may mean not labelled.")
-        found.propose(box, labelled_if=labelled_if)
+            notes.note_for_codebook(
+                box.name, "An unticked box in an unopened form may mean not labelled."
+            )
+        notes.propose(box, labelled_if=labelled_if)

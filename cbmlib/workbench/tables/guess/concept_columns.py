@@ -10,9 +10,9 @@ from cbmlib.workbench.tables.guess.cell_warnings import (
     JOINED_VALUES,
     MEAN_GRADES,
     ONE_VALUE,
-    doubt_values,
     holds_mean_grades,
     likely_separator,
+    warn_of_values,
 )
 from cbmlib.workbench.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.workbench.tables.vocabulary import (
@@ -87,7 +87,7 @@ def awaits_labels(name: str, cells: Sequence[str]) -> bool:
 
 
 def guess_concept(
-    name: str, cells: Sequence[str], places: Sequence[str], found: Inspection
+    name: str, cells: Sequence[str], row_names: Sequence[str], notes: Inspection
 ) -> Column:
     """The entry for a concept column. It declares no slip, so applying it finds their rows."""
     words, marks = _values_and_marks(cells)
@@ -97,12 +97,14 @@ def guess_concept(
     strays = _strays(words)
     if strays:
         listed = few(repr(shown) for word, shown in spelling.items() if word in strays)
-        found.note_doubt(name, f"{listed} stands among yes and no. Mend it, or declare it here.")
+        notes.note_for_codebook(
+            name, f"{listed} stands among yes and no. Mend it, or declare it here."
+        )
     kept = words.keys() - strays
     if not kept <= YES_NO.keys():
         if not 2 <= len(kept) <= MAX_VALUES or holds_file_names(words):
-            found.left_out[name] = f"it has {count(len(words), 'different value')}"
-            found.add_problem(
+            notes.left_out[name] = f"it has {count(len(words), 'different value')}"
+            notes.add_problem(
                 "columns",
                 f"Column {name!r} has {count(len(words), 'different value')} ({few(words, 3)}). "
                 f"A concept needs yes and no, or 2 to {MAX_VALUES} named values. Label more "
@@ -110,7 +112,7 @@ def guess_concept(
             )
             return Column(name, "ignored")
         column.values = [shown for word, shown in spelling.items() if word in kept]
-    doubt_values(column, cells, places, found)
+    warn_of_values(column, cells, row_names, notes)
     return column
 
 
