@@ -59,7 +59,7 @@ MOVED = {  # a folder's entry covers the modules in it, unless they have one of 
     "tables.concept_columns": "workbench.tables.guess.concept_columns",
     "tables.guessing": "workbench.tables.guess",
     "training.arguments": "training._arguments",
-    "training.checkpoints": "training._checkpoints",
+    "training.checkpoints": "_storage.checkpoints",
     "training.feed": "training.features",
     "training.progress": "training.state",
     "widgets": "notebook.widgets",

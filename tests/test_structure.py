@@ -7,6 +7,7 @@ import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
 
+import pytest
 from folders import BOOK
 
 import cbmlib
@@ -59,6 +60,7 @@ def test_the_core_imports_neither_the_notebook_nor_the_workbench():
     assert importers_of("workbench") == {"workbench"}
 
 
+@pytest.mark.slow
 def test_training_loads_neither_of_them():
     code = "import sys, cbmlib; cbmlib.fit, cbmlib.load, cbmlib.trust; print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)

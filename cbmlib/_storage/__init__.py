@@ -1,1 +1,1 @@
-"""Files that survive a crash: safe writing, and the format of a saved model."""
+"""Files that survive a crash: safe writing, saved models and checkpoints."""

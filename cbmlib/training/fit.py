@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from cbmlib._storage.checkpoints import Checkpoint
 from cbmlib.data.dataset import Dataset
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import Sizes
 from cbmlib.methods.recipe.rois import fit_locator
 from cbmlib.model import Model
 from cbmlib.training import _steps as steps
-from cbmlib.training._checkpoints import Checkpoint
 from cbmlib.training.loop import Trainer
 
 

@@ -16,6 +16,7 @@ from browser_fixtures import write_notebook
 from bs4 import BeautifulSoup
 from folders import BOOK
 
+pytestmark = pytest.mark.slow
 MAX_PAGE_BYTES = 5_000_000
 MAX_FIGURE_PIXELS = 560  # a phone then shows its text at 9 px or more
 WHEEL = runpy.run_path(BOOK / "colab.py")["WHEEL"]

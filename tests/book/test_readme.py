@@ -23,6 +23,7 @@ def commands(program):
     return [shlex.split(line, comments=True) for line in lines if line.startswith(program)]
 
 
+@pytest.mark.slow
 def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", README, flags=re.DOTALL)
@@ -34,6 +35,7 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.1
 
 
+@pytest.mark.slow
 def test_the_commands_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = phantom.load(24).hide_concepts(0.5)

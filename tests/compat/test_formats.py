@@ -67,6 +67,7 @@ def test_a_stored_checkpoint_goes_on(version, tmp_path):
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
+@pytest.mark.slow
 def test_a_stored_run_still_names_its_test_images(version):
     assert (
         list(run.Run(version).test_set().ids)

@@ -18,6 +18,7 @@ from cbmlib.notebook import lesson
 from cbmlib.datasets import phantom
 from cbmlib.workbench.report import write_report
 
+pytestmark = pytest.mark.slow
 assert cbmlib.__file__.startswith(sys.prefix), cbmlib.__file__
 train, val, test = phantom.load(120).split(seed=1)
 model = cbmlib.fit(train.hide_concepts(0.3), val, image_size=56, progress=False)

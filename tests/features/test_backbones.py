@@ -198,6 +198,7 @@ def test_a_module_of_your_own(kind, method, tmp_path):
     ("name", "size", "shape"),
     [("resnet18", 64, (512, 2, 2)), ("facebook/dinov2-small", 28, (384, 2, 2))],
 )
+@pytest.mark.slow
 def test_published_weights(name, size, shape, tmp_path):
     try:
         again = create_backbone(name, TrainingSettings(image_size=size))

@@ -10,6 +10,8 @@ from tiny import same_weights, toy_backbone, toy_data, toy_fit
 import cbmlib
 from cbmlib.methods import METHODS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def example(monkeypatch):

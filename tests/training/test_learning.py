@@ -14,6 +14,7 @@ import cbmlib
 from cbmlib import trust
 from cbmlib.datasets import phantom
 
+pytestmark = pytest.mark.slow
 MISLEADING = [1, 7, 17]  # splits whose 25 validation scans favour an untrained model
 SEEDS = range(20)
 FROZEN = {"backbone": "resnet18", "frozen": True, "progress": False}

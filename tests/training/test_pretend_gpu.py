@@ -29,6 +29,7 @@ def probabilities(model):
 @pytest.mark.parametrize("frozen", [True, False], ids=["frozen", "fine-tuned"])
 @pytest.mark.parametrize("variant", VARIANTS)
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.slow
 def test_a_method_trains_resumes_predicts_explains_and_is_saved(kind, variant, frozen, tmp_path):
     settings = VARIANTS[variant] | {
         "frozen": frozen,

@@ -135,7 +135,7 @@ def _finish(folder: Path, scores: Scores) -> None:
 def _fit(
     train: Dataset, val: Dataset, checkpoint: Path, overwrite: bool, options: dict[str, Any]
 ) -> Model:
-    from cbmlib.training._checkpoints import UnusableCheckpointError  # torch, after all the checks
+    from cbmlib._storage.checkpoints import UnusableCheckpointError  # torch, after all the checks
     from cbmlib.training.fit import fit
 
     try:

@@ -13,7 +13,7 @@ from PIL import Image
 from tiny import same_weights
 
 import cbmlib
-from cbmlib.training._checkpoints import Checkpoint
+from cbmlib._storage.checkpoints import Checkpoint
 from cbmlib.workbench.runs.run import CHECKPOINT, Run
 
 
@@ -68,9 +68,9 @@ def test_a_run_is_replaced_only_when_asked(clinic, command, tmp_path):
 def test_an_interrupted_run_goes_on_to_the_same_result(clinic, command, tmp_path, monkeypatch):
     save, saved = Checkpoint.save, []
 
-    def save_and_stop_once(path, run, weights, progress):
-        save(path, run, weights, progress)
-        saved.append(progress.epoch)
+    def save_and_stop_once(checkpoint, trainer, state):
+        save(checkpoint, trainer, state)
+        saved.append(state.epoch)
         if saved == [1, 2]:
             raise KeyboardInterrupt
 

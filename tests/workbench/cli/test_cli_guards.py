@@ -184,6 +184,7 @@ def test_a_folder_is_not_a_table(clinic, command, tmp_path):
     assert code == 1 and "folder" in text and "table" in text and "There is no" not in text
 
 
+@pytest.mark.slow
 def test_a_wrong_argument_is_reported_before_torch_is_imported(clinic, tmp_path):
     (tmp_path / "grid.toml").write_text('dataset = "phantom"\nseed = [1, -1]')
     mistakes = [

@@ -321,6 +321,7 @@ def test_a_grid_may_name_a_table(clinic, tmp_path, monkeypatch):
     assert row[list(scores)].to_dict() == pytest.approx(scores)
 
 
+@pytest.mark.slow
 def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp_path):
     lines = 'method = "recipe"\nlabeled = 0.1\nimage_size = 64\nroi = ["none", "click"]\n'
     (tmp_path / "grid.toml").write_text(TINY.replace("image_size = 32\n", "") + lines)

@@ -21,6 +21,7 @@ from cbmlib.workbench.jobs import devices
 from cbmlib.workbench.jobs.cluster import on_cluster
 from cbmlib.workbench.study import folds
 
+pytestmark = pytest.mark.slow
 dask = pytest.importorskip("dask")
 distributed = pytest.importorskip("distributed")
 

@@ -35,11 +35,13 @@ def model(scans):
     return cbmlib.fit(scans, **RESNET)
 
 
+@pytest.mark.slow
 def test_the_audit_catches_a_caption_and_is_quiet_without_it(model, scans):
     assert audit(model, scans)["suspicious"].tolist() == [False, False]
     assert audit(model, captioned(scans))["suspicious"].tolist() == [True, True]
 
 
+@pytest.mark.slow
 def test_blanking_the_caption_ends_the_shortcut_for_good(scans, tmp_path):
     cbmlib.fit(captioned(scans), blank="0 0.88 0.5 1", **RESNET).save(tmp_path)
     blanked = cbmlib.load(tmp_path)
