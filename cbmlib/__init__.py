@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cbmlib import _aliases as _aliases
+from cbmlib import _aliases
 from cbmlib.errors import InputError as InputError
 from cbmlib.errors import TrainingError as TrainingError
 
@@ -41,12 +41,11 @@ _HOMES = {
     "suggest": "workbench.expert.suggestion",
 }
 _MODULES = ["explanation", "intervention", "methods", "metrics", "reading", "settings", "trust"]
-_MODULES += ["experiments", "plots", "report", "widgets"]  # by way of `_aliases`
 __all__ = ["InputError", "TrainingError", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
-    if name in _MODULES:
+    if name in _MODULES or name in _aliases.MOVED:
         return import_module(f"cbmlib.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'cbmlib' has no attribute {name!r}")

@@ -47,6 +47,7 @@ MOVED = {  # a folder's entry covers the modules in it, unless they have one of 
     "study.cluster_plugins": "workbench.jobs.cluster_plugins",
     "study.evidence": "workbench.study.held_out",
     "study.labelling": "workbench.expert.labelling",
+    "study.limits": "data.splits",
     "study.record": "workbench.runs.run",
     "study.reviewing": "workbench.expert.reviewing",
     "study.runs": "workbench.runs.train",

@@ -85,7 +85,7 @@ def explain_case(
     case: Reading,
     corrections: np.ndarray,
     image: np.ndarray,
-    seen: Heatmaps,
+    saliency: Heatmaps,
     preprocessing: Preprocessing,
 ) -> Explanation:
     """Explain the reading of one image under corrections (T,)."""
@@ -103,10 +103,12 @@ def explain_case(
     )
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
     # As in HyperCBM's Fig. 3, a map fades with the concept's score.
-    fading = 1 if seen.kind == "alignment" else probabilities[shown, None, None]
-    heatmaps, location = seen.maps[shown] * fading, None
-    if seen.lesion is not None:
-        location = pd.Series(preprocessing.in_pixels(seen.lesion, *image.shape[:2]), COORDINATES)
+    fading = 1 if saliency.kind == "alignment" else probabilities[shown, None, None]
+    heatmaps, location = saliency.maps[shown] * fading, None
+    if saliency.lesion is not None:
+        location = pd.Series(
+            preprocessing.in_pixels(saliency.lesion, *image.shape[:2]), COORDINATES
+        )
     before = case.class_probabilities()[0]
     first, now = (int(case.decision(each)) for each in (before, classes.to_numpy()))
     prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])

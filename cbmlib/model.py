@@ -203,7 +203,8 @@ class Model:
         It catches another kind of image, and can miss a subtle shift. It flags nothing if the
         model has format 1, or was trained on fewer than 20 images.
         """
-        return self.outputs(images).unfamiliar
+        flags = [self.novelty(self.method.overview(each)) for each in self._features(images)]
+        return torch.cat(flags).numpy()
 
     def predict(
         self,
@@ -249,8 +250,8 @@ class Model:
         case = self._reading([method.look(features, grid_rois)], names)
         warn_of_unfamiliar(self.novelty(method.overview(features)).numpy(), names)
         preprocessing = self.backbone.preprocessing
-        seen = heatmaps_of(method, features, maps, grid_rois)[0]
-        return explain_case(case, bits, preprocessing.read(sources[0]), seen, preprocessing)
+        saliency = heatmaps_of(method, features, maps, grid_rois)[0]
+        return explain_case(case, bits, preprocessing.read(sources[0]), saliency, preprocessing)
 
     def effects(self, images: Images | None = None) -> pd.DataFrame:
         """What setting each concept's value does to each class's log-odds against the others.
@@ -303,7 +304,8 @@ class Model:
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
-        parts = self.backbone, self.method, self.record, self.decision, self.novelty
+        record = replace(self.record, classes=self.classes, provenance=self.provenance)
+        parts = self.backbone, self.method, record, self.decision, self.novelty
         save_parts(Parts(*parts), Path(path).expanduser(), overwrite)
 
     def concept_method(self) -> ConceptMethod:

@@ -118,7 +118,7 @@ class ConceptMethod(Method):
 
     def __init__(self, sizes: Sizes, settings: ConceptSettings) -> None:
         super().__init__(sizes, settings)
-        self.concepts = Layout(sizes.schema.widths)
+        self.concepts = Layout(sizes.schema.widths)  # `layout` may split these into single bits
         self.layout = (
             self.concepts if settings.categorical == "softmax" else Layout([1] * sizes.bits)
         )

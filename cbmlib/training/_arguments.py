@@ -22,7 +22,7 @@ class Plan(NamedTuple):
     method: str
     backbone: Any  # a name or a torch module
     training: TrainingSettings
-    own: Settings
+    own: Settings  # the method's own
     format_1: bool = False  # whether it goes on from a checkpoint of that format
 
 

@@ -60,7 +60,7 @@ def fit(
             method's own.
     """
     stored = Checkpoint(checkpoint)
-    plan = stored.plan(method, backbone, preset, settings)
+    plan = stored.plan(method, backbone, preset, settings)  # the arguments, with all defaults
     splits = steps.check_data(plan, train, val, progress)
     decision, train = steps.check_decision(splits, positive, sensitivity), splits.train
 
@@ -68,7 +68,7 @@ def fit(
         network = steps.build_backbone(plan, train, device)
         channels, classes = network.shape[0], len(train.classes)
         sizes = Sizes(channels, train.schema, classes, network.depths, bool(train.rois))
-        layers = METHODS[plan.method](sizes, plan.own).to(device)
+        layers = METHODS[plan.method](sizes, plan.own).to(device)  # such as a HyperCBM
         if layers.locator:
             fit_locator(layers.locator, network, train, plan.training)
 

@@ -67,7 +67,7 @@ class Trainer:
         self.method.train()
         # A head that is trained already would lose its features if their normalisation changed.
         self.backbone.train(not (train.frozen or settings.head_first))
-        warmed_up = settings.head_first and not train.frozen
+        warmed_up = settings.head_first and not train.frozen  # so no loss ramps up again
         # Batches of even size: a last batch of one image would upset batch normalisation.
         batches = torch.randperm(count).tensor_split(math.ceil(count / settings.batch_size))
         totals: dict[str, Any] = defaultdict(float)

@@ -230,3 +230,10 @@ def test_your_own_backbone_must_be_given_again(folder):
         cbmlib.load(folder)
     with pytest.raises(InputError, match="the backbone that it was trained on"):
         cbmlib.load(folder, backbone=nn.Conv2d(3, 5, 4))
+
+
+def test_classes_that_were_renamed_are_saved_under_their_new_names(tmp_path):
+    model = toy_fit(toy_data())
+    model.classes = ("x", "y", "z")
+    model.save(tmp_path)
+    assert cbmlib.load(tmp_path, backbone=toy_backbone()).classes == ("x", "y", "z")

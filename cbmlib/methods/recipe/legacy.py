@@ -5,9 +5,9 @@ from functools import partial
 from torch import Tensor
 
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.regression import most_probable
+from cbmlib.methods.recipe.regression import most_probable, ridge
 
-__all__ = ["fit_concepts", "guess_labels", "most_probable"]
+__all__ = ["fit_concepts", "guess_labels", "most_probable", "ridge"]
 
 _IMAGE_VARIANCE_PER_LABEL = 0.015  # in the E-step: few labels cannot say what an image shows
 _CLASS_VARIANCE = 2.0

@@ -35,8 +35,8 @@ def explorer_html(
     untouched = np.full(len(reading.schema.bit_names), np.nan)
     first = explain_case(reading.subset([0]), untouched, images[0], heatmaps[0], preprocessing)
     scans = [
-        {"name": name, "truth": truth.tolist()} | _pictures(image, seen, preprocessing)
-        for name, truth, image, seen in zip(
+        {"name": name, "truth": truth.tolist()} | _pictures(image, saliency, preprocessing)
+        for name, truth, image, saliency in zip(
             names, reading.known()[1], images, heatmaps, strict=False
         )
     ]
@@ -59,10 +59,12 @@ def explorer_html(
     return render("explorer.html", values)
 
 
-def _pictures(image: np.ndarray, seen: Heatmaps, preprocessing: Preprocessing) -> dict[str, Any]:
+def _pictures(
+    image: np.ndarray, saliency: Heatmaps, preprocessing: Preprocessing
+) -> dict[str, Any]:
     (height, width), small = image.shape[:2], Image.fromarray(shrink(image, CARD_SIDE))
-    if seen.lesion is not None:
-        place = preprocessing.in_pixels(seen.lesion, height, width)
+    if saliency.lesion is not None:
+        place = preprocessing.in_pixels(saliency.lesion, height, width)
         image = boxed(image, pd.Series(place, COORDINATES))
     return {
         "picture": data_address(Image.fromarray(image), "webp", **WEBP),
@@ -70,7 +72,7 @@ def _pictures(image: np.ndarray, seen: Heatmaps, preprocessing: Preprocessing) -
         "small": data_address(small, "webp", **WEBP),
         "smallSize": small.size,
         "seenPart": np.divide(preprocessing.window(height, width), [width, height] * 2).tolist(),
-        "maps": [base64.b64encode(each.tobytes()).decode() for each in _as_bytes(seen.maps)],
+        "maps": [base64.b64encode(each.tobytes()).decode() for each in _as_bytes(saliency.maps)],
     }
 
 

@@ -14,7 +14,7 @@ from cbmlib.workbench.cli import options
 def inspect(
     *,
     table: Annotated[Path, typer.Argument(help="A CSV, TSV or xlsx file.")],
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
     write_codebook: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draft a codebook, in a new .toml file.")
     ] = None,
@@ -25,11 +25,11 @@ def inspect(
     from cbmlib.workbench.tables import codebook_draft
     from cbmlib.workbench.tables.reader import inspect_table
 
-    if write_codebook and "codebook" in reading:
+    if write_codebook and "codebook" in how_to_read:
         raise InputError("--write-codebook drafts from the table alone. Drop it, or --codebook.")
     if write_codebook:  # before the images are read, which may take minutes
         codebook_draft.check_target(write_codebook.expanduser(), overwrite)
-    notes = inspect_table(table, **reading)
+    notes = inspect_table(table, **how_to_read)
     typer.echo(json.dumps(notes.to_json(), indent=1) if as_json else notes)
     if as_json and notes.dataset is None:
         typer.echo(notes.describe_problems(), err=True)

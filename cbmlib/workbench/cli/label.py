@@ -39,7 +39,7 @@ def label(
         typer.Option(metavar="'X0 Y0 X1 Y1'", help="Paint this part of each image black."),
     ] = None,
     table: options.MovedTable = None,
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -61,8 +61,10 @@ def label(
     outputs.check_page(out, "label", overwrite)
 
     if source.is_dir():
-        moved = {name: reading.pop(name, None) for name in ("images", "codebook", "more_labels")}
-        if given := [name.removesuffix("s") for name in reading]:
+        moved = {
+            name: how_to_read.pop(name, None) for name in ("images", "codebook", "more_labels")
+        }
+        if given := [name.removesuffix("s") for name in how_to_read]:
             raise InputError(f"A run reads its table as it did in training. Drop --{given[0]}.")
         run = Run(source, table, **moved)
         flags, origin = ["--seed", str(run.seed)], run.data_spec
@@ -70,7 +72,7 @@ def label(
         data = _part(run, rows or "all") if rows or only else _suggested(run, n, device)
         work = labelling.of_dataset(data)
     elif source.is_file() and not table:
-        origin, flags = find_data(str(source), reading), []
+        origin, flags = find_data(str(source), how_to_read), []
         part = None if rows == "all" else rows
         work = labelling.of_table(origin.name, TableOptions(**origin.options), part)
     elif source.is_file():

@@ -13,7 +13,7 @@ from cbmlib.training._arguments import check_device_name
 from cbmlib.workbench.tables.options import TABLE_OPTIONS
 
 Command = Callable[..., None]
-RunFolder = Annotated[Path, typer.Argument(metavar="run", help="The folder that `train` wrote.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
 More = Annotated[
     list[Path] | None,
     typer.Option(metavar="SHEET", help="A sheet from `suggest` or `label`; repeatable."),
@@ -64,7 +64,7 @@ Device = Annotated[
 def reads_a_table(*names: str) -> Callable[[Command], Command]:
     """Give a command the flags of these table options, or by default of all.
 
-    They take the place of its parameter `reading`, which receives those that were given.
+    They take the place of its parameter `how_to_read`, which receives those that were given.
     """
     names = names or TABLE_OPTIONS
 
@@ -72,10 +72,12 @@ def reads_a_table(*names: str) -> Callable[[Command], Command]:
         @wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in names}
-            command(reading={name: value for name, value in given.items() if value}, **arguments)
+            command(
+                how_to_read={name: value for name, value in given.items() if value}, **arguments
+            )
 
         own = list(signature(command).parameters.values())
-        position = [parameter.name for parameter in own].index("reading")
+        position = [parameter.name for parameter in own].index("how_to_read")
         own[position : position + 1] = [
             own[position].replace(name=name, default=None, annotation=_TABLE_FLAGS[name])
             for name in names

@@ -28,7 +28,7 @@ def predict(
         str | None,
         typer.Option(metavar="'X Y'", help="For one image: a click, a box or a mask to look at."),
     ] = None,
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -48,7 +48,7 @@ def predict(
         outputs.check_out(
             out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, saved)
         )
-    table, files, images = read_inputs(run, inputs, **reading)
+    table, files, images = read_inputs(run, inputs, **how_to_read)
     if roi is not None and len(files) > 1:
         raise InputError(f"--roi is a place in one image, and {len(files)} are given. Name one.")
 

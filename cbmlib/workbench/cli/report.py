@@ -56,7 +56,7 @@ def evaluate(
     export: Export = None,
     positive: options.Positive = None,
     groups: options.Groups = None,
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -65,7 +65,7 @@ def evaluate(
 
     run = Run(folder)
     _check(run, out, export, positive, overwrite)
-    evaluation = _on_second_table(run, source, reading | {"group": groups}, positive, device)
+    evaluation = _on_second_table(run, source, how_to_read | {"group": groups}, positive, device)
     typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib.workbench.study.tabulation import groups_as_text
 

@@ -22,7 +22,7 @@ def review(
     n: Annotated[int | None, typer.Option("-n", help="Keep so many of the most doubtful.")] = None,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("review.html"),
     table: options.MovedTable = None,
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
     codebook: options.MovedCodebook = None,
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -37,14 +37,14 @@ def review(
     if n is not None:
         check_count("The number of images", n)
     outputs.check_page(out, "review", overwrite)
-    run = Run(folder, table, reading.get("images"), codebook)
+    run = Run(folder, table, how_to_read.get("images"), codebook)
     if run.description["method"] == "blackbox":
         raise InputError("A black box has no findings to review. Train with another method.")
     sources: Sequence[Any]
     if cases:
-        _, sources, images = read_inputs(run, [cases], **reading)
+        _, sources, images = read_inputs(run, [cases], **how_to_read)
         names: Sequence[str] = [name_in(images.absolute(), file.absolute()) for file in sources]
-        inputs, given = str(cases), reading
+        inputs, given = str(cases), how_to_read
     else:
         test, inputs = run.test_set(), run.data_spec.name
         sources, names = test.images, test.ids

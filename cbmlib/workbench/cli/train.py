@@ -41,7 +41,7 @@ def train(
     ] = None,
     device: options.Device = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.")] = False,
-    reading: dict[str, Any],
+    how_to_read: dict[str, Any],
 ) -> None:
     """Train on a table or a named dataset. If interrupted, the same command goes on."""
     from cbmlib.workbench.runs.data_spec import find_data
@@ -56,7 +56,7 @@ def train(
     given |= {name: v for name, v in (flags | numbers | clinical).items() if v is not None}
     if folds is None and (repeats != 1 or scheduler):
         raise InputError("--repeats and --scheduler belong to cross-validation. Add --folds 5.")
-    data = find_data(source, reading | {"group": groups})
+    data = find_data(source, how_to_read | {"group": groups})
     design = None if folds is None else {"folds": folds, "repeats": repeats, "scheduler": scheduler}
     predictions, scores = train_run(data, out, labeled, overwrite, given, design)
     typer.echo(f"{'Out of fold' if design else 'On the test split'}:\n{scores!r}")

@@ -23,7 +23,7 @@ from cbmlib.workbench.tables.words import few, normalise_name, spellings
 
 
 def guess_codebook(table: Cells, asked: Sequence[str] | None, notes: Inspection) -> Codebook:
-    """An entry for every column. Each warning is noted in `notes`.
+    """An entry for every column. Each warning goes into `notes`.
 
     Args:
         table: The cells as they were typed.
