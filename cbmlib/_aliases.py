@@ -7,7 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {  # a folder's entry covers the modules in it, unless they have one of their own
-    "architecture": "_storage.architecture",
+    "architecture": "_storage.saved_model",
     "bootstrap": "metrics.bootstrap",
     "cli": "workbench.cli",
     "clinical": "metrics.clinical",

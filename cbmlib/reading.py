@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from scipy.special import logsumexp, softmax
 
-from cbmlib._features.threads import one_thread
+from cbmlib._features.devices import one_thread
 from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.methods.base import ConceptMethod

@@ -15,9 +15,9 @@ import torch
 from torch import Tensor
 
 from cbmlib._features.backbones import Backbone
+from cbmlib._features.devices import one_thread
 from cbmlib._features.preprocessing import CHUNK
 from cbmlib._features.store import Store
-from cbmlib._features.threads import one_thread
 from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._images.folders import unreadable
 from cbmlib.errors import InputError

@@ -6,18 +6,107 @@ crash at any moment leaves either the earlier model or the new one, whole.
 
 import hashlib
 import uuid
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import Tensor
+from torch import Tensor, nn
 
-from cbmlib._storage.description import DESCRIPTION, FORMAT_VERSION, read_description
+import cbmlib
+from cbmlib._features.backbones import Backbone
+from cbmlib._features.preprocessing import Preprocessing
+from cbmlib._features.pretrained import rebuild_backbone
+from cbmlib._guards.novelty import Novelty
+from cbmlib._guards.provenance import Provenance
+from cbmlib._images.pixels import GreyRange
+from cbmlib._storage import format_1
+from cbmlib._storage.description import DESCRIPTION, FORMAT_VERSION, read_description, schema_of
 from cbmlib._storage.files import locked, replacing, write_json
-from cbmlib.errors import InputError
+from cbmlib.errors import InputError, check_choice
+from cbmlib.methods import METHODS
+from cbmlib.methods.base import Method, Sizes
+from cbmlib.metrics.clinical import Decision
+from cbmlib.settings import TrainingSettings
+from cbmlib.training.record import TrainingRecord
 
 _WEIGHTS = "weights-????????.safetensors"
+
+
+class Parts(NamedTuple):
+    """The arguments of a `Model`."""
+
+    backbone: Backbone
+    method: Method
+    record: TrainingRecord
+    decision: Decision
+    novelty: Novelty
+
+    def layers(self) -> nn.Module:
+        parts = {"backbone": self.backbone, "method": self.method, "novelty": self.novelty}
+        return nn.ModuleDict(parts)
+
+
+def save_parts(parts: Parts, folder: Path, overwrite: bool) -> None:
+    backbone, method, record, decision, _ = parts
+    description = {
+        "cbmlib_version": cbmlib.__version__,
+        "method": record.method_name,
+        "classes": record.classes,
+        "concepts": [asdict(concept) for concept in method.sizes.schema],
+        "preprocessing": asdict(backbone.preprocessing),
+        "method_settings": asdict(method.settings),
+        "training_settings": asdict(record.settings),
+        "backbone": backbone.blueprint,
+        "locates": method.locator is not None,
+        "history": record.history,
+        "decision": asdict(decision),
+        "effect_spread": record.effect_spread,
+        **record.provenance.to_save(),
+    }
+    write_model(folder, description, parts.layers().state_dict(), overwrite)
+
+
+def load_parts(folder: Path, own_backbone: nn.Module | None) -> Parts:
+    saved, weights = read_model(folder)
+    try:
+        with torch.random.fork_rng([]):  # building layers draws random numbers
+            parts = _build(saved, own_backbone)
+        if saved["format_version"] == 1:
+            weights = format_1.with_later_weights(weights, parts.layers().state_dict())
+        parts.layers().eval().load_state_dict(weights)
+    except (KeyError, TypeError, RuntimeError) as error:
+        raise InputError(
+            f"The model in {folder} does not fit together: {str(error)[:300]}\nIt may be damaged, "
+            "come from a later cbmlib, or need the backbone that it was trained on."
+        ) from error
+    return parts
+
+
+def _build(saved: dict[str, Any], own_backbone: nn.Module | None) -> Parts:
+    """The parts that the saved weights fit."""
+    check_choice("method", saved["method"], METHODS)
+    kind, classes = METHODS[saved["method"]], tuple(saved["classes"])
+    preprocessing = Preprocessing(**saved["preprocessing"])
+    if preprocessing.grey_range:
+        preprocessing = replace(preprocessing, grey_range=GreyRange(*preprocessing.grey_range))
+    own = kind.Settings(**saved["method_settings"])
+    backbone = rebuild_backbone(saved["backbone"], preprocessing, own_backbone)
+    channels = backbone.shape[0]
+    sizes = Sizes(channels, schema_of(saved), len(classes), backbone.depths, saved["locates"])
+    record = TrainingRecord(
+        saved["method"],
+        TrainingSettings(**saved["training_settings"]),
+        classes,
+        saved["history"],
+        Provenance.from_saved(saved),
+        effect_spread=saved["effect_spread"],
+    )
+    return Parts(
+        backbone, kind(sizes, own), record, Decision(**saved["decision"]), Novelty(channels)
+    )
 
 
 def as_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:

@@ -13,8 +13,8 @@ from tqdm import tqdm
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.blocks import before_last_blocks, last_blocks
 from cbmlib._features.cache import cached_features
+from cbmlib._features.devices import one_thread
 from cbmlib._features.preprocessing import CHUNK
-from cbmlib._features.threads import one_thread
 from cbmlib.data.dataset import Dataset
 from cbmlib.methods.base import Method
 from cbmlib.settings import TrainingSettings

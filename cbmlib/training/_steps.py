@@ -11,9 +11,8 @@ import torch
 from tqdm import tqdm
 
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.devices import choose_device, memory_advice, private_random_state
+from cbmlib._features.devices import choose_device, memory_advice, one_thread, private_random_state
 from cbmlib._features.pretrained import create_backbone
-from cbmlib._features.threads import one_thread
 from cbmlib._guards.novelty import SAMPLE
 from cbmlib._guards.provenance import Provenance
 from cbmlib.data.dataset import Dataset

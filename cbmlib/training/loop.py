@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.threads import on_one_thread_if_frozen
+from cbmlib._features.devices import on_one_thread_if_frozen
 from cbmlib.methods.base import Method, Stage
 from cbmlib.settings import TrainingSettings
 from cbmlib.training._inputs import Splits, prepare

@@ -95,7 +95,7 @@ def busy_machine(bench):
             for _ in range(others):
                 spinning = subprocess.Popen([sys.executable, "-c", "while True: pass"])
                 stack.callback(spinning.kill)
-            with mock.patch("cbmlib._features.threads.one_thread", nullcontext):
+            with mock.patch("cbmlib._features.devices.one_thread", nullcontext):
                 every = [seconds(small_fit) for _ in range(3)]
             one = [seconds(small_fit) for _ in range(3)]
         row = partial(

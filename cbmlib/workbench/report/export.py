@@ -13,7 +13,7 @@ from cbmlib.workbench.report import summary
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.figures import figures
 from cbmlib.workbench.report.methods import methods_paragraphs
-from cbmlib.workbench.report.wording import TITLES, titled
+from cbmlib.workbench.report.summary import TITLES, titled
 from cbmlib.workbench.tables.spreadsheet import as_csv
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|#$~!]")

@@ -4,8 +4,7 @@ import cbmlib
 from cbmlib.metrics.predictions import DRAWS
 from cbmlib.notebook import plots
 from cbmlib.workbench.report.content import Content
-from cbmlib.workbench.report.summary import of_the_data
-from cbmlib.workbench.report.wording import concepts_in_words
+from cbmlib.workbench.report.summary import concepts_in_words, of_the_data
 from cbmlib.workbench.tables.words import count, few
 
 _MOST_CONCEPTS_NAMED = 20

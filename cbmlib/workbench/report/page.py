@@ -11,7 +11,7 @@ from cbmlib.workbench.report import cases, summary
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.figures import figures
 from cbmlib.workbench.report.methods import methods_paragraphs
-from cbmlib.workbench.report.wording import titled
+from cbmlib.workbench.report.summary import titled
 from cbmlib.workbench.study.shortcuts import BORDER
 
 

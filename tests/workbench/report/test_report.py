@@ -13,7 +13,7 @@ from tiny import toy_backbone, toy_data, toy_fit
 import cbmlib
 from cbmlib import Concept, InputError, Schema
 from cbmlib.workbench.report import write_report
-from cbmlib.workbench.report.wording import verdict
+from cbmlib.workbench.report.summary import verdict
 
 ODD = Schema(["<script>", Concept("a$b_c", ("<b>", "$x$", "&amp;")), "blue", "stripes"])
 CLASSES = ("=SUM(A1)", "</h3><i>", "c")

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 from toy_tables import draw, save, with_images
 
-from cbmlib.workbench.tables.near_copies import near_copies
+from cbmlib.workbench.tables.image_checks import near_copies
 from cbmlib.workbench.tables.reader import inspect_table
 
 
