@@ -8,6 +8,7 @@ import sysconfig
 import pytest
 from folders import ROOT
 
+pytestmark = pytest.mark.slow
 PIP = [sys.executable, "-m", "pip", "--disable-pip-version-check", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
 PROGRAM = """
@@ -18,7 +19,6 @@ from cbmlib.notebook import lesson
 from cbmlib.datasets import phantom
 from cbmlib.workbench.report import write_report
 
-pytestmark = pytest.mark.slow
 assert cbmlib.__file__.startswith(sys.prefix), cbmlib.__file__
 train, val, test = phantom.load(120).split(seed=1)
 model = cbmlib.fit(train.hide_concepts(0.3), val, image_size=56, progress=False)
