@@ -13,7 +13,7 @@ from cbmlib.training._arguments import check_device_name
 from cbmlib.workbench.tables.options import TABLE_OPTIONS
 
 Command = Callable[..., None]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="The folder that `train` wrote.")]
+RunFolder = Annotated[Path, typer.Argument(metavar="run", help="The folder that `train` wrote.")]
 More = Annotated[
     list[Path] | None,
     typer.Option(metavar="SHEET", help="A sheet from `suggest` or `label`; repeatable."),
