@@ -177,7 +177,7 @@ class Model:
         corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
     ) -> Outputs:
-        """Read the features once. Every way to predict or to score goes through here."""
+        """Read the features once, for `predict`, `class_probabilities` and `evaluate` alike."""
         sources, names = list_images(images)
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
         chunks, flags = self._features(images, roi), []

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from cbmlib._features.backbones import Backbone
@@ -39,12 +40,9 @@ class Splits:
         def read(data: Dataset) -> Features:
             kind: type[Features]
             if frozen:
-                precision = getattr(torch, settings.prediction_precision)
-                kept = method.condense, method.locator is not None
-                kind, chunks = (
-                    FrozenFeatures,
-                    cached_features(data.images, backbone, precision, *kept),
-                )
+                kind, precision = FrozenFeatures, getattr(torch, settings.prediction_precision)
+                learned = method.locator is not None
+                chunks = cached_features(data.images, backbone, precision, method.condense, learned)
             elif settings.tuned_blocks:
                 early = before_last_blocks(backbone, settings.tuned_blocks)
                 kind, chunks = _LastBlocksFeatures, cached_features(data.images, early)
@@ -79,7 +77,10 @@ class _LastBlocksFeatures(FrozenFeatures):
         for early in super().maps(rows):
             yield self._through_blocks(early)
 
+    @cached_property
+    def _blocks(self) -> nn.Module:
+        return last_blocks(self.backbone, self.settings.tuned_blocks)
+
     def _through_blocks(self, early: Tensor) -> Tensor:
-        blocks = last_blocks(self.backbone, self.settings.tuned_blocks)
         with self.backbone.autocast(self.precision):
-            return blocks(early.contiguous(memory_format=self.backbone.memory_format)).float()
+            return self._blocks(early.contiguous(memory_format=self.backbone.memory_format)).float()
