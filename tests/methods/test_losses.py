@@ -128,3 +128,11 @@ def test_with_an_anchor_each_concept_starts_at_its_prevalence(categorical):
     values, seen = torch.tensor([2, 3, 3, 3, 2, 2]), (~batch.targets.isnan()).sum(dim=0)
     expected = (batch.targets.nansum(dim=0) + 1) / (seen + values)
     close(method.encode(batch.features).probabilities[0], expected)
+
+
+def test_a_draw_gives_each_concept_one_value_with_its_probability():
+    torch.manual_seed(0)
+    chances = torch.tensor([0.3, 0.2, 0.5, 0.3, 0.0, 1.0, torch.nan, torch.nan])
+    drawn = Layout([1, 3, 2, 2]).draw(chances.expand(20_000, -1))
+    assert (drawn[:, 1:4].sum(dim=1) == 1).all() and drawn[:, 6:].isnan().all()
+    assert drawn[:, :6].mean(dim=0).tolist() == pytest.approx(chances[:6].tolist(), abs=0.012)

@@ -147,7 +147,7 @@ class Recipe(ConceptMethod):
         # A standard normal prior on what each concept does to a class, shared out over the images.
         effects = self.head.weight * (present - absent)[0, :, 0]
         # Findings as an expert might give them, so that the head can read a plain yes or no.
-        drawn = (torch.rand_like(filled) < filled).float().where(~filled.isnan(), torch.nan)
+        drawn = self.layout.draw(filled)
         corrected = F.cross_entropy(self.classify(state.corrected(drawn)), batch.labels)
         return {
             "class": F.cross_entropy(self.classify(state), batch.labels),
