@@ -3,6 +3,7 @@
 import argparse
 import base64
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from tempfile import TemporaryDirectory
 import nbformat
 from checks import CHECK, with_checks
 from colab import Repository, repository
+
+import cbmlib
 
 BOOK = Path(__file__).resolve().parent
 TOOLS = Path(sys.executable).parent
@@ -51,6 +54,13 @@ def execute(chapters: list[Path], executed: Path, data: str, quick: bool) -> Non
         sys.exit("A chapter failed, so the book was not built. Its error is above.")
 
 
+def is_live(output: nbformat.NotebookNode) -> bool:
+    """Whether an output is a widget, or the notice that stands in for one."""
+    return (
+        WIDGET_VIEW in output.get("data", {}) or output.get("metadata", {}).get("cbmlib") == "live"
+    )
+
+
 def as_page(chapter: Path, home: Repository | None) -> nbformat.NotebookNode:
     """An executed chapter without its live widgets, which would be dead on a page."""
     notebook = nbformat.read(chapter, as_version=4)
@@ -58,7 +68,7 @@ def as_page(chapter: Path, home: Repository | None) -> nbformat.NotebookNode:
     for number, cell in enumerate(notebook.cells, start=1):
         if cell.cell_type != "code":
             continue
-        cell.outputs = [each for each in cell.outputs if WIDGET_VIEW not in each.get("data", {})]
+        cell.outputs = [each for each in cell.outputs if not is_live(each)]
         place = f"{chapter.name}, cell {number}"
         for output in cell.outputs:
             if output.output_type == "error":
@@ -94,18 +104,36 @@ def render(executed: Path, html: Path, home: Repository | None) -> None:
         for chapter in BOOK.glob("*.ipynb"):
             nbformat.write(home.for_colab(chapter), colab / chapter.name)
     # The download button gives a chapter with no outputs.
+    wheel = build_wheel(html)
     for chapter in (colab if home else BOOK).glob("*.ipynb"):
         shutil.copy(chapter, html / "_sources")
-        embed_download(chapter, html / f"{chapter.stem}.html")
+        offer_downloads(chapter, wheel, html / f"{chapter.stem}.html")
 
 
-def embed_download(chapter: Path, page: Path) -> None:
-    """Put the notebook into its link, since a browser saves no linked file from a local page."""
+def build_wheel(folder: Path) -> Path:
+    """The package that the chapters ran with. It is built from a copy, to litter no checkout."""
+    root = Path(cbmlib.__file__).parents[1]
+    with TemporaryDirectory() as copy:
+        for name in ["cbmlib", "book/results"]:
+            shutil.copytree(root / name, Path(copy, name), ignore=shutil.ignore_patterns("*.pyc"))
+        for name in ["pyproject.toml", "README.md", "LICENSE"]:
+            shutil.copy(root / name, copy)
+        command = [sys.executable, "-m", "pip", "wheel", "--quiet", "--disable-pip-version-check"]
+        offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+        subprocess.run([*command, *offline, "--wheel-dir", folder, copy], check=True)
+    return next(folder.glob("cbmlib-*.whl"))
+
+
+def offer_downloads(chapter: Path, wheel: Path, page: Path) -> None:
+    """Put the notebook into its link, since a browser opens a local text file and saves none."""
     content = base64.b64encode(chapter.read_bytes()).decode()
     link = f'href="data:application/x-ipynb+json;base64,{content}" download="{chapter.name}"'
     text = page.read_text(encoding="utf-8")
     old = f'href="_sources/{chapter.name}" target="_blank"'
-    page.write_text(text.replace(old, link), encoding="utf-8")
+    item = re.search(rf"<li><a {re.escape(old)}.*?</li>", text, flags=re.DOTALL)[0]
+    package = item.replace(old, f'href="{wheel.name}" download').replace(".ipynb", ".whl")
+    package = package.replace("Download source file", "Download the package that it needs")
+    page.write_text(text.replace(item, item.replace(old, link) + package), encoding="utf-8")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 import nbformat
 
 BRANCH = "colab"  # where the publishing workflow puts the notebooks
-WHEEL = "./cbmlib-*.whl  # on Colab, upload the wheel first: see the README"
+FROM_A_WHEEL = re.compile(r"    wheel = max\(.*?\{wheel\}", flags=re.DOTALL)
 _LINK = re.compile(r"\]\((?:\.\./)?([\w/]+)\.(?:ipynb|md)(#[\w-]+)?\)")
 
 
@@ -23,9 +23,9 @@ class Repository:
 
     def adapt(self, notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
         """Make the set-up cell install from the repository."""
-        source = f"git+https://github.com/{self.owner}/{self.name}"
+        install = f"    %pip install --quiet git+https://github.com/{self.owner}/{self.name}"
         for cell in notebook.cells:
-            cell.source = cell.source.replace(WHEEL, source)
+            cell.source = FROM_A_WHEEL.sub(install, cell.source)
         return notebook
 
     def for_colab(self, chapter: Path) -> nbformat.NotebookNode:

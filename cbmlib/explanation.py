@@ -56,7 +56,7 @@ class Explanation:
     _prediction: str
     _heatmaps: np.ndarray  # (K, H, W), over the square that the backbone saw
     _preprocessing: Preprocessing
-    _untouched: tuple[str, float]  # the diagnosis before any correction, and its probability
+    _untouched: tuple[str, float]  # the diagnosis before any correction; its probability or risk
     _scored: list[str]  # for each concept, the value whose probability is given
     _log_odds: np.ndarray  # of the diagnosis: the total, and the baseline
     _decision: Decision
@@ -112,7 +112,8 @@ def explain_case(
         )
     before = case.class_probabilities()[0]
     first, now = (int(case.decision(each)) for each in (before, classes.to_numpy()))
-    prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[first])
+    told = first if case.decision.threshold is None else np.array(case.decision.positive)
+    prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[told].sum())
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
     return Explanation(

@@ -71,8 +71,19 @@ class Reading:
             propagation=self.propagation and self.propagation.subset(torch.from_numpy(rows)),
         )
 
+    def _on_method_device(self) -> Reading:
+        """The method is the model's own, so `Model.to` may have moved it since."""
+        device = self.method.prevalence.device
+        if self.state.logits.device == device:
+            return self
+        state = ConceptState(*(part.to(device) for part in self.state))
+        return replace(
+            self, state=state, propagation=self.propagation and self.propagation.to(device)
+        )
+
     def corrected(self, corrections: np.ndarray) -> Reading:
         """The reading with corrections (N, T) made for good."""
+        self = self._on_method_device()
         values = torch.tensor(corrections, dtype=torch.float32, device=self.state.logits.device)
         values = values.expand_as(self.state.logits)
         state = self.state._replace(
@@ -111,7 +122,7 @@ class Reading:
     @one_thread()
     def class_logits(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """The logits (N, L) under corrections (T,) or (N, T), or (N, A, L) under (N, A, T)."""
-        bits = len(self.schema.bit_names)
+        self, bits = self._on_method_device(), len(self.schema.bit_names)
         given = np.full(bits, np.nan) if corrections is None else corrections
         if given.shape[-1] != bits or (given.ndim > 1 and len(given) not in (1, len(self))):
             raise InputError(

@@ -54,17 +54,22 @@ def cached_features(
         return
     store, maps = Store(), _Kind(_identify(backbone, precision), backbone.shape)
     wanted = maps if condense is None else maps.condensed(condense, backbone.device)
+    misfits, preprocessing = _Kind(maps.identity + "d", (1,)), backbone.preprocessing
     # Whole maps are what explanations need later, so they are kept too where there is room.
     keep_maps = wanted is maps or len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
 
     def look_up(sources: dict[str, ImageSource]) -> dict[str, np.ndarray]:
         found = wanted.get(store, sources)
         whole = maps.get(store, [name for name in sources if name not in found])
+        for bits in misfits.get(store, [*found, *whole]).values():  # as reading them would
+            preprocessing.warn_of_depth(int(bits[0]))
         if missing := [name for name in sources if name not in found and name not in whole]:
-            resized = backbone.preprocessing.squares([sources[name] for name in missing])
+            resized = preprocessing.squares([sources[name] for name in missing])
             computed = next(backbone.scan(resized, precision)).cpu().numpy()
             for name, features in zip(missing, computed, strict=True):
                 whole[name] = features
+                if misfit := preprocessing.misfit(sources[name]):
+                    store.put(misfits.key(name), np.array([misfit]))
                 if keep_maps:
                     store.put(maps.key(name), features)
         if condense is None or wanted is maps:
@@ -186,7 +191,8 @@ def _identify(backbone: Backbone, precision: torch.dtype) -> str:
     else:
         code = version(library)
     blueprint = json.loads(json.dumps(backbone.blueprint))  # as it is after saving and loading
-    arithmetic = [backbone.device.type, str(precision)]
+    greys = type(backbone.preprocessing.grey_range).__name__  # a window reads DICOM otherwise
+    arithmetic = [backbone.device.type, str(precision), greys]
     return _digest(
         [_REVISION, blueprint, code, weights, asdict(backbone.preprocessing), arithmetic]
     )

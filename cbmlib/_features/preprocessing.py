@@ -7,13 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from PIL import Image
-from torchvision.transforms.v2 import functional as transforms
 
-from cbmlib._images.decoding import ImageSource, decode
+from cbmlib._images.decoding import ImageSource, decode, deep_extent
 from cbmlib._images.folders import unreadable
-from cbmlib._images.pixels import GreyRange, Levels, blanked, to_rgb
+from cbmlib._images.pixels import GreyRange, GreyWindow, blanked, to_rgb
 from cbmlib._storage.format_1 import read_as_format_1
 from cbmlib.errors import InputError
 
@@ -52,23 +50,34 @@ class Preprocessing:
             return read_as_format_1(source)
         levels = decode(source)
         if levels.deep:
-            self._check_range(levels)
+            self.warn_of_depth(self._misfit(levels.extent()))
         return to_rgb(levels.to_bytes(self.grey_range))
 
-    def _check_range(self, levels: Levels) -> None:
-        own = GreyRange.holding(*levels.extent()).width
+    def misfit(self, source: ImageSource) -> int:
+        """The bits that an image uses, if they do not fit the training images', and otherwise 0."""
+        return 0 if self.format_1 else self._misfit(deep_extent(source))
+
+    def _misfit(self, extent: tuple[float, float] | None) -> int:
+        if extent is None or isinstance(self.grey_range, GreyWindow):
+            return 0
+        own = GreyRange.holding(*extent).width
         if self.grey_range is None:
             fits = own in (2**8, 2**16)
-            outcome = "the training images had 8, so its scale is a guess"
         else:
             fits = own <= self.grey_range.width <= _TOO_DARK * own
+        return 0 if fits else round(math.log2(own))
+
+    def warn_of_depth(self, misfit: int) -> None:
+        if not misfit:
+            return
+        outcome = "the training images had 8, so its scale is a guess"
+        if self.grey_range:
             outcome = f"it is shown on the training images' {math.log2(self.grey_range.width):.0f}"
-        if not fits:
-            warnings.warn(
-                f"An image uses {math.log2(own):.0f} bits, and {outcome}. It may look too dark or "
-                "too bright. Export all images in the same way.",
-                stacklevel=1,
-            )
+        warnings.warn(
+            f"An image uses {misfit} bits, and {outcome}. It may look too dark or too bright. "
+            "Export all images in the same way.",
+            stacklevel=1,
+        )
 
     def window(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The part of an image that the backbone sees: left, top, right, bottom."""
@@ -81,7 +90,7 @@ class Preprocessing:
         """One image as (size, size, 3) bytes."""
         pixels = blanked(self.read(source), self.blank)
         cropped = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
-        return np.asarray(transforms.resize(cropped, [self.size, self.size]))
+        return np.asarray(cropped.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
     def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
         """Many images, as chunks of (n, size, size, 3) bytes."""
@@ -101,5 +110,8 @@ class Preprocessing:
     def lay_over(self, maps: np.ndarray, height: int, width: int) -> np.ndarray:
         """Maps (K, h, w) over the square to (K, height, width) over the image; 0 where unseen."""
         left, top, right, bottom = self.window(height, width)
-        large = transforms.resize(torch.tensor(maps).float(), [bottom - top, right - left])
-        return transforms.pad(large, [left, top, width - right, height - bottom]).numpy()
+        size, large = (right - left, bottom - top), np.zeros((len(maps), height, width), np.float32)
+        for heat, laid in zip(np.asarray(maps, np.float32), large, strict=True):
+            resized = Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)
+            laid[top:bottom, left:right] = resized
+        return large

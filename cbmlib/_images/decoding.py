@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cbmlib._images import dicom, pixels
 from cbmlib._images.pixels import MAX_PIXELS, GreyRange, Levels
@@ -84,9 +84,17 @@ def fingerprint(image: ImageSource) -> str:
         with naming_faults(image):
             content = Path(image).expanduser().read_bytes()
     else:
-        values, inverted = decode(image)
+        values, inverted, _ = decode(image)
         content = f"{values.shape} {values.dtype} {inverted}".encode() + values.tobytes()
     return hashlib.blake2b(content, digest_size=12).hexdigest()
+
+
+def orientation(path: Path) -> int:
+    """A photograph's EXIF orientation, from 1 to 8. At 1, it is stored as it is displayed."""
+    with suppress(Exception), Image.open(path, formats=_FORMATS) as file:
+        if (code := file.getexif().get(ExifTags.Base.Orientation)) in range(1, 9):
+            return int(code or 1)
+    return 1
 
 
 def unsupported_format(path: Path) -> str | None:

@@ -41,20 +41,28 @@ def open_dicom(path: Path) -> tuple[Any, np.ndarray]:
 
 def read_dicom(path: Path) -> Levels:
     scan, stored = open_dicom(path)
-    from pydicom.pixels import apply_color_lut
+    from pydicom.pixels import apply_color_lut, apply_modality_lut
 
     if scan.PhotometricInterpretation == "PALETTE COLOR":
         colours = apply_color_lut(stored, scan)[..., :3]
-        return Levels(Levels(colours).to_bytes(GreyRange(0, 256**colours.itemsize)))
+        # Entries of 8 bits may be stored in words of 16 (PS3.3, C.7.6.3.1.5).
+        has_8_bits = scan.RedPaletteColorLookupTableDescriptor[2] == 8 and colours.max() < 256
+        return Levels(Levels(colours).to_bytes(GreyRange(0, 2**8 if has_8_bits else 2**16)))
     if stored.ndim == 3:
         return Levels(Levels(stored).to_bytes(GreyRange(0, 2**scan.BitsStored)))
 
     _lift_functional_groups(scan)
-    values, grey_range = _grey_values(scan, stored)
-    inverted = scan.PhotometricInterpretation == "MONOCHROME1"
-    values = np.where(_padding(scan, stored), np.inf if inverted else -np.inf, values)  # black
-    levels = Levels(values, inverted)
-    return Levels(levels.to_bytes(grey_range)) if grey_range else levels
+    inverted, padding = scan.PhotometricInterpretation == "MONOCHROME1", _padding(scan, stored)
+
+    def levels_of(values: np.ndarray) -> Levels:
+        return Levels(np.where(padding, np.inf if inverted else -np.inf, values), inverted)  # black
+
+    rescaled = apply_modality_lut(stored, scan)
+    values, grey_range = _grey_values(scan, stored, rescaled)
+    if not grey_range:
+        return levels_of(values)
+    unwindowed = levels_of(rescaled) if stored.itemsize > 1 else None
+    return Levels(levels_of(values).to_bytes(grey_range), unwindowed=unwindowed)
 
 
 def _lift_functional_groups(scan: Any) -> None:
@@ -66,11 +74,12 @@ def _lift_functional_groups(scan: Any) -> None:
                     scan.update(attributes)
 
 
-def _grey_values(scan: Any, stored: np.ndarray) -> tuple[np.ndarray, GreyRange | None]:
-    """The values after the file's own transforms, and their range if the file settles it."""
-    from pydicom.pixels import apply_modality_lut, apply_voi
+def _grey_values(
+    scan: Any, stored: np.ndarray, values: np.ndarray
+) -> tuple[np.ndarray, GreyRange | None]:
+    """The rescaled `values` after the file's own window, and their range if the file settles it."""
+    from pydicom.pixels import apply_voi
 
-    values = apply_modality_lut(stored, scan)
     if scan.get("VOILUTSequence"):
         entries, first, bits = scan.VOILUTSequence[0].LUTDescriptor
         inputs = np.rint(values).clip(first, first + (entries or 2**16) - 1).astype(np.int64)

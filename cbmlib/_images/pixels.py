@@ -30,6 +30,16 @@ class GreyRange(NamedTuple):
         return GreyRange(black, 2 ** next((bits for bits in DEPTHS if bits >= needed), needed))
 
 
+class GreyWindow(GreyRange):
+    """A range that was declared, and so takes the place of a DICOM file's own window."""
+
+    @staticmethod
+    def between(black: float, white: float) -> GreyWindow:
+        if not (math.isfinite(white - black) and black < white):
+            raise InputError(f"A grey window runs from low to high, not from {black} to {white}.")
+        return GreyWindow(float(black), float(white - black))
+
+
 def shared_range(extents: Iterable[tuple[float, float] | None]) -> GreyRange | None:
     """One grey range that holds all these extents; None if there is none."""
     ends = np.array([each for each in extents if each])
@@ -56,6 +66,7 @@ class Levels(NamedTuple):
 
     values: np.ndarray  # (height, width) or (height, width, channels)
     inverted: bool = False  # the lowest value is white
+    unwindowed: Levels | None = None  # of a deep DICOM file whose own window made these bytes
 
     @property
     def deep(self) -> bool:
@@ -75,6 +86,8 @@ class Levels(NamedTuple):
         return low, high
 
     def to_bytes(self, grey_range: GreyRange | None) -> np.ndarray:
+        if self.unwindowed and isinstance(grey_range, GreyWindow):
+            return self.unwindowed.to_bytes(grey_range)
         values = self.values
         if self.deep:
             black, width = grey_range or GreyRange.holding(*self.extent())

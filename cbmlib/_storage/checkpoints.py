@@ -5,6 +5,7 @@ import json
 import zlib
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from cbmlib._images.decoding import ImageSource
 from cbmlib._storage import description, files, format_1, saved_model
-from cbmlib.data.roi import ROI
+from cbmlib.data.roi import ROI, foregrounds
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
 from cbmlib.settings import TrainingSettings
@@ -26,6 +27,10 @@ from cbmlib.training.state import TrainingState
 
 class UnusableCheckpointError(InputError):
     """The checkpoint is damaged, or belongs to a run with other data or settings."""
+
+    def __init__(self, message: str, path: Path | None = None) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class Checkpoint:
@@ -101,7 +106,8 @@ class Checkpoint:
             raise UnusableCheckpointError(
                 f"{self.path} is an unfinished run with other data or settings "
                 f"({', '.join(changed[:4])}). Repeat those to go on with it, or delete it to start "
-                "again."
+                "again.",
+                self.path,
             )
 
 
@@ -111,12 +117,13 @@ def _identify(method_name: str, trainer: Trainer) -> dict[str, Any]:
     parts: list[object] = [train.classes, train.schema.bit_names]
     for data in filter(None, [train, trainer.splits.val]):
         parts += [_digest(map(_content, data.images)), data.labels, data.concepts]
+    rois = chain(map(_roi_content, train.rois or []), foregrounds(train.rois))
     weights = map(_bytes, backbone.state_dict().values())
     return {
         "method": method_name,
         "backbone": [backbone.blueprint["name"], _digest(weights)],
         "data": _digest(parts),
-        "rois": _digest(map(_roi_content, train.rois or [])) if method.locator else None,
+        "rois": _digest(rois) if method.locator else None,
         "source": trainer.splits.source and _digest(trainer.splits.source.identity()),
         "grey_range": list(backbone.preprocessing.grey_range or []),
         "format_1": backbone.preprocessing.format_1,
@@ -127,7 +134,7 @@ def _identify(method_name: str, trainer: Trainer) -> dict[str, Any]:
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
     damaged = UnusableCheckpointError(
-        f"{path} is not a whole checkpoint. Delete it to start again."
+        f"{path} is not a whole checkpoint. Delete it to start again.", path
     )
     try:
         with safe_open(path, "pt") as file:

@@ -1,16 +1,31 @@
 """Write files so that a crash, a full disk or a second command leaves the earlier ones whole."""
 
+import errno
 import glob
 import json
 import os
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from cbmlib.errors import InputError
+
+_ABANDONED_AFTER = 3600  # seconds; a younger draft may be another writer's
+
+
+def spare_inputs(targets: Iterable[Path], inputs: Iterable[str | Path]) -> None:
+    """Refuse to write over a file that is being read, under whatever name or link."""
+    existing = [target for target in targets if target.is_file()]
+    read = [path for path in map(Path, inputs if existing else []) if path.is_file()]
+    if at_stake := [str(target) for target in existing if any(map(target.samefile, read))]:
+        raise InputError(
+            f"This would replace {', '.join(at_stake)}, which is an input. Not even --overwrite "
+            "does that. Write to another place."
+        )
 
 
 @contextmanager
@@ -30,8 +45,10 @@ def replacing(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror, str(path)) from error  # and not the draft
     finally:
         draft.unlink(missing_ok=True)
-    for left_by_a_kill in path.parent.glob(f".draft-????????-{glob.escape(path.name)}"):
-        left_by_a_kill.unlink(missing_ok=True)
+    for other in path.parent.glob(f".draft-????????-{glob.escape(path.name)}"):
+        with suppress(OSError):
+            if time.time() - other.stat().st_mtime > _ABANDONED_AFTER:
+                other.unlink()
 
 
 @contextmanager
@@ -64,10 +81,13 @@ def locked(path: Path, wait: float = 0) -> Iterator[None]:
         raise InputError(
             f"Another cbmlib command is writing to {path}. Let it end, or choose another place."
         ) from None
+    except OSError as error:  # some network drives have no locks, and must do without
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
     try:
         yield
     finally:
-        if lock.lock_counter == 1:
+        if lock.lock_counter <= 1:
             with suppress(OSError):  # Windows cannot remove an open file, and filelock then does
                 file.unlink()
         lock.release()

@@ -21,7 +21,7 @@ from cbmlib._features.preprocessing import Preprocessing
 from cbmlib._features.pretrained import rebuild_backbone
 from cbmlib._guards.novelty import Novelty
 from cbmlib._guards.provenance import Provenance
-from cbmlib._images.pixels import GreyRange
+from cbmlib._images.pixels import GreyRange, GreyWindow
 from cbmlib._storage import format_1
 from cbmlib._storage.description import DESCRIPTION, FORMAT_VERSION, read_description, schema_of
 from cbmlib._storage.files import locked, replacing, write_json
@@ -57,6 +57,7 @@ def save_parts(parts: Parts, folder: Path, overwrite: bool) -> None:
         "classes": record.classes,
         "concepts": [asdict(concept) for concept in method.sizes.schema],
         "preprocessing": asdict(backbone.preprocessing),
+        "grey_window": isinstance(backbone.preprocessing.grey_range, GreyWindow),
         "method_settings": asdict(method.settings),
         "training_settings": asdict(record.settings),
         "backbone": backbone.blueprint,
@@ -91,7 +92,8 @@ def _build(saved: dict[str, Any], own_backbone: nn.Module | None) -> Parts:
     kind, classes = METHODS[saved["method"]], tuple(saved["classes"])
     preprocessing = Preprocessing(**saved["preprocessing"])
     if preprocessing.grey_range:
-        preprocessing = replace(preprocessing, grey_range=GreyRange(*preprocessing.grey_range))
+        greys = GreyWindow if saved.get("grey_window") else GreyRange
+        preprocessing = replace(preprocessing, grey_range=greys(*preprocessing.grey_range))
     own = kind.Settings(**saved["method_settings"])
     backbone = rebuild_backbone(saved["backbone"], preprocessing, own_backbone)
     channels = backbone.shape[0]
@@ -135,9 +137,14 @@ def write_model(
         except OSError:
             path.unlink()
             raise
-        # The earlier model's weights, and any that a killed save left.
-        for other in [*folder.glob(_WEIGHTS), *folder.glob(f".draft-*-{_WEIGHTS}")]:
-            if other != path:
+        remove_leftovers(folder, path.name)
+
+
+def remove_leftovers(folder: Path, weights: str) -> None:
+    """Remove all weights but these, and what a killed save left. The caller holds the lock."""
+    for pattern in (_WEIGHTS, f".draft-*-{_WEIGHTS}", f".draft-*-{DESCRIPTION}"):
+        for other in folder.glob(pattern):
+            if other.name != weights:
                 other.unlink()
 
 

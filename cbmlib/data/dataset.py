@@ -14,7 +14,7 @@ import pandas as pd
 
 from cbmlib._images.decoding import ImageSource, decode, deep_extent
 from cbmlib._images.folders import find_images
-from cbmlib._images.pixels import GreyRange, shared_range, to_rgb
+from cbmlib._images.pixels import GreyRange, GreyWindow, shared_range, to_rgb
 from cbmlib.data.roi import ROI, as_roi
 from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.data.splits import SHARES, SPLITS, assign_splits, draw_by_class
@@ -59,6 +59,8 @@ class Dataset:
         units: The case that each image is a view of, such as one breast. A case's class
             probabilities are averaged over its images, and it counts once. It must have one class
             and one patient. If patients are not named, each case is one.
+        grey_window: The values that are black and white in images of more than 8 bits, such as
+            (-160, 240) for a CT in Hounsfield units. By default, the images' own.
     """
 
     images: Sequence[ImageSource]
@@ -73,6 +75,7 @@ class Dataset:
     name: str = "dataset"
     rois: Sequence[ROI | None] | None = None
     units: Sequence[str] | None = None
+    grey_window: tuple[float, float] | None = None
     _whole: _Whole = field(init=False)
     _rows: np.ndarray = field(init=False)  # in that whole
 
@@ -163,7 +166,7 @@ class Dataset:
     @property
     def grey_range(self) -> GreyRange | None:
         """How images of more than 8 bits are scaled, if there are any. It is the same for all."""
-        return self._whole.grey_range
+        return GreyWindow.between(*self.grey_window) if self.grey_window else self._whole.grey_range
 
     @property
     def grey_extents(self) -> list[tuple[float, float] | None]:
@@ -173,7 +176,7 @@ class Dataset:
     def image(self, row: int) -> np.ndarray:
         """One image as (height, width, 3) bytes."""
         levels = decode(self.images[row])
-        return to_rgb(levels.to_bytes(self.grey_range if levels.deep else None))
+        return to_rgb(levels.to_bytes(self.grey_range if levels.deep or self.grey_window else None))
 
     def subset(self, rows: Sequence[int] | np.ndarray | slice) -> Dataset:
         """The images at these positions, or where this mask is true."""

@@ -14,6 +14,7 @@ import pandas as pd
 import pooch
 
 from cbmlib import __version__
+from cbmlib._features.progress import is_watched
 from cbmlib.errors import InputError
 
 _USER_AGENT = f"cbmlib/{__version__}"  # Mendeley is reported to refuse that of Python's clients
@@ -102,7 +103,7 @@ def _steps(folder: Path, sources: Sequence[RemoteFile]) -> str:
 
 
 def _download(folder: Path, source: RemoteFile, still_needed: Sequence[RemoteFile]) -> None:
-    downloader = pooch.HTTPDownloader(progressbar=True, headers={"User-Agent": _USER_AGENT})
+    downloader = pooch.HTTPDownloader(progressbar=is_watched(), headers={"User-Agent": _USER_AGENT})
     # pooch gives the file its name only after the checksum has matched.
     try:
         pooch.retrieve(source.url, source.checksum, source.file, folder, downloader=downloader)

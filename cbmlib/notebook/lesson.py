@@ -53,14 +53,15 @@ _STYLE: Any = {
 
 @dataclass(frozen=True)
 class Lesson:
-    """A lesson is a chapter's data, with settings for `fit` that suit the data and the machine.
+    """A lesson is a chapter's data, with settings for `fit` that suit the data.
 
     Attributes:
         data: The whole dataset.
         frozen: Settings for a run of seconds on a frozen backbone.
-        tuned: Settings for fine-tuning: brief on a CPU, in full on a GPU.
+        tuned: Settings for a brief fine-tuning, which is the same experiment on any device.
         quick: Whether this is the reduced form that the tests run.
         description: What the page's models train on, in Markdown.
+        device: The best one that works here.
     """
 
     data: Dataset
@@ -68,6 +69,7 @@ class Lesson:
     tuned: dict[str, Any]
     quick: bool
     description: str = ""
+    device: torch.device = torch.device("cpu")
 
     def feature_maps(self, data: Dataset) -> Tensor:
         """The frozen backbone's maps (N, C, H, W) on the CPU, from the cache if they are there."""
@@ -103,22 +105,19 @@ def start(dataset: str | None = None) -> Lesson:
     try:
         data = phantom.load(_PHANTOM_SCANS) if name == "phantom" else load_dataset(name)
     except InputError as error:
-        raise InputError(f'{error}\nOr go on with synthetic scans: start("phantom").') from None
+        advice = 'Or go on with synthetic scans: lesson = start("phantom")'
+        raise InputError(f"{error}\n{advice}") from None
     quick, device = os.environ.get("CBMLIB_BOOK_QUICK") == "1", choose_device()
     real = name == "breast"
     size = 224 if real and not quick else 128
     frozen = {"backbone": "resnet18", "frozen": True, "image_size": size, "seed": 1}
-    tuned = frozen | {"frozen": False}
-    if quick:
-        tuned |= {"epochs": 2}
-    elif device.type == "cpu":
-        tuned |= {"epochs": 12}
+    tuned = frozen | {"frozen": False, "epochs": 2 if quick else 12, "precision": "float32"}
     _style_figures()
     form = " This is the reduced form, with small images and short runs." if quick else ""
     source = f"The models on this page train on {_SOURCES[name]}, on {_DEVICES[device.type]}."
     description = source + ("" if real else _PREVIEW) + form
     display(Markdown(description))
-    return Lesson(data, frozen, tuned, quick, description)
+    return Lesson(data, frozen, tuned, quick, description, device)
 
 
 def start_without_data() -> None:

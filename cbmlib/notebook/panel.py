@@ -13,6 +13,7 @@ from typing import Any
 
 import ipywidgets
 import numpy as np
+from IPython.display import display
 from matplotlib.figure import Figure
 
 from cbmlib.errors import InputError
@@ -21,6 +22,7 @@ from cbmlib.notebook.pages.html import TEMPLATES, as_json, picture, render
 MAX_FRAMES = 2000
 """The most combinations of values that a panel will store in a page."""
 
+_WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 _View = Callable[..., str | Figure | Sequence[str | Figure]]
 
 
@@ -145,10 +147,28 @@ class Panel:
         return "\n".join(map(_html, drawn if isinstance(drawn, list | tuple) else [drawn]))
 
 
+class _Dropdown(ipywidgets.Dropdown):
+    """A menu that knows who sets it.
+
+    The browser resets the controls that depend on a menu. A busy kernel may hear of a choice after
+    a correction that was made later, and would discard that.
+    """
+
+    is_set_by_browser = False
+
+    def set_state(self, sync_data: dict[str, Any]) -> None:
+        self.is_set_by_browser = True
+        try:
+            super().set_state(sync_data)
+        finally:
+            self.is_set_by_browser = False
+
+
 class LivePanel(ipywidgets.VBox):
     def __init__(self, panel: Panel) -> None:
         self._panel, self._name = panel, f"cbm-{uuid.uuid4().hex}"
         self.controls, self._readouts, rows = {}, {}, []
+        self._drawings = itertools.count()
         for name, control in panel.controls.items():
             # Positions stand in for the values, because ipywidgets reads None as "no selection".
             options = [(text, index) for index, text in enumerate(control.texts)]
@@ -156,7 +176,7 @@ class LivePanel(ipywidgets.VBox):
             # A widget's own description would be read as TeX, and by version 7 as HTML.
             parts = [ipywidgets.HTML(escape(control.label)).add_class("cbm-label")]
             if isinstance(control, Menu):
-                parts.append(ipywidgets.Dropdown(**choice))
+                parts.append(_Dropdown(**choice))
             else:  # a slider's own readout can be typed in, to no effect
                 self._readouts[name] = ipywidgets.HTML().add_class("cbm-value")
                 parts += [ipywidgets.SelectionSlider(**choice, readout=False), self._readouts[name]]
@@ -166,10 +186,25 @@ class LivePanel(ipywidgets.VBox):
             rows.append(row.add_class(f"cbm-control-{name}"))
         self.frame = ipywidgets.HTML().add_class("cbm-frame")
         self._drawn_for = ipywidgets.HTML(layout={"display": "none"})
-        notices = ipywidgets.HTML(render("live.html", {})).add_class("cbm-notices")
+        resets = {
+            name: {other: panel.controls[other].start_index for other in others}
+            for name, others in panel._resets.items()
+        }
+        notices = ipywidgets.HTML(render("live.html", {"panel": self._name, "resets": resets}))
+        notices.add_class("cbm-notices")
         super().__init__([self._drawn_for, *rows, notices, self.frame])
         self.add_class("cbm-panel").add_class("cbm-live").add_class(self._name)
         self._redraw()
+
+    def __repr__(self) -> str:
+        return "Live controls. Run the notebook again to see them."
+
+    def _ipython_display_(self, **_: Any) -> None:
+        """A notice goes first, for a notebook that is reopened. Living controls hide it."""
+        notice = f'<p class="{self._name}-gone">{self!r}</p>'
+        display({"text/html": notice, "text/plain": ""}, raw=True, metadata={"cbmlib": "live"})
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        display({_WIDGET_VIEW: view, "text/plain": repr(self)}, raw=True)
 
     def reset(self, names: Iterable[str]) -> None:
         """Put these controls back at their start, and draw once."""
@@ -181,7 +216,8 @@ class LivePanel(ipywidgets.VBox):
 
     def _changed(self, change: Any) -> None:
         name = next(name for name, control in self.controls.items() if control is change.owner)
-        self.reset(self._panel._resets.get(name, []))
+        is_done = getattr(change.owner, "is_set_by_browser", False)
+        self.reset([] if is_done else self._panel._resets.get(name, []))
 
     def _redraw(self) -> None:
         indices = {name: control.index for name, control in self.controls.items()}
@@ -193,9 +229,17 @@ class LivePanel(ipywidgets.VBox):
             raise
         finally:
             for name, readout in self._readouts.items():
-                readout.value = escape(self.controls[name].label)
-            state = {"panel": self._name, "indices": indices, "sliders": self._readouts}
+                readout.value = escape(self._panel.controls[name].texts[indices[name]])
+            sliders = {name: _left(self.controls[name]) for name in self._readouts}
+            state = {"panel": self._name, "indices": indices, "sliders": sliders}
+            state["drawing"] = next(self._drawings)
             self._drawn_for.value = render("drawn_for.html", state)
+
+
+def _left(slider: Any) -> str:
+    """How CSS begins to write the place of a slider's handle, such as "50%" or "33."."""
+    whole, rest = divmod(100 * slider.index, max(1, len(slider.options) - 1))
+    return f"{whole}." if rest else f"{whole}%"
 
 
 def _html(part: object) -> str:

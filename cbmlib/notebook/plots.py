@@ -68,7 +68,8 @@ _DOTS_AREA = 300  # in square points, shared among the dots of one reliability d
 
 def as_text(text: object, width: int = 80) -> str:
     """A user's text for matplotlib: wrapped, and with no dollar sign read as mathematics."""
-    return fill(str(text), width).replace("$", r"\$")
+    printable = "".join(letter if letter.isprintable() else " " for letter in str(text))
+    return fill(printable, width).replace("$", r"\$")
 
 
 def scans(data: Dataset, rows: Sequence[int] = range(4)) -> Figure:

@@ -9,13 +9,13 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.blocks import before_last_blocks, last_blocks
 from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import one_thread
 from cbmlib._features.preprocessing import CHUNK
+from cbmlib._features.progress import progress_bar
 from cbmlib._guards.source import Source
 from cbmlib.data.dataset import Dataset
 from cbmlib.methods.base import Method
@@ -50,11 +50,10 @@ class Splits:
                 kind, chunks = _LastBlocksFeatures, cached_features(data.images, early)
             else:
                 kind, chunks = TunedFeatures, backbone.preprocessing.squares(data.images)
-            if self.show_bar:
-                total = math.ceil(len(data) / CHUNK)
-                # A notebook cannot move the cursor up to a second bar, so both use one line.
-                chunks = iter(tqdm(chunks, "Reading images", total, leave=False, position=0))
-            return kind(data, chunks, backbone, settings)
+            # A notebook cannot move the cursor up to a second bar, so both use one line.
+            bar = {"desc": "Reading images", "leave": False, "position": 0}
+            shown = progress_bar(chunks, self.show_bar, total=math.ceil(len(data) / CHUNK), **bar)
+            return kind(data, shown, backbone, settings)
 
         return read(self.train), None if self.val is None else read(self.val)
 

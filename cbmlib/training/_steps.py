@@ -1,6 +1,5 @@
 """The steps of `fit` that are not about learning: checks, the progress bar and the guards."""
 
-import os
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -8,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from tqdm import tqdm
 
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.devices import choose_device, memory_advice, one_thread, private_random_state
 from cbmlib._features.pretrained import create_backbone
+from cbmlib._features.progress import progress_bar
 from cbmlib._guards.novelty import SAMPLE
 from cbmlib._guards.provenance import Provenance
 from cbmlib._guards.source import Source, as_source
@@ -44,7 +43,7 @@ def check_data(
     source = as_source(transfer_from, [train, *filter(None, [val])], plan.method, progress)
     _check_labels(train, plan.method, source.matched if source else ())
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
-    return Splits(train, val, progress and not os.environ.get("TQDM_DISABLE"), source)
+    return Splits(train, val, progress, source)
 
 
 def check_decision(splits: Splits, positive: object, sensitivity: float | None) -> Decision:
@@ -77,6 +76,8 @@ def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone
 
 def _greys_of(train: Dataset) -> GreyRange | None:
     """The range of the training images alone, or a test image could change what they look like."""
+    if train.grey_window:
+        return train.grey_range
     extents = {name: ends for name, ends in zip(train.ids, train.grey_extents, strict=True) if ends}
     greys = shared_range(train.grey_extents)
     if greys and len(extents) > 2:
@@ -105,8 +106,8 @@ def with_bar(
 ) -> Iterator[None]:
     """Pass the epochs on, and show their losses in a progress bar."""
     total, done = trainer.settings.epochs * len(trainer.stages), len(state.history)
-    hidden = not trainer.splits.show_bar
-    with tqdm(desc=name, total=total, initial=done, unit="epoch", disable=hidden) as bar:
+    wanted = trainer.splits.show_bar
+    with progress_bar(None, wanted, desc=name, total=total, initial=done, unit="epoch") as bar:
         for _ in epochs:
             bar.set_postfix({k: v for k, v in state.history[-1].items() if "loss" in k}, False)
             bar.update()

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+import zipfile
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -19,7 +20,7 @@ from folders import BOOK
 pytestmark = pytest.mark.slow
 MAX_PAGE_BYTES = 5_000_000
 MAX_FIGURE_PIXELS = 560  # a phone then shows its text at 9 px or more
-WHEEL = runpy.run_path(BOOK / "colab.py")["WHEEL"]
+FROM_A_WHEEL = runpy.run_path(BOOK / "colab.py")["FROM_A_WHEEL"]
 
 
 @cache
@@ -50,8 +51,15 @@ def test_a_chapter_is_committed_without_outputs(path):
 def test_a_chapter_begins_with_the_set_up_cell(path):
     title, setup = (cell.source for cell in nbformat.read(path, as_version=4).cells[:2])
     assert title.startswith("# ")
-    assert 'if not find_spec("cbmlib"):\n    %pip install --quiet ' + WHEEL in setup
-    assert "from cbmlib.notebook.lesson import start" in setup and len(setup.splitlines()) <= 10
+    assert 'if not find_spec("cbmlib"):' in setup and FROM_A_WHEEL.search(setup)
+    assert "from cbmlib.notebook.lesson import start" in setup and len(setup.splitlines()) <= 17
+
+
+@pytest.mark.parametrize("path", sorted(BOOK.glob("*.ipynb")), ids=lambda path: path.stem)
+def test_a_chapter_is_offered_with_the_package(path, book_html):
+    menu = parsed(book_html / f"{path.stem}.html").select(".dropdown-download-buttons a")
+    assert [link.text.strip() for link in menu] == [".ipynb", ".whl"]
+    assert zipfile.Path(book_html / menu[1]["href"], "cbmlib/_results/claims.csv").exists()
 
 
 def test_internal_links_lead_somewhere(pages):

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import sysconfig
 
+import nbformat
 import pytest
 from folders import ROOT
 
@@ -46,7 +47,7 @@ def source(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["wheel", "git"])
-def test_it_trains_explains_and_reports(kind, source, tmp_path):
+def test_it_trains_explains_and_reports(kind, source, tmp_path, monkeypatch):
     if kind == "git":
         run("git", "init", cwd=source)
         run("git", "add", ".", cwd=source)
@@ -62,7 +63,17 @@ def test_it_trains_explains_and_reports(kind, source, tmp_path):
     (site,) = home.glob("lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
     python = home / "bin/python"
-    run(python, *PIP[1:], "install", "--ignore-installed", *OFFLINE, package, cwd=tmp_path)
+    if kind == "git":
+        run(python, *PIP[1:], "install", "--ignore-installed", *OFFLINE, package, cwd=tmp_path)
+    else:  # as a reader does it, by the first cell of a chapter
+        cell = nbformat.read(ROOT / "book/09_claims.ipynb", as_version=4).cells[1].source
+        (tmp_path / "first.ipy").write_text(cell)
+        first_cell = [python, "-I", "-m", "IPython", "--no-banner", tmp_path / "first.ipy"]
+        without = subprocess.run(first_cell, cwd=home, capture_output=True, text=True)
+        assert "Get its .whl file from the download menu" in without.stdout + without.stderr
+        for option in ("IGNORE_INSTALLED", "NO_DEPS", "NO_INDEX"):
+            monkeypatch.setenv(f"PIP_{option}", "1")
+        run(*first_cell, cwd=tmp_path)
 
     def files(package):
         found = (path for path in package.rglob("*.*") if "__pycache__" not in path.parts)

@@ -1,5 +1,7 @@
 """The same tissue gets the same grey in every image of a dataset, and at prediction."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -131,3 +133,18 @@ def test_a_rescale_and_a_window_in_functional_groups(tmp_path, groups):
     assert_shows(
         write_dicom(tmp_path / "scan.dcm", WIDE + 900, bits=12, tags={groups: transforms}), GREY
     )
+
+
+def test_a_declared_window_takes_the_place_of_a_ct_files_own(tmp_path):
+    tags = {"RescaleSlope": 1, "RescaleIntercept": -1024, "WindowCenter": -600, "WindowWidth": 1500}
+    scan = write_dicom(tmp_path / "ct.dcm", WIDE + 924, bits=12, tags=tags)
+    data = replace(dataset([scan, GREY]), grey_window=(-100, 156))
+    assert (data.image(0)[..., 0] == GREY).all() and (data.image(1)[..., 0] == GREY).all()
+    assert (dataset([scan]).image(0) > 200).all()
+
+
+def test_the_cache_does_not_hide_the_warning_of_an_images_depth():
+    model = toy_fit(toy_data(12), frozen=True)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="An image uses 12 bits"):
+            model.class_probabilities(deep(4000))

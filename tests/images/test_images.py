@@ -99,12 +99,13 @@ def test_dicom(tmp_path, pixels, photometric, bits, tags, expected):
     assert_shows(write_dicom(tmp_path / "IM0001", pixels, photometric, bits, tags), expected)
 
 
-def test_dicom_palette(tmp_path):
+@pytest.mark.parametrize(("bits", "factor"), [(16, 257), (8, 1), (8, 256)])
+def test_dicom_palette(tmp_path, bits, factor):
     table = np.random.default_rng(2).integers(0, 256, (256, 3), dtype=np.uint16)
     tags = {}
     for name, column in zip(["Red", "Green", "Blue"], table.T, strict=True):
-        tags[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, 16]
-        tags[f"{name}PaletteColorLookupTableData"] = (column * 257).astype("<u2").tobytes()
+        tags[f"{name}PaletteColorLookupTableDescriptor"] = [256, 0, bits]
+        tags[f"{name}PaletteColorLookupTableData"] = (column * factor).astype("<u2").tobytes()
     assert_shows(write_dicom(tmp_path / "scan.dcm", GREY, "PALETTE COLOR", 8, tags), table[GREY])
 
 

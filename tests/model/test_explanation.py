@@ -108,7 +108,9 @@ def test_with_two_classes_a_linear_head_has_no_interactions_and_a_threshold_is_n
     model = toy_fit(data, data, method="cbm", frozen=True, positive="b", sensitivity=0.9)
     explanation = model.explain(IMAGE)
     assert texts(explanation, ".cbm-sums [hidden] span") == ["interactions"]
-    rule = f"The model says b from {model.decision.threshold:.1%} up."
+    rule = (
+        f"The model says b from {model.decision.threshold:.1%} up. The line marks that threshold."
+    )
     assert rule in texts(explanation, ".cbm-key")
 
 

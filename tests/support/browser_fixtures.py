@@ -172,6 +172,10 @@ def jupyterlab(folder):
             yield f"http://127.0.0.1:{port}", token
         finally:
             server.terminate()
+            try:
+                server.wait(10)
+            except subprocess.TimeoutExpired:  # it may wait for ever on a kernel that is starting
+                server.kill()
 
 
 @pytest.fixture

@@ -72,6 +72,17 @@ def test_the_recipe_finds_the_lesion_and_takes_a_corrected_place(kind):
         assert model.explain(data.images[0], roi=(30, 20)).location["x"] == pytest.approx(30.5)
 
 
+def test_a_reading_follows_its_model_to_another_device():
+    with pretend_gpu("cuda"):
+        model = toy_fit(TRAIN, method="recipe", device=None)
+        reading, bits = model.read(VAL, propagate=True), model.schema.to_bits(VAL.concepts)
+        bits[:, 1:] = np.nan
+        before = reading.class_probabilities(bits)
+        model.to("cpu")
+        np.testing.assert_allclose(reading.class_probabilities(bits), before, atol=1e-6)
+        np.testing.assert_allclose(reading.corrected(bits).class_probabilities(), before, atol=1e-6)
+
+
 BUGS = {
     "mixed devices": (lambda maps: maps + torch.zeros(maps.shape), "same device"),
     "an index on the GPU": (lambda maps: torch.ones(9999)[maps.argmax()[None]], "same device"),

@@ -5,7 +5,9 @@ Bayes's rule, and the other concepts are mixed again. The class head still reads
 """
 
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -31,8 +33,14 @@ class Propagation:
     error_rate: float
 
     def subset(self, rows: Tensor | slice) -> "Propagation":
+        return self._each(lambda part: part[rows])
+
+    def to(self, device: torch.device) -> "Propagation":
+        return self._each(lambda part: part.to(device))
+
+    def _each(self, change: Callable[[Tensor], Any]) -> "Propagation":
         tensors = {name: part for name, part in vars(self).items() if name != "error_rate"}
-        return replace(self, **{name: part[rows] for name, part in tensors.items()})
+        return replace(self, **{name: change(part) for name, part in tensors.items()})
 
     def corrected(self, values: Tensor) -> "Propagation":
         return replace(self, answers=self.answers.where(values.isnan(), values))

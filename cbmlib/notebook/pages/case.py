@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 
 from cbmlib.data.schema import Schema
 from cbmlib.explanation import Explanation
-from cbmlib.metrics.clinical import Decision, name_of
+from cbmlib.metrics.clinical import Decision, name_of, risk_of
 from cbmlib.notebook.pages.html import picture, render, shrink
 
 _BOX_COLOR = "#56e0ff"  # unlike the heatmaps, and unlike tissue
@@ -51,6 +51,9 @@ def diagnosis_values(classes: pd.Series, prediction: str, decision: Decision) ->
         if decision.positive is None
         else name_of(decision.positive, list(classes.index)),
         "threshold": decision.threshold,
+        "risk": None
+        if decision.positive is None
+        else risk_of(classes.to_numpy(), decision.positive),
     }
 
 

@@ -64,8 +64,15 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and show what went wrong as a message instead of a trace."""
+    shown = set()
+
+    def show_once(message: object, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            typer.echo(f"Warning: {message}", err=True)
+
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        warnings.showwarning = show_once
         try:
             app(arguments, prog_name="cbmlib")
         except (InputError, TrainingError, OSError) as error:

@@ -26,14 +26,15 @@ def compare(
 
     from cbmlib.metrics.predictions import Predictions
     from cbmlib.workbench.runs.run import Run
-    from cbmlib.workbench.study.comparison import AT_A_THRESHOLD, COLUMNS, UNTUNED, compare
+    from cbmlib.workbench.study.comparison import AT_A_THRESHOLD, UNTUNED, compare
     from cbmlib.workbench.tables.spreadsheet import SUFFIXES, write_spreadsheet
 
-    if out:
-        outputs.check_out(out, SUFFIXES, overwrite, lambda path: outputs.has_columns(path, COLUMNS))
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("A run is given twice. Name each once.")
     runs = {str(each): Run(each, table, images, codebook, None, skip_missing) for each in folders}
+    if out:
+        inputs = [file for run in runs.values() for file in run.files()]
+        outputs.check_out(out, SUFFIXES, overwrite, outputs.holds_comparison, inputs)
     for saved in [run.description for run in runs.values()]:
         if not positive and (own := saved["decision"].get("positive")) is not None:
             positive = [saved["classes"][position] for position in np.atleast_1d(own)]

@@ -1,9 +1,10 @@
 """What a command may write over: its own earlier output, and nothing else unless it is told to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from cbmlib._storage.files import spare_inputs
 from cbmlib.errors import InputError
 
 _REPORT_MARKS = ("test report</title>", "This is a research tool, not a medical device.")
@@ -14,15 +15,18 @@ def check_out(
     suffixes: Sequence[str],
     overwrite: bool = False,
     is_ours: Callable[[Path], bool] = lambda _: False,
+    inputs: Iterable[str | Path] = (),
+    flag: str = "--out",
 ) -> None:
+    spare_inputs([path], inputs)
     if path.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in {' or '.join(suffixes)}, which {path} does not.")
+        raise InputError(f"{flag} must end in {' or '.join(suffixes)}, which {path} does not.")
     if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+        raise InputError(f"{path} is a folder. Give {flag} the name of a file.")
     if path.exists() and not overwrite and not is_ours(path):
         raise InputError(
             f"{path} exists, and may hold your own work: it is not as this command would have "
-            "left it. Choose another --out, or add --overwrite."
+            f"left it. Choose another {flag}, or add --overwrite."
         )
 
 
@@ -69,18 +73,33 @@ def holds_predictions(path: Path, saved: dict[str, Any]) -> bool:
     )
 
 
-def has_columns(path: Path, columns: Sequence[str]) -> bool:
+def holds_comparison(path: Path) -> bool:
+    """Whether a file is what `compare` wrote: each row is one of its metrics, and adds up."""
+    from cbmlib.workbench.study.comparison import COLUMNS, METRICS
+
     try:
-        return list(_read(path).columns) == list(columns)
-    except Exception:  # whatever cannot be read is not ours
+        table = _read(path)
+        numbers = table[COLUMNS[3:]].replace("", "nan").astype(float)
+    except Exception:  # whatever cannot be read like this is not ours
         return False
+    error = numbers["score"] - numbers["other"] - numbers["difference"]
+    return (
+        list(table.columns) == COLUMNS
+        and table["metric"].isin(METRICS).all()
+        and not table.duplicated(COLUMNS[:3]).any()
+        and error.abs().lt(1e-9).all()
+    )
 
 
 def _read(path: Path) -> Any:
+    import openpyxl
     import pandas as pd
 
     as_text: dict[str, Any] = {"dtype": str, "keep_default_na": False}
     if path.suffix.lower() == ".xlsx":
-        (only_sheet,) = pd.read_excel(path, sheet_name=None, **as_text).values()
-        return only_sheet
+        book = openpyxl.load_workbook(path)
+        cells = (cell for row in book.active.rows for cell in row)
+        if len(book.sheetnames) > 1 or any(cell.comment for cell in cells):
+            raise ValueError("a sheet or a comment was added")
+        return pd.read_excel(path, **as_text)
     return pd.read_csv(path, sep="\t" if path.suffix.lower() == ".tsv" else ",", **as_text)

@@ -1,5 +1,6 @@
 """`cbmlib predict`: the concepts and the class of images, or of a table's cases."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -46,9 +47,9 @@ def predict(
     saved, schema, values = run.description, run.schema, options.pairs(settings, "--set")
     schema.codes(values)
     if out:
-        outputs.check_out(
-            out, SUFFIXES, overwrite, lambda path: outputs.holds_predictions(path, saved)
-        )
+        is_ours = partial(outputs.holds_predictions, saved=saved)
+        read = [*inputs, corrections or "", *run.files()]
+        outputs.check_out(out, SUFFIXES, overwrite, is_ours, read)
     unit = how_to_read.pop("unit", None)
     table, files, images = read_inputs(run, inputs, **how_to_read)
     table = table or UnlabeledTable.of_files(files)

@@ -1,6 +1,7 @@
 """`cbmlib report` and `cbmlib evaluate`: one page on a run, on its test images or on others."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -81,7 +82,8 @@ def evaluate(
 
     run = Run(folder)
     subject = str(Path(source).expanduser().absolute()) if Path(source).suffix else source
-    _check(run, out, export, positive, overwrite, subject)
+    inputs = [subject, how_to_read.get("codebook", "")]
+    _check(run, out, export, positive, overwrite, subject, inputs)
     evaluation = _on_second_table(run, source, how_to_read | {"group": groups}, positive, device)
     typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib.workbench.study.tabulation import groups_as_text
@@ -102,14 +104,16 @@ def _check(
     positive: object,
     overwrite: bool,
     subject: str = "",
+    inputs: Sequence[str | Path] = (),
 ) -> None:
     from cbmlib.metrics.clinical import Decision
     from cbmlib.workbench.study.exported import check_export
 
+    inputs = [*inputs, *run.files()]
     if out:
-        outputs.check_out(out, [".html", ".htm"], overwrite, outputs.is_report)
+        outputs.check_out(out, [".html", ".htm"], overwrite, outputs.is_report, inputs)
     if export:
-        check_export(export, overwrite, subject)
+        check_export(export, overwrite, subject, inputs)
     Decision(**run.description["decision"]).about(positive, run.description["classes"])
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
-from tqdm import tqdm
 
+from cbmlib._features.progress import progress_bar
 from cbmlib.workbench.experiments.grids import read_grid
 from cbmlib.workbench.experiments.results import ResultTable
 
@@ -52,8 +52,7 @@ def sweep(
 
         outcomes = attempt_all(waiting, scheduler)
         order = {run.identity: position for position, run in enumerate(runs)}
-        quiet = {} if progress else {"disable": True}  # disable=False would overrule TQDM_DISABLE
-        bar = tqdm(desc="sweep", total=len(runs), initial=skipped, unit="run", **quiet)
+        bar = progress_bar(None, progress, desc="sweep", total=len(runs), initial=skipped)
         with closing(outcomes), bar:
             for run, outcome in outcomes:
                 if isinstance(outcome, str):

@@ -3,7 +3,9 @@
 import json
 import subprocess
 import time
-from functools import cache, lru_cache
+import uuid
+from collections.abc import Callable
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +24,8 @@ from cbmlib.workbench.runs.data_spec import DataSpec
 
 
 @lru_cache(maxsize=2)  # reading a table checks all its images
-def _loaded(name: str, options: str) -> tuple[DataSpec, Dataset]:
+def _loaded(name: str, options: str, sweep: str) -> tuple[DataSpec, Dataset]:
+    """A worker outlives a sweep, and the table may be edited before the next one."""
     source = DataSpec(name, json.loads(options))
     return source, source.load()
 
@@ -35,10 +38,10 @@ def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset,
     return data.subset(kept), data.subset(held), int(own_seed)
 
 
-def _measure(run: SweepRun, device: torch.device) -> Row:
+def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
     commit, seed = _commit(), run.settings["seed"]
     source = run.source()
-    source, data = _loaded(source.name, json.dumps(source.options))
+    source, data = _loaded(source.name, json.dumps(source.options), sweep)
     if run.folds and run.fold:
         train, test, seed = draw_fold(data, seed, run.folds, run.fold)
         train, val = train.hide_concepts(run.labeled, seed, run.hide_by), None
@@ -82,9 +85,10 @@ def _measure(run: SweepRun, device: torch.device) -> Row:
     }
 
 
-def attempt(run: SweepRun, slot: int | None = None) -> Row | str:
-    """A row, or a message."""
-    return attempt_on(run.device, slot, lambda device: _measure(run, device))
+def attempt(run: SweepRun, slot: int | None = None, sweep: str | None = None) -> Row | str:
+    """A row, or a message. The runs of one `sweep` read their data once."""
+    sweep = sweep or uuid.uuid4().hex
+    return attempt_on(run.device, slot, lambda device: _measure(run, device, sweep))
 
 
 @cache
@@ -106,14 +110,17 @@ def _commit() -> str:
 
 
 def attempt_all(runs: list[SweepRun], scheduler: str | None) -> Outcomes[SweepRun, Row]:
-    return _in_this_process(runs) if scheduler is None else on_cluster(runs, scheduler, attempt)
+    work = partial(attempt, sweep=uuid.uuid4().hex)
+    return _in_this_process(runs, work) if scheduler is None else on_cluster(runs, scheduler, work)
 
 
-def _in_this_process(runs: list[SweepRun]) -> Outcomes[SweepRun, Row]:
+def _in_this_process(
+    runs: list[SweepRun], work: Callable[[SweepRun], Row | str]
+) -> Outcomes[SweepRun, Row]:
     for name in {run.device for run in runs}:
         choose_device(name)
     try:
         for run in runs:
-            yield run, attempt(run)
+            yield run, work(run)
     finally:
         _loaded.cache_clear()

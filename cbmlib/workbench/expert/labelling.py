@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from cbmlib._images.decoding import ImageSource, deep_extent, read_image
-from cbmlib._images.pixels import GreyRange, blanked, shared_range
+from cbmlib._images.decoding import ImageSource, read_image
+from cbmlib._images.pixels import GreyRange, blanked
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Schema
 from cbmlib.errors import InputError
@@ -85,7 +85,7 @@ def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
     has_room = options.roi != NO_ROI and not is_taken
     open_rois = np.array([has_room and roi is None for roi in rows.rois or [None] * len(files)])
     ids = [image_search.name_in(rows.folder, file) for file in files]
-    greys = shared_range(map(deep_extent, files))
+    greys = rows.grey_range
     work = Worklist(files, ids, Schema(notes.concepts), codes == MISSING, open_rois, greys)
     return work.subset(np.array(splits) == split) if split else work
 

@@ -1,5 +1,6 @@
 """The pages on which an expert labels scans, or reviews what a model says of them."""
 
+import hashlib
 import re
 import uuid
 from collections.abc import Iterable, Sequence
@@ -15,7 +16,7 @@ from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError
 from cbmlib.notebook.pages.html import as_json, data_address
 from cbmlib.workbench.pages import TEMPLATES
-from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS, escape
+from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS, escape, escape_answer
 
 MAX_IMAGES = 500
 MAX_MEGABYTES = 200
@@ -80,13 +81,14 @@ def write_page(
         {
             "name": concept.name,
             "title": escape(column_title(concept.name, OWN_COLUMNS)),
-            "cells": [escape(value) for value in concept.values or ("no", "yes")],
+            "cells": [escape_answer(value) for value in concept.values or ("no", "yes")],
         }
         for concept in schema
     ]
     data = {
         "kind": kind,
         "identity": identity,
+        "sheet": _sheet_name(kind, identity, cases, findings),
         "findings": findings,
         "cases": [case | {"cell": escape(case["name"])} for case in cases],
         "model": model,
@@ -96,6 +98,15 @@ def write_page(
     page = TEMPLATES.get_template(f"{kind}.html").render(values | shown)
     with replacing(out) as draft:
         draft.write_text(page, "utf-8", errors="replace")
+
+
+def _sheet_name(
+    kind: str, identity: str, cases: Sequence[dict[str, Any]], findings: list[dict[str, Any]]
+) -> str:
+    """Other questions get another name, so that no sheet is offered in the place of another."""
+    asked = sorted((case["code"], case["asked"], case["asksPlace"]) for case in cases)
+    ending = hashlib.sha256(as_json([identity, asked, findings]).encode()).hexdigest()[:6]
+    return f"{'labels' if kind == 'label' else 'corrections'}-{ending}.csv"
 
 
 def _picture(pixels: np.ndarray) -> str:

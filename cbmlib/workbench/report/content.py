@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
-from tqdm import tqdm
 
 from cbmlib import trust
+from cbmlib._features.progress import progress_bar
 from cbmlib.data.schema import MISSING
 from cbmlib.metrics import auroc
 from cbmlib.workbench.study import risks, tabulation
@@ -66,9 +66,7 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
     variables = pd.concat([evaluation.covariates, variables], axis=1)
     # The backbone of a cross-validation's final model has learned every image, unless it is frozen.
     with_backbone = model.training_settings.frozen or not evaluation.cross_validated
-    with tqdm(
-        desc="Scoring", total=2, unit="step", leave=False, disable=None if bar else True
-    ) as progress:
+    with progress_bar(None, bar, desc="Scoring", total=2, unit="step", leave=False) as progress:
         scores, baselines = predictions.intervals(), _baselines(evaluation)
         by_finding = findings(predictions, evaluation.rivals, taught, repeats)
         progress.update()

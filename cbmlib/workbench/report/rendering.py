@@ -4,9 +4,11 @@ It becomes one self-contained HTML file, or files for a paper: vector figures, t
 and a methods section.
 """
 
+import base64
 import io
 import re
 import warnings
+from html import escape
 from typing import Any
 
 import pandas as pd
@@ -20,6 +22,7 @@ from cbmlib.workbench.report import cases, methods, summary, wording
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.doubts import warnings_of
 from cbmlib.workbench.report.figures import figures
+from cbmlib.workbench.report.fonts import fonts_for
 from cbmlib.workbench.report.wording import TITLES, titled
 from cbmlib.workbench.study.shortcuts import BORDER
 from cbmlib.workbench.tables.spreadsheet import as_csv
@@ -62,11 +65,13 @@ def as_page(content: Content) -> str:
             groups.append({"name": name, "images": part["images"].max(), "rows": rows})
     with warnings.catch_warnings(action="ignore"):  # the page itself names unfamiliar images
         shown = cases.cases(evaluation)
+    with fonts_for(_names(content)) as lacking:
+        pictures = {name: _picture(each, bool(lacking)) for name, each in figures(content).items()}
     values = {
         "version": cbmlib.__version__,
         "patients": titled(content.patients, evaluation) if len(content.patients) else None,
         "groups": groups,
-        "figures": {name: picture(f, str(f.get_label())) for name, f in figures(content).items()},
+        "figures": pictures,
         "views": cases.views(evaluation),
         "cases": shown,
         "border": BORDER,
@@ -77,9 +82,30 @@ def as_page(content: Content) -> str:
 
 def export_files(content: Content) -> dict[str, bytes]:
     files = {f"{name}.csv": as_csv(t) for name, t in _tables(content).items() if len(t)}
-    for name, figure in figures(content).items():
-        files |= {f"{name}.{kind}": _vectors(figure, kind) for kind in ("svg", "pdf")}
+    with fonts_for(_names(content)) as lacking:
+        for name, figure in figures(content).items():
+            files |= {f"{name}.{kind}": _vectors(figure, kind) for kind in ("svg", "pdf")}
+    if lacking:
+        warnings.warn(
+            f"No font here has letters such as {lacking[:3]}, so the PDF figures show boxes for "
+            "them. Use the SVG figures, or install a font such as Noto Sans CJK.",
+            stacklevel=2,
+        )
     return files | {f"{name}.md": text.encode() for name, text in _texts(content).items()}
+
+
+def _names(content: Content) -> list[object]:
+    """All of the user's words that a figure may show."""
+    model = content.evaluation.model
+    return [*model.classes, *model.schema.bit_names]
+
+
+def _picture(figure: Figure, as_vectors: bool) -> str:
+    """In vectors, text is drawn by the reader's browser, with its own fonts."""
+    if not as_vectors:
+        return picture(figure, str(figure.get_label()))
+    address = f"data:image/svg+xml;base64,{base64.b64encode(_vectors(figure, 'svg')).decode()}"
+    return f'<img alt="{escape(str(figure.get_label()))}" src="{address}">'
 
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:

@@ -50,6 +50,11 @@ class DataSpec:
         roi = self.options.get("roi")
         return load_dataset(self.name, roi=None if roi == NO_ROI else roi)
 
+    def files(self) -> list[str]:
+        """The table, its further sheets and its codebook."""
+        named = [self.name, self.options.get("codebook"), *self.options.get("more_labels", [])]
+        return [name for name in named if isinstance(name, str) and name not in DATASETS]
+
     def load_as_source(self) -> Dataset:
         """Load it to transfer from. A named dataset has clicks, and no patient of the user's."""
         if self.name not in DATASETS:
@@ -80,10 +85,12 @@ class DataSpec:
     def _as_text(self) -> UnlabeledTable:
         keys = ("images", "image", "sheet", "encoding", "skip_missing")
         reading = {key: self.options[key] for key in keys if key in self.options}
+        reading["beside"] = [self.options.get("label", "label")]
         if "codebook" in self.options:
             codebook = read_codebook(self.options["codebook"])
             if declared := codebook.with_role("image"):
                 reading["image"] = declared.name
+            reading["beside"] += [each.name for each in codebook.columns if each.role == "label"]
             reading.setdefault("encoding", codebook.encoding)
         with warnings.catch_warnings(action="ignore"):  # `load` gives them
             return read_unlabeled(self.name, **reading)

@@ -72,11 +72,23 @@ class Run:
         return cbmlib.load(self.folder, device=device)
 
     @cached_property
-    def table_options(self) -> dict[str, Any]:
-        """The options with which it read its table. A model that was saved from Python has none."""
+    def _source(self) -> DataSpec:
+        """Its data as recorded, unchecked. A model that was saved from Python has none."""
         with suppress(OSError, ValueError, KeyError, TypeError):
-            return dict(json.loads((self.folder / RECORD).read_bytes())["source"]["options"])
-        return {}
+            source = json.loads((self.folder / RECORD).read_bytes())["source"]
+            return DataSpec(source["name"], dict(source["options"]))
+        return DataSpec("", {})
+
+    @property
+    def table_options(self) -> dict[str, Any]:
+        return self._source.options
+
+    def files(self) -> list[str | Path]:
+        """What no command on this run may replace: its tables, and its own predictions."""
+        recorded = self._source.files()
+        moved = [self.table, self.codebook, *map(self._find, recorded), *(self.more_labels or [])]
+        own = [self.folder / PREDICTIONS] if (self.folder / OUT_OF_FOLD).exists() else []
+        return [*filter(None, moved), *own]
 
     @cached_property
     def record(self) -> _Record:

@@ -112,10 +112,16 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec,
     for column in codebook.columns:
         if column.role == "concept" and (cells := table.column(column.name)) is not None:
             columns[normalise_name(column.name)] = _forgiving(column, cells, codebook, messages)
+    of_rois = codebook.with_role("roi") or Column(ROI_TITLE, "roi")
+    in_columns = bool(of_rois.columns) and all(map(table.column, of_rois.columns))
+    if in_columns and "roi" not in options:
+        columns[normalise_name(of_rois.name)] = of_rois
     for role in _ROLES:
+        if role == "roi" and of_rois in columns.values():
+            continue
         if title := _title(role, options.pop(role, None), known.get(role), table, columns):
             usual = codebook.with_role(role) or Column(title, role)
-            columns[normalise_name(title)] = replace(usual, name=title)
+            columns[normalise_name(title)] = replace(usual, name=title, columns=[])
     if run.description["counts"].get("units") and all(c.role != "unit" for c in columns.values()):
         messages.append(_NO_UNITS)
     for message in messages:

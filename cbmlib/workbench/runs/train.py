@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,7 @@ import pandas as pd
 import cbmlib
 from cbmlib._guards.source import as_source
 from cbmlib._storage.description import DESCRIPTION, read_description
-from cbmlib._storage.files import locked, write_json
+from cbmlib._storage.files import locked, spare_inputs, write_json
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.splits import check_folds
 from cbmlib.errors import InputError, check_share
@@ -34,10 +36,11 @@ from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 if TYPE_CHECKING:
     from cbmlib.metrics import Scores
     from cbmlib.metrics.predictions import Predictions
-    from cbmlib.model import Model
     from cbmlib.workbench.study.folds import CrossValidation
 
 _RUN_FILES = (DESCRIPTION, METRICS, RECORD)
+_DRAFT = ".draft-run"
+_Result = TypeVar("_Result")
 
 
 def train_run(
@@ -59,6 +62,9 @@ def train_run(
     if design:
         check_folds(design["folds"], design["repeats"])
     files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD) if design else _RUN_FILES
+    replaced = [*files, *([PREDICTIONS] if (folder / OUT_OF_FOLD).exists() else [])]
+    inputs = [*source.files(), *(origin.files() if origin else [])]
+    spare_inputs([folder / name for name in replaced], inputs)
     data, seed = _check(source, folder, labeled, overwrite, options, files)
     if origin:
         method = options["method"] = choose_method(
@@ -75,27 +81,30 @@ def train_run(
         _check_folder(folder, overwrite, files)  # another command may have ended meanwhile
         if splits:
             train, val, test = splits
-            model = _fit(train, val, folder / CHECKPOINT, overwrite, options)
+            fit = partial(cbmlib.fit, train, val, checkpoint=folder / CHECKPOINT, **options)
+            model = _resuming(fit, overwrite)
             predictions = model.predictions(test)
             scores = predictions.scores()
             scores.notes += model.warn_if_trained_on(test)
             more |= {"trained_on": train.ids, "labels_kept": list(train.subset(train.labeled).ids)}
             if covariates.size:
                 more["with_covariates"] = _with_covariates(train, predictions, covariates, options)
-            _save(model, folder)
         else:
             own: dict[str, Any] = {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
             own["covariates"] = covariates if covariates.size else None
-            result = cbmlib.cross_validate(data, **options | (design or {}) | own)
+            validate = partial(cbmlib.cross_validate, data, **options | (design or {}) | own)
+            result = _resuming(validate, overwrite)
             more["labels_kept"] = result.design["labels_kept"]
-            test, scores = data, result.scores
-            predictions = result.held_out.with_labels(data, result.model.decision.positive)
-            _save(result.model, folder)
-            weights = np.array(read_description(folder)["weights_sha256"])
-            result.held_out.save(folder / OUT_OF_FOLD, weights_sha256=weights)
-            write_spreadsheet(result.predictions, folder / PREDICTIONS)
-        write_record(folder, source, labeled, test, cross_validated=not splits, **more)
-        _finish(folder, scores)
+            model, test, scores = result.model, data, result.scores
+            predictions = result.held_out.with_labels(data, model.decision.positive)
+        with _replacing_run(folder) as draft:
+            model.save(draft)
+            if not splits:
+                weights = np.array(read_description(draft)["weights_sha256"])
+                result.held_out.save(draft / OUT_OF_FOLD, weights_sha256=weights)
+                write_spreadsheet(result.predictions, draft / PREDICTIONS)
+            write_record(draft, source, labeled, test, cross_validated=not splits, **more)
+            write_json(draft / METRICS, scores)
     return predictions, scores if splits else result
 
 
@@ -146,33 +155,41 @@ def _check_folder(folder: Path, overwrite: bool, files: Sequence[str]) -> None:
         )
 
 
-def _save(model: Model, folder: Path) -> None:
-    """The earlier run's results go first, or a kill would leave them to the new model."""
-    if (folder / OUT_OF_FOLD).exists():  # without it, a table of that name is the user's
-        (folder / PREDICTIONS).unlink(missing_ok=True)
-    for name in (OUT_OF_FOLD, METRICS):
-        (folder / name).unlink(missing_ok=True)
-    model.save(folder, overwrite=True)
+@contextmanager
+def _replacing_run(folder: Path) -> Iterator[Path]:
+    """Yields a folder to write a run to. Until all of it is written, any earlier run stays."""
+    from cbmlib._storage.saved_model import remove_leftovers  # torch, after all the checks
 
-
-def _finish(folder: Path, scores: Scores) -> None:
-    """The signs of an unfinished run go last, so that the same command mends a save cut short."""
-    write_json(folder / METRICS, scores)
+    draft = folder / _DRAFT
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        yield draft
+        weights = read_description(draft)["weights"]
+        # The earlier results go first, or a kill would leave them to the new model.
+        if (folder / OUT_OF_FOLD).exists():  # without it, a table of that name is the user's
+            (folder / PREDICTIONS).unlink(missing_ok=True)
+        for name in (OUT_OF_FOLD, METRICS):
+            (folder / name).unlink(missing_ok=True)
+        for name in (weights, DESCRIPTION, OUT_OF_FOLD, PREDICTIONS, RECORD, METRICS):
+            if (draft / name).exists():
+                (draft / name).replace(folder / name)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    remove_leftovers(folder, weights)
+    # The signs of an unfinished run go last, so that the same command mends a save cut short.
     for path in [*folder.glob(f".draft-*-{CHECKPOINT}"), folder / CHECKPOINT]:
         path.unlink(missing_ok=True)
     shutil.rmtree(folder / FOLDS, ignore_errors=True)
 
 
-def _fit(
-    train: Dataset, val: Dataset, checkpoint: Path, overwrite: bool, options: dict[str, Any]
-) -> Model:
-    from cbmlib._storage.checkpoints import UnusableCheckpointError  # torch, after all the checks
-    from cbmlib.training.fit import fit
+def _resuming(train: Callable[[], _Result], overwrite: bool) -> _Result:
+    """With `overwrite`, a checkpoint that cannot be gone on from is deleted."""
+    from cbmlib._storage.checkpoints import UnusableCheckpointError
 
-    try:
-        return fit(train, val, checkpoint=checkpoint, **options)
-    except UnusableCheckpointError:
-        if not overwrite:
-            raise
-    checkpoint.unlink()
-    return fit(train, val, checkpoint=checkpoint, **options)
+    while True:
+        try:
+            return train()
+        except UnusableCheckpointError as error:
+            if not (overwrite and error.path):
+                raise
+            error.path.unlink()

@@ -2,11 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cbmlib._storage.files import replacing, write_json
+from cbmlib._storage.files import replacing, spare_inputs, write_json
 from cbmlib.errors import InputError
 
 _MANIFEST = ".cbmlib-export.json"
@@ -21,12 +21,19 @@ FILES = [
 ]
 
 
-def check_export(folder: Path, overwrite: bool, subject: str = "") -> None:
+def check_export(
+    folder: Path, overwrite: bool, subject: str = "", inputs: Iterable[str | Path] = ()
+) -> None:
     """The `subject` is the second table that is scored, or else empty."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --export the name of a folder.")
     ours = _written(folder)
     theirs = [name for name in FILES if (folder / name).exists() and name not in ours]
+    try:
+        spare_inputs([folder / name for name in FILES], inputs)
+    except InputError as error:
+        listed = f" In {folder}, no export wrote {', '.join(theirs)}." if theirs[1:] else ""
+        raise InputError(f"{error}{listed}") from None
     if theirs and not overwrite:
         raise InputError(
             f"In {folder}, {', '.join(theirs)} {'exist' if theirs[1:] else 'exists'}, and may hold "

@@ -18,6 +18,7 @@ from cbmlib._guards.source import as_source
 from cbmlib._images.decoding import fingerprint
 from cbmlib._storage.saved_model import as_bytes
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import foregrounds
 from cbmlib.data.splits import check_folds, deal_folds
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.metrics import Scores
@@ -144,6 +145,7 @@ def cross_validate(
         design += [] if sensitivity is None else ["inner folds"]  # format 2's thresholds fell short
         design += [] if data.units is None else [list(data.units)]
         design += [] if covariates is None else [covariates.to_csv()]
+        design += [*foregrounds(data.rois), *(data.grey_window or [])]
         identity = _identify(data, design, plan)
         store = _Store(Path(checkpoint).expanduser(), identity, plan.training.frozen)
     outcomes = _train_all(work, store, scheduler)

@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -163,17 +163,32 @@ def _choose_sheet(book: Any, wanted: set[str], name: str | None) -> Any:
         title = titles.get(normalise(str(name)), name)
         check_choice("sheet", title, list(titles.values()))
         return book[title]
-    fits = {}
-    for sheet in book.worksheets:
-        if sheet.sheet_state == "visible":
-            top = islice(_filled(_sheet_rows(sheet)), _HEADER_WITHIN)
-            fits[sheet.title] = max((_header_fit(row, wanted) for _, row in top), default=(0, 0))
-    tables = [title for title, (matches, _) in fits.items() if matches >= 2]
+    tops = {
+        sheet.title: [row for _, row in islice(_filled(_sheet_rows(sheet)), _HEADER_WITHIN)]
+        for sheet in book.worksheets
+        if sheet.sheet_state == "visible"
+    }
+    headers = {
+        title: max(top, key=lambda row: _header_fit(row, wanted), default=[])
+        for title, top in tops.items()
+    }
+    fits = {title: _header_fit(header, wanted) for title, header in headers.items()}
+    enough = 2 if max(fits.values())[0] > 1 else 1
+    tables = [title for title, (matches, _) in fits.items() if matches >= enough]
+    if enough == 1:  # a data dictionary has the name too, above those of the other columns
+        names = {normalise_name(name) for title in tables for name in headers[title] if name}
+        tables = [title for title in tables if not _lists(tops[title], names, wanted)] or tables
     if len(tables) > 1:
         raise InputError(
             f"the sheets {tables} each hold a table. Name the one to read, or keep one."
         )
-    return book[max(fits, key=fits.__getitem__)]
+    return book[max(tables or fits, key=fits.__getitem__)]
+
+
+def _lists(rows: list[list[str]], names: set[str], wanted: set[str]) -> bool:
+    """Whether one column holds a wanted name and another of the names."""
+    columns = (set(map(normalise_name, cells)) for cells in zip_longest(*rows, fillvalue=""))
+    return any(cells & wanted and len(cells & names) > 1 for cells in columns)
 
 
 def _sheet_rows(sheet: Any) -> Iterator[_NumberedRow]:
@@ -186,7 +201,7 @@ def _sheet_rows(sheet: Any) -> Iterator[_NumberedRow]:
                 f"it is past the limit of {MAX_WORKBOOK_CELLS:,} cells, with the empty ones. "
                 "Copy the table into a new workbook, or save it as CSV."
             )
-        yield number, [_shown(cell) for cell in cells]
+        yield number, [unescape(_shown(cell)) for cell in cells]
 
 
 def _shown(cell: Any) -> str:
@@ -215,6 +230,12 @@ def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: boo
     fits = [_header_fit(row, wanted) for _, row in top]
     start = fits.index(max(fits))
     header = [tidy(cell) for cell in top[start][1]]
+    packed = map(normalise_name, re.split(f'[{_SEPARATORS}"]', "".join(header)))
+    if max(fits) == (0, 1) and wanted.intersection(packed):
+        raise InputError(
+            "each row is in one cell, as after a spreadsheet opened it with the wrong separator. "
+            "Use the file as it was first saved, or split that column and save it again."
+        )
     if max(fits)[1] > MAX_COLUMNS:
         raise InputError(f"it is past the limit of {MAX_COLUMNS:,} columns. Remove some.")
     body = list(islice(chain(top[start + 1 :], filled), MAX_ROWS + 1))

@@ -30,6 +30,11 @@ class Column:
         none_of_them: What such a cell says if none of the values is present.
         round: Whether a number is rounded to a whole one first.
         labelled_if: Other columns, each with the cells that show that a row was labelled.
+        box: The order of the four numbers of a box, by torchvision's names.
+        units: What an ROI's numbers count: pixels, or shares or percent of the image's sides.
+        columns: The two or four columns that hold those numbers, if no one cell does.
+        drawn_on: Whether they count on a photograph as it is displayed, or as it is stored.
+        foreground: What marks the lesion in a mask, as in `ROI`.
     """
 
     name: str
@@ -41,6 +46,11 @@ class Column:
     none_of_them: list[str] = field(default_factory=list)
     round: bool = False
     labelled_if: dict[str, list[str]] = field(default_factory=dict)
+    box: str | None = None
+    units: str | None = None
+    columns: list[str] = field(default_factory=list)
+    drawn_on: str | None = None
+    foreground: str | None = None
 
     @property
     def key(self) -> str:
@@ -87,12 +97,14 @@ class Codebook:
         not_labelled: The marks for "not labelled" in every concept. A blank always is one.
         encoding: That of a text file which is not Unicode.
         ignored_images: Patterns for the image files that need no row, such as "*_mask.png".
+        grey_window: As in `Dataset`.
     """
 
     columns: list[Column]
     not_labelled: list[str] = field(default_factory=list)
     encoding: str | None = None
     ignored_images: list[str] = field(default_factory=list)
+    grey_window: tuple[float, float] | None = None
 
     def with_role(self, role: str) -> Column | None:
         return next((column for column in self.columns if column.role == role), None)

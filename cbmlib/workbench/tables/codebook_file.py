@@ -11,6 +11,8 @@ from typing import Any
 
 import tomlkit
 
+from cbmlib._images.masks import check_foreground
+from cbmlib._images.pixels import GreyWindow
 from cbmlib._storage.files import replacing
 from cbmlib.errors import InputError, check_choice
 from cbmlib.workbench.tables.codebook import MAX_CLASSES, MAX_VALUES, SINGLE_ROLES, Codebook, Column
@@ -18,16 +20,23 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, tidy
 
 MAX_BYTES = 5_000_000
-_TOP_KEYS = ("columns", "not_labelled", "encoding", "ignored_images")
-_CONCEPT_KEYS = tuple(key.name for key in fields(Column) if key.name != "name")
+_TOP_KEYS = ("columns", "not_labelled", "encoding", "ignored_images", "grey_window")
+_ROI_CHOICES = {
+    "box": ("xyxy", "xywh", "cxcywh", "yxyx"),
+    "units": ("pixels", "shares", "percent"),
+    "drawn_on": ("displayed", "stored"),
+}
+_ROI_KEYS = (*_ROI_CHOICES, "columns", "foreground")
+_CONCEPT_KEYS = tuple(key.name for key in fields(Column) if key.name not in ("name", *_ROI_KEYS))
 _KEYS_OF_ROLE = {
     "image": ("role",),
     "label": ("role", "values", "synonyms"),
     "patient": ("role",),
     "split": ("role", "synonyms"),
-    "roi": ("role",),
+    "roi": ("role", *_ROI_KEYS),
+    "unit": ("role",),
     "concept": _CONCEPT_KEYS,
-    "ignored": _CONCEPT_KEYS,  # so that changing one word switches a concept off
+    "ignored": (*_CONCEPT_KEYS, *_ROI_KEYS),  # so that changing one word switches a column off
 }
 _WIDTH = 100
 _INTRODUCTION = """\
@@ -36,6 +45,7 @@ _INTRODUCTION = """\
 # Each column has a role: image, label, patient, split, roi, concept or ignored.
 # A concept without `values` is yes or no. Put `values` in order, and add any that no row has yet.
 # Other spellings go in `synonyms`, as in: synonyms = { ovoid = "oval" }
+# An ROI's column may declare a `box`, `units`, `columns`, `drawn_on` and a mask's `foreground`.
 # A comment that starts with CHECK marks a column where the reader was in doubt.
 """
 
@@ -58,6 +68,7 @@ def read_codebook(path: str | Path | Codebook) -> Codebook:
             not_labelled=_words(content, "not_labelled"),
             encoding=encoding,
             ignored_images=_words(content, "ignored_images"),
+            grey_window=_grey_window(content.get("grey_window")),
         )
         _check_together(codebook)
     return codebook
@@ -116,7 +127,30 @@ def _read_column(name: str, entry: Any) -> Column:
         if column.role != "ignored":
             _check_values(column)
             _check_other_words(column)
+            _read_roi_keys(entry, column)
     return column
+
+
+def _read_roi_keys(entry: dict[str, Any], column: Column) -> None:
+    for key in entry.keys() & _ROI_CHOICES.keys():
+        setattr(column, key, normalise(_word(entry[key], key)))
+        check_choice(f"`{key}`", getattr(column, key), _ROI_CHOICES[key])
+    column.columns = _words(entry, "columns")
+    if len(set(map(normalise_name, column.columns))) not in (0, 2, 4):
+        raise InputError("`columns` needs two different names for a click, or four for a box.")
+    if "foreground" in entry:
+        column.foreground = normalise(_word(entry["foreground"], "foreground"))
+        check_foreground(column.foreground)
+
+
+def _grey_window(ends: object) -> tuple[float, float] | None:
+    match ends:
+        case None:
+            return None
+        case [int() | float() as black, int() | float() as white]:
+            GreyWindow.between(black, white)
+            return black, white
+    raise InputError("`grey_window` needs the values of black and white, as in [-160, 240].")
 
 
 def _word(value: object, key: str) -> str:

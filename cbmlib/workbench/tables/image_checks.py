@@ -1,24 +1,29 @@
-"""Prove that every image can be read, and find the copies among them."""
+"""Prove that every image can be read and shows something, and find the copies among them."""
 
 import hashlib
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 from scipy.fft import dctn
-from tqdm import tqdm
 
-from cbmlib._images.decoding import read_image
+from cbmlib._features.progress import progress_bar
+from cbmlib._images.decoding import decode
+from cbmlib._images.pixels import GreyRange, GreyWindow, shared_range, to_rgb
 from cbmlib.errors import InputError
-from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.inspection import SEE_PREVIEW, Inspection
+from cbmlib.workbench.tables.words import few
 
 _BATCH = 64
 _MOST_THREADS = 4
-_Fingerprint = tuple[bytes, np.ndarray]  # a digest of the pixels, and a thumbnail
+_FEW_GREYS = 20  # of 256
+_SMALLEST = 16  # pixels on a side; a smaller image is too small to be judged
 _SIDE = 24  # of a thumbnail, in pixels
 _FREQUENCIES = 8  # kept along each side
 _LEAST_COSINE = 0.98  # different scans in BrEaST and WBCatt stay below 0.9
@@ -27,51 +32,106 @@ _FLAT = 1e-2  # a pattern shorter than this is rounding noise, as in a picture o
 _BLOCK = 1_024  # pictures compared at a time, so that memory does not grow with their pairs
 
 
-def check_images(
-    files: dict[int, Path], name: str, row_names: Sequence[str], notes: Inspection
-) -> tuple[list[list[int]], list[list[int]]]:
-    """Read every image and note the broken ones.
+class _Seen(NamedTuple):
+    """What is kept of an image."""
 
-    Returns:
-        The groups of rows with equal pixels, and the groups that show one picture saved in
-        different ways.
-    """
-    rows_of: dict[bytes, list[int]] = defaultdict(list)
-    thumbnails = []  # one for each different digest
-    progress = tqdm(
-        _fingerprints(list(files.values())),
-        desc="Checking images",
-        total=len(files),
-        delay=2,
-        leave=False,
-        disable=None,
-    )
-    for row, result in zip(files, progress, strict=True):
+    digest: bytes
+    thumbnail: np.ndarray
+    extent: tuple[float, float] | None  # of its values, if it has more than 8 bits
+    is_faint: bool | None  # on its own scale; None if it is too small to tell
+    can_be_windowed: bool
+
+
+class Checked(NamedTuple):
+    twins: dict[str, list[list[int]]]  # groups of rows whose images are identical, or nearly so
+    grey_range: GreyRange | None
+
+
+def check_images(
+    files: dict[int, Path],
+    name: str,
+    row_names: Sequence[str],
+    window: GreyWindow | None,
+    notes: Inspection,
+) -> Checked:
+    """Read every image, and note those that are broken or have almost no contrast."""
+    seen: dict[int, _Seen] = {}
+    bar = {"desc": "Checking images", "total": len(files), "delay": 2, "leave": False}
+    results = progress_bar(_look_at_all(list(files.values()), window), **bar)
+    for row, result in zip(files, results, strict=True):
         if isinstance(result, str):
             notes.add_problem("unreadable images", f"{row_names[row]}, column {name!r}: {result}")
-            continue
-        digest, small = result
-        if digest not in rows_of:
-            thumbnails.append(small)
-        rows_of[digest].append(row)
+        else:
+            seen[row] = result
+    grey_range = window or shared_range(each.extent for each in seen.values())
+    faint = _note_faint(seen, grey_range, row_names, notes)
+
+    rows_of: dict[bytes, list[int]] = defaultdict(list)
+    for row, each in seen.items():
+        rows_of[each.digest].append(row)
     equal = list(rows_of.values())
-    near = [sorted(row for i in group for row in equal[i]) for group in near_copies(thumbnails)]
-    return [rows for rows in equal if len(rows) > 1], near
+    groups = near_copies([seen[rows[0]].thumbnail for rows in equal])
+    near = [sorted(row for i in group for row in equal[i]) for group in groups]
+    twins = {"Identical": [rows for rows in equal if len(rows) > 1], "Near-identical": near}
+    # Different scans come out alike if they have lost their greys, and those are no copies.
+    lost = {row for row in faint if seen[row].can_be_windowed}
+    twins = {kind: [rows for rows in twins[kind] if not lost.issuperset(rows)] for kind in twins}
+    return Checked(twins, grey_range)
 
 
-def _fingerprints(files: list[Path]) -> Iterator[_Fingerprint | str]:
+def _note_faint(
+    seen: dict[int, _Seen], greys: GreyRange | None, row_names: Sequence[str], notes: Inspection
+) -> list[int]:
+    least = _FEW_GREYS / 256 * greys.width if greys else 0  # on the scale that all of them share
+    rows = [
+        row
+        for row, each in seen.items()
+        if each.is_faint or (each.is_faint is False and each.extent and np.ptp(each.extent) < least)
+    ]
+    deep = [row for row in rows if seen[row].can_be_windowed]
+    message = (
+        f"The images of {few(row_names[row] for row in rows)} have almost no contrast: the model "
+        "would see only a few of the 256 greys. "
+    )
+    if deep:
+        low, high = seen[deep[0]].extent or (-160, 240)
+        message += (
+            "Declare the values of black and white in a codebook, as in "
+            f"grey_window = [{low:.0f}, {max(high, low + 1):.0f}]. "
+        )
+    else:
+        message += "Check how they were exported. "
+    if 2 * len(deep) > len(seen) and not isinstance(greys, GreyWindow):
+        notes.add_problem("images", message + SEE_PREVIEW)
+    elif rows:
+        notes.warnings.append(message + SEE_PREVIEW)
+    notes.doubted += rows
+    return rows
+
+
+def _look_at_all(files: list[Path], window: GreyWindow | None) -> Iterator[_Seen | str]:
     with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
         for start in range(0, len(files), _BATCH):  # in batches, so that Ctrl-C stops it soon
-            yield from pool.map(_fingerprint, files[start : start + _BATCH])
+            yield from pool.map(partial(_look_at, window=window), files[start : start + _BATCH])
 
 
-def _fingerprint(file: Path) -> _Fingerprint | str:
+def _look_at(file: Path, window: GreyWindow | None) -> _Seen | str:
     """What is kept of an image, or why it cannot be read."""
     try:
-        pixels = read_image(file)
+        levels = decode(file)
     except InputError as error:
         return str(error)
-    return hashlib.sha256(pixels.data).digest() + str(pixels.shape).encode(), thumbnail(pixels)
+    shown = levels.to_bytes(window)
+    pixels = to_rgb(shown)
+    digest = hashlib.sha256(pixels.data).digest() + str(pixels.shape).encode()
+    is_faint = None
+    if min(shown.shape[:2]) >= _SMALLEST:
+        is_faint = int(shown.max()) - int(shown.min()) < _FEW_GREYS
+        if levels.deep and not is_faint:  # padding or a marker may stretch the range
+            greys = np.count_nonzero(np.bincount(shown.ravel()))
+            is_faint = greys < _FEW_GREYS and len(np.unique(levels.values)) > _FEW_GREYS * greys
+    extent = levels.extent() if levels.deep else None
+    return _Seen(digest, thumbnail(pixels), extent, is_faint, bool(extent or levels.unwindowed))
 
 
 def thumbnail(pixels: np.ndarray) -> np.ndarray:

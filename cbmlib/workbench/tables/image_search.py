@@ -53,7 +53,7 @@ def locate_images(
         elif first_row.setdefault(files[0], row) != row:
             kind = "repeated images"
             first = row_names[first_row[files[0]]]
-            fault = f"{cell!r} is in {first} too. Keep one row for an image."
+            fault = f"{cell!r} is in {first} too. Keep one row for an image, with at most one ROI."
         else:
             continue
         notes.add_problem(kind, f"{row_names[row]}, column {name!r}: {fault}")

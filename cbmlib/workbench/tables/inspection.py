@@ -13,6 +13,7 @@ from cbmlib.workbench.tables.words import count, few
 
 SHOWN_OF_A_KIND = 10
 SEE_CODEBOOK = "A codebook settles this: see `inspect --write-codebook`."
+SEE_PREVIEW = "Look at `inspect --preview preview.png`."
 
 
 @dataclass(repr=False)
@@ -35,6 +36,7 @@ class Inspection:
         proposals: For some of those columns, the entry to use if the warning is right.
         is_for_labelling: Whether the classes may be missing, and an empty column is a concept.
         clinical: The normalised names of the columns of groups and covariates.
+        doubted: The rows whose image or ROI may be misread, which a preview shows first.
     """
 
     dataset: Dataset | None = None
@@ -52,6 +54,7 @@ class Inspection:
     proposals: dict[str, Column] = field(default_factory=dict)
     is_for_labelling: bool = False
     clinical: set[str] = field(default_factory=set)
+    doubted: list[int] = field(default_factory=list)
     _problems: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from cbmlib.data.roi import numbers_in
 from cbmlib.data.schema import CONCEPT_SUFFIX, YES_NO
 from cbmlib.workbench.tables.blind import holds_codes, locate_codes
 from cbmlib.workbench.tables.cells import Cells
@@ -10,9 +11,9 @@ from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.image_search import locate_images
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.recoding import recode
-from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois, same_roi
+from cbmlib.workbench.tables.roi_column import MANGLED, ROI_TITLE, holds_rois, same_roi
 from cbmlib.workbench.tables.table_files import read_files
-from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, not_known_marks
+from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED, count_words, not_known_marks
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
 
 
@@ -41,6 +42,8 @@ def fill_in(
             titles.append(ROI_TITLE)
             table.names.append(ROI_TITLE)
             table.columns.append([""] * len(table.row_names))
+        elif not (brings_rois or "roi" in notes.roles or any(table.column(ROI_TITLE) or [])):
+            _note_mangled_rois(sheet, account)
         entry = codebook.by_name().get(ROI_TITLE) if codebook else None
         if brings_rois and entry and entry.role == "ignored":
             account.warnings.append(
@@ -60,10 +63,43 @@ def fill_in(
             if codebook:
                 sheet = recode(sheet, _for_a_sheet(codebook), account)
             blanks = _blank_words(table, sheet, codebook, notes.roles)
+            if holds_codes(images) and not codebook:
+                _note_values_not_offered(sheet, table, blanks, notes.roles, account)
             _copy(sheet, rows, table, blanks, path.name, account)
     for message in account.problems:
         notes.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
     notes.warnings += [f"In {path.name}: {message}" for message in account.warnings]
+
+
+def _note_mangled_rois(sheet: Cells, account: Inspection) -> None:
+    for row_name, cell in zip(sheet.row_names, sheet.column(ROI_TITLE) or [], strict=False):
+        if len(numbers_in(cell)) == 1 and normalise(cell) not in NOT_LABELLED | GRADES:
+            account.add_problem("ROIs", f"{row_name}, column 'roi': {quote(cell)} {MANGLED}")
+    if account.problems:
+        (sheet.column(ROI_TITLE) or [])[:] = [""] * len(sheet.row_names)  # all is said of it
+
+
+def _note_values_not_offered(
+    sheet: Cells,
+    table: Cells,
+    blanks: dict[str, set[str]],
+    roles: dict[str, str],
+    account: Inspection,
+) -> None:
+    """A blind sheet offers the table's own values. Any other is a slip, or a spreadsheet's."""
+    for name, cells in zip(sheet.names, sheet.columns, strict=True):
+        if name in roles.values() or normalise_name(name) == ROI_TITLE:
+            continue
+        offered = count_words(table.column(name) or []).keys() - blanks[name]
+        known = blanks[name] | (YES_NO.keys() if offered <= YES_NO.keys() else offered)
+        for row_name, cell in zip(sheet.row_names, cells, strict=True):
+            if normalise(cell) not in known and _meaning(cell) not in map(_meaning, offered):
+                account.add_problem(
+                    "cells",
+                    f"{row_name}, column {name!r}: {quote(cell)} is not among the values that "
+                    f"were offered ({few(sorted(offered), 10) or 'no, yes'}). A spreadsheet may "
+                    "have changed it. Mend the cell, or declare the value in a codebook.",
+                )
 
 
 def _with_titles(

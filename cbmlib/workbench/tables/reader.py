@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from cbmlib._images.pixels import GreyRange, GreyWindow
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables import case_columns, guess, image_checks, recoding, roles, table_files
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.codebook import Codebook
+from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
 from cbmlib.workbench.tables.image_search import (
     locate_images,
@@ -26,6 +27,7 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.more_labels import fill_in
 from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, claim_roi_column, read_rois
+from cbmlib.workbench.tables.roi_forms import join_columns
 from cbmlib.workbench.tables.vocabulary import NO_ROI
 from cbmlib.workbench.tables.words import normalise_name
 
@@ -96,9 +98,14 @@ def inspect_table(
     The `clinical` columns have another use, so no guess is made about them.
     """
     notes = Inspection(clinical=set(map(normalise_name, clinical)))
-    rows = read_rows(path, TableOptions(images, **options), notes)
-    if rows is None:
-        return notes
+    settings = TableOptions(images, **options)
+    if rows := read_rows(path, settings, notes):
+        complete(rows, settings, notes)
+    return notes
+
+
+def complete(rows: "Rows", options: TableOptions, notes: Inspection) -> None:
+    """Read the classes, patients and splits. If nothing is wrong, put the dataset into `notes`."""
     recoding.warn_of_one_sided_concepts(notes)
     table, files = rows.table, list(rows.located.values())
     labels = case_columns.read_classes(table, rows.codebook.with_role("label"), notes)
@@ -113,11 +120,11 @@ def inspect_table(
         names = [f"{cell} ({row_name})" for cell, row_name in typed]
         notes.warnings += case_columns.twin_warnings(kind, groups, names, labels, patients, splits)
     if notes.problems:
-        return notes
+        return
 
-    if not isinstance(options.get("codebook"), Codebook):  # which a trained model supplies
+    if not isinstance(options.codebook, Codebook):  # which a trained model supplies
         case_columns.warn_of_untrained_classes(labels, patients, splits, notes)
-    if options.get("codebook") is None:
+    if options.codebook is None:
         case_columns.warn_of_copies_of_the_class(labels, notes)
     codes = np.array(list(notes.concepts.values()), dtype=np.int16).reshape(-1, notes.rows)
     notes.dataset = Dataset(
@@ -132,8 +139,8 @@ def inspect_table(
         rois=rows.rois,
         name=rows.name,
         units=units or None,
+        grey_window=rows.codebook.grey_window,
     )
-    return notes
 
 
 @dataclass(frozen=True)
@@ -144,6 +151,7 @@ class Rows:
     folder: Path  # of the images
     located: dict[int, Path]  # the image of each row that has one
     twins: dict[str, list[list[int]]]  # groups of rows whose images are identical, or nearly so
+    grey_range: GreyRange | None
     rois: list[ROI | None] | None
     file_splits: list[str]
 
@@ -173,12 +181,15 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
         encoding = encoding or declared.encoding
 
     # The table, and the role of each column.
+    of_rois = declared.with_role("roi") if declared else None
     given = path if isinstance(path, Mapping) else {"": path}
     files = {part: Path(file).expanduser().absolute() for part, file in given.items()}
     expected = [*(name or role for role, name in asked.items()), *(concepts or [])]
     table, file_splits = table_files.read_files(files, expected, options.sheet, encoding, notes)
     if table is None:
         return None
+    if of_rois and of_rois.columns:
+        table = join_columns(table, of_rois, notes)
     roles.assign_roles(table, asked, notes)
     if not notes.roles:
         # Without one known name this may not be the header, so the account shows none of it.
@@ -198,7 +209,7 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
         table = recoding.recode(table, declared, notes)
 
     # The images, and the sheets that add labels to them.
-    located, twins = _read_images(table, folder, declared, notes)
+    located, checked = _read_images(table, folder, declared, notes)
     if located:
         for sheet in sheets:
             fill_in(table, sheet, folder, located, encoding, declared, notes)
@@ -208,7 +219,10 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     if roi is None and "roi" not in notes.roles and ROI_TITLE not in spoken_for:
         claim_roi_column(table, notes)
     folders = [folder, first.parent, *(sheet.absolute().parent for sheet in sheets)]
-    rois = read_rois(table, folders, located, notes) if "roi" in notes.roles else None
+    rois = None
+    if "roi" in notes.roles:
+        entry = of_rois or Column(notes.roles["roi"], "roi")
+        rois = read_rois(table, entry, folders, located, notes)
 
     # The concepts. A codebook is guessed only now, so that it covers the sheets' values too.
     notes.codebook = declared or guess.guess_codebook(table, concepts, notes)
@@ -216,22 +230,23 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
         table = recoding.recode(table, notes.codebook, notes)
     recoding.read_concepts(table, notes.codebook, notes)
     name = first.stem if len(files) == 1 else first.parent.name
-    return Rows(table, notes.codebook, name, folder, located, twins, rois, file_splits)
+    return Rows(table, notes.codebook, name, folder, located, *checked, rois, file_splits)
 
 
 def _read_images(
     table: Cells, folder: Path, declared: Codebook | None, notes: Inspection
-) -> tuple[dict[int, Path], dict[str, list[list[int]]]]:
-    """Each row's file, and the groups of rows whose images are identical or nearly so."""
+) -> tuple[dict[int, Path], image_checks.Checked]:
+    """Each row's file, and what reading them all has shown."""
     if not folder.is_dir():
         notes.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
-        return {}, {}
+        return {}, image_checks.Checked({}, None)
     if "image" not in notes.roles:
-        return {}, {}
+        return {}, image_checks.Checked({}, None)
     name = notes.roles["image"]
     located = locate_images(folder, name, table.column(name) or [], table.row_names, notes)
     if len(located) == notes.rows:  # otherwise the spare images may be the misnamed ones
         ignored = declared.ignored_images if declared else []
         warn_of_spare_images(folder, located.values(), table, ignored, notes)
-    identical, near_identical = image_checks.check_images(located, name, table.row_names, notes)
-    return located, {"Identical": identical, "Near-identical": near_identical}
+    ends = declared.grey_window if declared else None
+    window = GreyWindow.between(*ends) if ends else None
+    return located, image_checks.check_images(located, name, table.row_names, window, notes)

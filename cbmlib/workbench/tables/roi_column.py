@@ -1,29 +1,47 @@
 """Read a table's ROIs: clicks, boxes, and the names of masks."""
 
 import re
+from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from cbmlib._images.decoding import decode
-from cbmlib.data.roi import ROI, as_roi
+import numpy as np
+
+from cbmlib._images.decoding import IMAGE_SUFFIXES, decode, orientation
+from cbmlib._images.masks import doubt_of_mask
+from cbmlib.data.roi import FROM_A_PAGE, ONE_ROI, OTHER_FORMS, ROI, numbers_in
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables.cells import Cells
+from cbmlib.workbench.tables.codebook import Column
 from cbmlib.workbench.tables.guess.concept_columns import why_no_concept
 from cbmlib.workbench.tables.image_search import follow
-from cbmlib.workbench.tables.inspection import Inspection
+from cbmlib.workbench.tables.inspection import SEE_PREVIEW, Inspection
+from cbmlib.workbench.tables.roi_forms import declared_roi, is_keyed
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, mostly, not_known_marks
-from cbmlib.workbench.tables.words import normalise, normalise_name
+from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 ROI_TITLE = "roi"
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?")
+_NO_REGION = {"{}", "[]"}  # what exports write for an image that has none
+_CORNER, _A_CROWD = 1 / 3, 3  # of an image's sides; ROIs
+_ROTATED = (
+    "the photograph has an EXIF rotation. Its ROI is counted on the picture as it is displayed, "
+    'and some tools count on the unrotated one. Declare drawn_on = "stored" or "displayed" in a '
+    "codebook."
+)
+MANGLED = (
+    "is one number, and no longer an ROI. A spreadsheet may have joined a click's x and y. Use "
+    "the file as the page saved it, or write the click as x=200 y=152."
+)
 
 
 def holds_rois(cells: list[str]) -> bool:
     """Whether cells are mostly ROIs, and not the few repeated values of a concept."""
     words = count_words(cells)
-    for mark in not_known_marks(words):
+    for mark in not_known_marks(words) | _NO_REGION:
         del words[mark]
     no_concept = why_no_concept(ROI_TITLE, cells) or len(words) == words.total()
-    return bool(no_concept) and mostly(words, filter(_is_roi, words))
+    return bool(no_concept) and mostly(words, filter(_looks_like_roi, words))
 
 
 def claim_roi_column(table: Cells, notes: Inspection) -> None:
@@ -42,28 +60,62 @@ def claim_roi_column(table: Cells, notes: Inspection) -> None:
 
 
 def read_rois(
-    table: Cells, folders: list[Path], located: dict[int, Path], notes: Inspection
+    table: Cells, entry: Column, folders: list[Path], located: dict[int, Path], notes: Inspection
 ) -> list[ROI | None]:
     """Each row's ROI, checked against its image. A mask is looked for in the folders, in turn."""
     name = notes.roles["roi"]
-    cells, rois = table.column(name) or [], []
-    blanks = NOT_LABELLED | not_known_marks(count_words(cells))
+    cells = table.column(name) or []
+    blanks = NOT_LABELLED | _NO_REGION | not_known_marks(count_words(cells))
+    rois: list[ROI | None] = [None] * len(cells)
+    doubts, centres = defaultdict(list), []
     for row, cell in enumerate(cells):
-        roi = None
+        if normalise(cell) in blanks or row not in located:
+            continue
         try:
-            if normalise(cell) not in blanks:
-                roi = with_its_mask(as_roi(cell), folders)
-            if roi and row in located:
-                _check_fit(roi, located[row])
+            height, width = decode(located[row]).values.shape[:2]
+        except InputError:
+            continue  # an unreadable image is a problem already
+        try:
+            if len(numbers_in(cell)) == 1:
+                raise InputError(f"{cell!r} is no ROI. It {MANGLED}")
+            turn = orientation(located[row])
+            roi = with_its_mask(declared_roi(cell, entry, (width, height), turn), folders)
+            if roi.mask == located[row]:
+                raise InputError("The mask is the image itself. Name the lesion's outline.")
+            rois[row] = roi
+            inside = roi.pixels(height, width)
         except InputError as error:
             notes.add_problem("ROIs", f"{table.row_names[row]}, column {name!r}: {error}")
-        rois.append(roi)
+            notes.doubted.append(row)
+            continue
+        if roi.mask is not None:
+            if doubt := doubt_of_mask(roi.mask, roi.foreground, inside):
+                doubts[doubt].append(row)
+        elif not FROM_A_PAGE.fullmatch(cell):  # those were marked on the picture as we read it
+            centres.append(np.reshape(roi.coordinates, (-1, 2)).mean(axis=0) / [width, height])
+            if turn > 1 and not entry.drawn_on:
+                doubts[_ROTATED].append(row)
+    for doubt, rows in doubts.items():
+        listed = few(table.row_names[row] for row in rows)
+        notes.warnings.append(f"In {listed}, {doubt} {SEE_PREVIEW}")
+        notes.doubted += rows
+    if len(centres) >= _A_CROWD and not entry.units and _in_one_corner(np.array(centres)):
+        notes.warnings.append(
+            f"All ROIs of column {name!r} lie in one corner of their images. They may be percent, "
+            f"or pixels of smaller copies, and not pixels of these. {OTHER_FORMS} {SEE_PREVIEW}"
+        )
     notes.rois = sum(map(bool, rois))
     return rois
 
 
+def _in_one_corner(centres: np.ndarray) -> bool:
+    return bool(((centres.max(axis=0) < _CORNER) | (centres.min(axis=0) > 1 - _CORNER)).all())
+
+
 def same_roi(one: str, other: str) -> bool:
-    return _is_roi(one) and _is_roi(other) and str(as_roi(one)) == str(as_roi(other))
+    if numbers_in(one)[1:]:
+        return numbers_in(one) == numbers_in(other)
+    return _looks_like_roi(one) and one.strip() == other.strip()
 
 
 def with_its_mask(roi: ROI, folders: list[Path]) -> ROI:
@@ -72,23 +124,12 @@ def with_its_mask(roi: ROI, folders: list[Path]) -> ROI:
     typed = str(roi.mask).replace("\\", "/")
     for folder in folders:
         if len(files := follow(folder, [typed], normalise)[0]) == 1:
-            return ROI(mask=files[0])
+            return replace(roi, mask=files[0])
+    if any(f"{suffix}{sign}" in typed.lower() for suffix in IMAGE_SUFFIXES for sign in ",;|+ \n"):
+        raise InputError(f"{typed!r} names several masks. {ONE_ROI}")
     raise InputError(f"There is no mask {typed!r} in {folders[0]}. Give its path from there.")
 
 
-def _check_fit(roi: ROI, image: Path) -> None:
-    if roi.mask == image:
-        raise InputError("The mask is the image itself. Name the file that outlines the lesion.")
-    try:
-        height, width = decode(image).values.shape[:2]
-    except InputError:
-        return  # an unreadable image is a problem already
-    roi.pixels(height, width)
-
-
-def _is_roi(cell: str) -> bool:
-    try:
-        as_roi(cell)
-    except InputError:
-        return False
-    return True
+def _looks_like_roi(cell: str) -> bool:
+    """Whether it is meant as one, though its form may be wrong."""
+    return len(numbers_in(cell)) > 1 or is_keyed(cell) or cell.lower().endswith(IMAGE_SUFFIXES)

@@ -14,6 +14,8 @@ from cbmlib.errors import InputError
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 OWN_COLUMNS = ("image", "label", "roi")  # of a sheet for an expert, beside those of the concepts
 _FORMULA = re.compile(r"'*\s*[=+\-@]")
+_ESCAPED = re.compile(r"'+(\s*[=+\-@]|\d)")
+_WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,8}")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
@@ -34,20 +36,28 @@ def write_spreadsheet(frame: pd.DataFrame, path: str | Path) -> None:
 
 
 def unescape(cell: str) -> str:
-    """Undo the apostrophe that keeps a cell of a CSV file from being run as a formula."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    """Undo the apostrophe that kept a cell as text. A spreadsheet saves it with the cell."""
+    return cell[1:] if _ESCAPED.match(cell) else cell
 
 
 def escape(value: object) -> object:
     """A cell of a CSV file, such that no spreadsheet runs it as a formula."""
-    if isinstance(value, str | Path) and _FORMULA.match(text := str(value)):
-        return text if _NUMBER.fullmatch(text) else "'" + text
+    if isinstance(value, str | Path) and (_FORMULA.match(str(value)) or _ESCAPED.match(str(value))):
+        return str(value) if _NUMBER.fullmatch(str(value)) else f"'{value}"
     return value
+
+
+def escape_answer(text: str) -> object:
+    """A cell that also comes back from a spreadsheet, which takes 1-2 for a date and 01 for 1."""
+    return (
+        f"'{text}" if re.match(r"\d", text) and not _WHOLE_NUMBER.fullmatch(text) else escape(text)
+    )
 
 
 def _storable(value: object) -> object:
     if isinstance(value, str | Path):
-        return ILLEGAL_CHARACTERS_RE.sub(" ", str(value))
+        text = ILLEGAL_CHARACTERS_RE.sub(" ", str(value))
+        return f"'{text}" if _ESCAPED.match(text) else text
     return bool(value) if isinstance(value, np.bool_) else value
 
 

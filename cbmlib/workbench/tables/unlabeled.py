@@ -1,6 +1,7 @@
 """Read a table that names images, and need hold no class or concept."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,14 +51,16 @@ def read_unlabeled(
     sheet: str | None = None,
     encoding: str | None = None,
     skip_missing: bool = False,
+    beside: Sequence[str] = (),
 ) -> UnlabeledTable:
     """Find each row's image by the rules of `read_table`, whose arguments these are.
 
-    No image is opened, and no other column is judged.
+    No image is opened, and no other column is judged. The columns that may stand `beside` the
+    images help to find the sheet.
     """
     notes, file = Inspection(), Path(path).expanduser().absolute()
     folder = file.parent if images is None else Path(images).expanduser().absolute()
-    table, _ = read_files({"": file}, [image or "image"], sheet, encoding, notes)
+    table, _ = read_files({"": file}, [image or "image", *beside], sheet, encoding, notes)
     if table is not None:
         assign_roles(table, {"image": image}, notes)
     if not folder.is_dir() and not notes.problems:

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import openpyxl
 import pandas as pd
@@ -13,7 +14,6 @@ import pytest
 from cli_fixtures import training
 
 import cbmlib
-from cbmlib.workbench.runs import train as runs
 
 HOLD = """
 import sys, pathlib
@@ -106,13 +106,15 @@ def test_a_run_that_another_command_holds_is_refused_until_that_is_killed(
 
 
 def test_after_a_kill_during_overwrite_the_old_record_is_not_used(copy, command, monkeypatch):
-    def killed(*_, **__):
-        raise KeyboardInterrupt
+    def killed(draft, target):
+        if target == folder / "run" / "run.json":
+            raise KeyboardInterrupt
+        return rename(draft, target)
 
-    folder, report = copy
+    (folder, report), rename = copy, Path.replace
     again = [*training(folder, folder / "run"), "--seed", 2]
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "write_record", killed)
+        patch.setattr(Path, "replace", killed)
         assert command(*again, "--overwrite")[0] != 0
     code, text = command(*report)
     assert code == 1 and "belongs to another model" in text

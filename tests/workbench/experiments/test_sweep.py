@@ -333,3 +333,16 @@ def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp
     model = cbmlib.fit(train, val, backbone="test_resnet", device="cpu", progress=False, **settings)
     by_hand = trust.pointing(model, phantom.load(roi="mask").split(seed=0)[2])
     assert table.iloc[1][by_hand.index].tolist() == pytest.approx(by_hand.tolist(), abs=1e-4)
+
+
+def test_a_worker_reads_a_table_again_for_each_sweep(clinic, tmp_path):
+    table = pd.read_csv(clinic / "cases.csv")
+    table.to_csv(tmp_path / "t.csv", index=False)
+    lines = [f'table = "t.csv"\nimages = "{clinic / "scans"}"\nmethod = "cem"\nepochs = 1']
+    lines += ['backbone = "test_resnet"\npretrained = false\nimage_size = 32']
+    (tmp_path / "grid.toml").write_text("\n".join(lines))
+    (one,) = read_grid(tmp_path / "grid.toml")
+    assert isinstance(run_one.attempt(one, sweep="first"), dict)
+    table.assign(label="").to_csv(tmp_path / "t.csv", index=False)
+    assert isinstance(run_one.attempt(one, sweep="first"), dict)
+    assert "problem" in run_one.attempt(one, sweep="second")

@@ -112,6 +112,8 @@ def test_clicks_and_keys_train_a_model_whose_review_corrects_it(page, command, t
     second = on_show(page, data)
     page.mouse.click(*on_screen(page, 10, 20))
     expect(page.locator("#place")).to_contain_text("still from the dashed box")
+    expect(page.locator("#stale")).to_be_visible()
+    expect(page.locator(".cbm-diagnosis")).to_have_css("text-decoration-line", "line-through")
     saved(page, tmp_path / "fixes.csv")
 
     words = ["--corrections", tmp_path / "fixes.csv", "--out", tmp_path / "said.csv"]
@@ -147,7 +149,7 @@ def test_work_survives_a_closed_tab_and_two_pages_never_mix(page, small_page, tm
     twin.locator(".finding").last.get_by_role("button", name="absent").click()
     expect(pressed(page)).to_have_text(["absent", "absent"])
     sheet = saved(page, tmp_path / "sheet.csv").drop(columns="image")
-    wanted = [["30 20", "yes", "?"], ["34 24", "no", "no"], ["", "yes", "yes"]]
+    wanted = [["x=30 y=20", "yes", "?"], ["x=34 y=24", "no", "no"], ["", "yes", "yes"]]
     assert sheet.to_numpy().tolist() == wanted
     assert page.problems == rival.problems == twin.problems == []
 
@@ -181,7 +183,7 @@ def test_fingers_zoom_and_mark_the_right_pixel(browser, small_page, tmp_path, wi
         page.get_by_role("button", name="Full size").tap()
         assert page.locator("#stage").bounding_box()["width"] == 72
         page.get_by_role("button", name="cannot tell").first.tap()
-        assert saved(page, tmp_path / "s.csv").iloc[0, 1:].tolist() == ["39 22", "?", ""]
+        assert saved(page, tmp_path / "s.csv").iloc[0, 1:].tolist() == ["x=39 y=22", "?", ""]
         assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 

@@ -236,3 +236,13 @@ def test_the_page_fits_a_phone(page, report, folder):
     page.set_viewport_size({"width": 375, "height": 700})
     page.set_content((folder / "report.html").read_text(encoding="utf-8"))
     assert page.evaluate("document.body.scrollWidth") <= 375 and page.problems == []
+
+
+def test_names_in_any_script_stay_text_in_the_figures(tmp_path, recwarn):
+    schema = Schema(["晕环\x07", Concept("边缘", ("清晰", "模糊", "毛刺")), "checksum", "stripes"])
+    train, data = (toy_data(40, seed, schema, ("良性", "恶性")) for seed in (0, 1))
+    model = toy_fit(train, frozen=True, positive="恶性")
+    write_report(model, data, tmp_path / "report.html", export=tmp_path, progress=False)
+    assert "晕环" in "".join(ElementTree.parse(tmp_path / "effects.svg").getroot().itertext())
+    about_fonts = [each for each in recwarn if "font" in str(each.message)]
+    assert len(about_fonts) == ("image/svg" in (tmp_path / "report.html").read_text("utf-8"))

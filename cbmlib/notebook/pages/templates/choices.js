@@ -7,7 +7,8 @@ class Choices {
     this.groups.forEach((buttons, k) => {
       for (const button of buttons) {
         button.disabled = false;
-        button.addEventListener("click", () => {
+        button.addEventListener("click", (event) => {
+          if (event.detail > 1) return; // a double click is meant as one
           choose(k, button.getAttribute("aria-pressed") === "true" ? null : Number(button.value));
         });
       }

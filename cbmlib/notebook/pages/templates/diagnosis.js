@@ -21,18 +21,27 @@ function showDiagnosis(root, head, probabilities, isChanged) {
   const predicted = head.decide(probabilities);
   root.querySelector(".cbm-prediction").textContent = classes[predicted];
 
+  const { positive, threshold } = head.model.decision;
   const rows = root.querySelectorAll(".cbm-diagnosis .cbm-row");
-  const order = [...classes.keys()];
-  if (rows.length < classes.length) order.sort((a, b) => probabilities[b] - probabilities[a]);
-  rows.forEach((row, place) => {
-    const label = order[place];
-    fillRow(row, classes[label], percent(probabilities[label]), probabilities[label]);
-    row.classList.toggle("cbm-first", label === predicted);
-  });
+  const risk = (chances) => sum([positive].flat().map((label) => chances[label]));
+  if (threshold === null) {
+    const order = [...classes.keys()];
+    if (rows.length < classes.length) order.sort((a, b) => probabilities[b] - probabilities[a]);
+    rows.forEach((row, place) => {
+      const label = order[place];
+      fillRow(row, classes[label], percent(probabilities[label]), probabilities[label]);
+      row.classList.toggle("cbm-first", label === predicted);
+    });
+  } else {
+    const now = risk(probabilities);
+    fillRow(rows[0], rows[0].firstElementChild.textContent, percent(now), now);
+    rows[0].classList.toggle("cbm-first", now >= threshold);
+  }
 
   const before = head.probabilities([]);
   const first = head.decide(before);
+  const figure = threshold === null ? percent(before[first]) : `at a risk of ${percent(risk(before))}`;
   root.querySelector(".cbm-before").textContent = isChanged
-    ? `Before any change: ${classes[first]}, ${percent(before[first])}`
+    ? `Before any change: ${classes[first]}, ${figure}`
     : "No concept is changed.";
 }

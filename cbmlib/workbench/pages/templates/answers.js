@@ -1,9 +1,10 @@
-// An expert's answers: kept in the browser at every change, and saved as a sheet.
+// An expert's answers, which the browser keeps at every change.
 //
 // Each image has an entry of its own, under the page's identity, so that neither a second page nor
 // a second tab can write over it. An entry holds the sheet's cells by the findings' names.
 
 const CANNOT_TELL = -1;
+const plain = (cell) => cell.trim().replace(/^'/, "").toLowerCase();
 
 class Answers {
   constructor(data) {
@@ -28,18 +29,17 @@ class Answers {
     const { place = null, cells = [] } = this.entry(scan);
     const cellOf = new Map(cells);
     const values = this.data.findings.map(() => null);
-    for (const k of scan.asked) {
-      const finding = this.data.findings[k];
-      const cell = cellOf.get(finding.name);
-      if (finding.cells.includes(cell)) values[k] = finding.cells.indexOf(cell);
-      else if (cell === "?") values[k] = CANNOT_TELL;
-    }
+    for (const k of scan.asked) values[k] = this.value(k, cellOf.get(this.data.findings[k].name));
     return { place: scan.asksPlace ? place : null, values };
   }
 
+  /** What an earlier page of this identity asked, and this one does not, stays as it is. */
   set(scan, { place, values }) {
-    const named = this.data.findings.map(({ name }, k) => [name, this.cell(k, values[k])]);
-    const entry = { place, cells: named.filter(([, cell]) => cell) };
+    const earlier = this.entry(scan);
+    const cellOf = new Map(earlier.cells);
+    for (const k of scan.asked) cellOf.set(this.data.findings[k].name, this.cell(k, values[k]));
+    const cells = [...cellOf].filter(([, cell]) => cell);
+    const entry = { place: scan.asksPlace ? place : earlier.place, cells };
     try {
       localStorage.setItem(this.key(scan), JSON.stringify(entry));
       this.unkept.delete(scan);
@@ -53,31 +53,14 @@ class Answers {
     return value === CANNOT_TELL ? "?" : this.data.findings[k].cells[value];
   }
 
+  value(k, cell = "") {
+    if (plain(cell) === "?") return CANNOT_TELL;
+    const position = this.data.findings[k].cells.map(plain).indexOf(plain(cell));
+    return position < 0 ? null : position;
+  }
+
   isBegun(scan) {
     const { place, values } = this.of(scan);
     return place !== null || values.some((value) => value !== null);
-  }
-
-  /** CSV, with a row for each image that is begun. Python has made each cell safe as text. */
-  sheet() {
-    const header = ["image", "roi", ...this.data.findings.map(({ title }) => title)];
-    const rows = this.data.cases.filter(this.isBegun, this).map((scan) => {
-      const { place, values } = this.of(scan);
-      return [scan.cell, place?.join(" ") ?? "", ...values.map((value, k) => this.cell(k, value))];
-    });
-    const table = [header, ...rows];
-    if (!rows.some(([, place]) => place)) table.forEach((row) => row.splice(1, 1));
-    const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
-    const lines = table.map((row) => `${row.map(quoted).join(",")}\r\n`);
-    return `\ufeff${lines.join("")}`; // Excel needs the mark to see UTF-8
-  }
-
-  /** Returns the file's name. */
-  download() {
-    const content = this.data.kind === "label" ? "labels" : "corrections";
-    const download = `${content}-${this.data.identity.slice(0, 6)}.csv`;
-    const href = URL.createObjectURL(new Blob([this.sheet()], { type: "text/csv" }));
-    Object.assign(document.createElement("a"), { href, download }).click();
-    return download;
   }
 }

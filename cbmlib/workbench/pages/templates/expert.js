@@ -6,6 +6,7 @@ class ExpertPage {
   constructor(data) {
     this.data = data;
     this.answers = new Answers(data);
+    this.history = []; // for each change: the answers before it, and the finding that it was about
     this.viewer = new Viewer((place) => this.change({ place }));
     this.choices = new Choices(byId("findings"), (k, value) => this.answer(k, value));
     this.rows = [...document.querySelectorAll(".finding")];
@@ -17,18 +18,21 @@ class ExpertPage {
       next,
       onward: next,
       save: () => this.save(),
-      clear: () => this.change({ place: null, values: this.rows.map(() => null) }),
+      load: () => byId("sheet").click(),
+      undo: () => this.undo(),
+      clear: () => this.clear(),
       "clear-place": () => this.change({ place: null }),
     };
     for (const [id, act] of Object.entries(buttons)) byId(id).addEventListener("click", act);
-    byId("jump").addEventListener("change", () => this.open(byId("jump").selectedIndex));
+    byId("sheet").addEventListener("change", ({ target }) => this.load(target));
+    byId("jump").addEventListener("change", ({ target }) => this.open(target.selectedIndex));
     addEventListener("keydown", (event) => this.press(event));
     // A clicked button gives up the focus, or Enter would press it again.
     addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
-    addEventListener("storage", () => this.show()); // this page, in another tab
+    addEventListener("storage", () => this.follow());
     addEventListener("beforeunload", (event) => this.answers.unkept.size && event.preventDefault());
 
-    byId("jump").disabled = byId("save").disabled = false;
+    for (const id of ["jump", "save", "load"]) byId(id).disabled = false;
     document.querySelector("main").hidden = false;
     this.say("");
   }
@@ -36,7 +40,8 @@ class ExpertPage {
   /** By default the first image that is not done. */
   open(position = this.data.cases.findIndex((scan) => !this.isDone(scan))) {
     const last = this.data.cases.length - 1;
-    this.say(position > last ? "That was the last image. Save the sheet." : "");
+    if (position > last) this.sayWhatIsLeft("That was the last image.", "Save the sheet.");
+    else this.say("");
     this.position = clamp(position, 0, last);
     this.scan = this.data.cases[this.position];
     byId("jump").selectedIndex = this.position;
@@ -58,27 +63,71 @@ class ExpertPage {
     return `${this.data.cases.indexOf(scan) + 1}${this.isDone(scan) ? " ✓" : ""}`;
   }
 
-  isDone(scan) {
+  /** The names of what has no answer yet. */
+  lacks(scan) {
     const { place, values } = this.answers.of(scan);
-    return scan.asked.every((k) => values[k] !== null) && (place !== null || !scan.asksPlace);
+    const open = scan.asked.filter((k) => values[k] === null);
+    const names = open.map((k) => this.data.findings[k].name);
+    return scan.asksPlace && !place ? ["the mark on the lesion", ...names] : names;
   }
 
-  /** The finding to mark after finding k. After the last there is none, so a stray key is lost. */
+  isDone(scan) {
+    return !this.lacks(scan).length;
+  }
+
+  /** The next finding after k that has no answer. If there is none, a stray key is lost. */
   toAsk(k) {
-    return this.scan.asked.find((other) => other > k) ?? null;
+    const { values } = this.answers.of(this.scan);
+    return this.scan.asked.find((other) => other > k && values[other] === null) ?? null;
   }
 
-  change(part) {
-    this.answers.set(this.scan, { ...this.answers.of(this.scan), ...part });
-    if (this.answers.unkept.size) this.say("");
+  /** Set the answers of some images, as one step that can be undone. */
+  record(changes, k = null) {
+    const before = [...changes.keys()].map((scan) => [scan, this.answers.of(scan)]);
+    this.history.push({ before, k });
+    changes.forEach((answers, scan) => this.answers.set(scan, answers));
+  }
+
+  change(part, k) {
+    this.record(new Map([[this.scan, { ...this.answers.of(this.scan), ...part }]]), k);
+    this.say("");
     this.show();
   }
 
   answer(k, value) {
     const { values } = this.answers.of(this.scan);
     values[k] = value;
-    this.change({ values });
+    this.change({ values }, k);
     this.mark(value === null ? k : this.toAsk(k));
+  }
+
+  clear() {
+    this.change({ place: null, values: this.rows.map(() => null) });
+    this.mark(this.toAsk(-1));
+    this.say("This image's answers are cleared. Undo brings them back.");
+  }
+
+  undo() {
+    if (!this.history.length) return;
+    const { before, k } = this.history.pop();
+    before.forEach(([scan, answers]) => this.answers.set(scan, answers));
+    const [[scan]] = before;
+    if (scan !== this.scan) this.open(this.data.cases.indexOf(scan));
+    this.current = k ?? this.toAsk(-1);
+    this.say("");
+    this.showAll();
+  }
+
+  /** This page is open in another tab, which has changed the answers. */
+  follow() {
+    this.history = []; // undoing would take that tab's answers too
+    this.current = this.toAsk(-1);
+    this.showAll();
+  }
+
+  showAll() {
+    this.data.cases.forEach((scan, at) => (byId("jump").options[at].text = this.caption(scan)));
+    this.show();
   }
 
   mark(k) {
@@ -91,6 +140,7 @@ class ExpertPage {
     this.choices.show(values);
     this.viewer.showPlace(place);
     this.mark(this.current);
+    byId("undo").disabled = !this.history.length;
     byId("clear-place").hidden = !this.scan.asksPlace;
     byId("clear-place").disabled = place === null;
     byId("place").textContent = this.scan.asksPlace ? this.aboutPlace(place) : "";
@@ -100,7 +150,7 @@ class ExpertPage {
   }
 
   aboutPlace() {
-    return "Click the lesion, or drag a box.";
+    return "Click the lesion, or drag a box. When zoomed in, dragging moves the picture.";
   }
 
   say(text) {
@@ -109,16 +159,56 @@ class ExpertPage {
     byId("message").hidden = !byId("message").textContent;
   }
 
+  /** Each unfinished image gets a button that leads to it. */
+  sayWhatIsLeft(start, end = "") {
+    const left = this.data.cases.filter((scan) => !this.isDone(scan));
+    this.say(`${start} ${end} ${left.length ? `Unfinished: ${left.length}.` : ""}`.trim());
+    const buttons = left.map((scan) => {
+      const position = this.data.cases.indexOf(scan);
+      const lacking = this.answers.isBegun(scan) ? `lacks ${this.lacks(scan).join(", ")}` : "is not begun";
+      const button = document.createElement("button");
+      button.textContent = `Image ${position + 1} ${lacking}`;
+      button.addEventListener("click", () => this.open(position));
+      return button;
+    });
+    if (!buttons.length) return;
+    byId("message").appendChild(Object.assign(document.createElement("span"), { id: "left" })).append(...buttons);
+  }
+
   save() {
     const begun = this.data.cases.filter(this.answers.isBegun, this.answers).length;
-    if (!begun) this.say("There is no answer to save yet.");
-    else this.say(`Look for ${this.answers.download()} in your downloads. Images in it: ${begun}.`);
+    if (!begun) return this.say("There is no answer to save yet.");
+    downloadSheet(this.answers);
+    this.sayWhatIsLeft(`Look for ${this.data.sheet} in your downloads. Images in it: ${begun}.`);
+  }
+
+  async load(input) {
+    const [file] = input.files;
+    const { changes, strangers, unread, differing } = readSheet(await file.text(), this.answers);
+    input.value = ""; // or choosing the same file again would be no change
+    if (!changes.size) {
+      return this.say(`${file.name} has no image of this page. Choose a CSV sheet that this page saved.`);
+    }
+    this.record(changes);
+    this.open();
+    this.showAll();
+    const notes = [
+      `Images loaded from ${file.name}: ${changes.size}.`,
+      differing && `Answers that differ from those here, which were kept: ${differing}.`,
+      unread && `Cells that hold no answer of this page: ${unread}.`,
+      strangers && `Rows of other images: ${strangers}. Keep that sheet, since this page does not save them.`,
+    ];
+    this.say(notes.filter(Boolean).join(" "));
   }
 
   press(event) {
-    const isOwn = event.key === "Enter" && event.target.matches("button, summary");
-    if (isOwn || event.ctrlKey || event.metaKey || event.altKey) return;
-    const act = this.actionOf(event);
+    const { key, target, ctrlKey, metaKey, altKey, shiftKey } = event;
+    // The menu would take a digit or a letter for the number of an image to jump to.
+    if (target.matches("select") && /^\S$/.test(key) && !(ctrlKey || metaKey)) event.preventDefault();
+    if (key === "Enter" && target.matches("button, summary")) return;
+    const isUndo = (ctrlKey || metaKey) && !shiftKey && key.toLowerCase() === "z";
+    if (!isUndo && (ctrlKey || metaKey || altKey)) return;
+    const act = isUndo ? () => this.undo() : this.actionOf(event);
     if (!act) return;
     event.preventDefault();
     const before = this.current;
@@ -142,7 +232,10 @@ class ExpertPage {
       "-": () => this.viewer.zoom(1 / ZOOM_STEP),
     };
     if (moves[key]) return moves[key];
-    if (this.current === null || repeat) return null; // a key held down must not answer them all
+    if (repeat) return null; // a key held down must not answer them all, or take them all back
+    const isAnswered = (this.answers.of(this.scan).values[this.current] ?? null) !== null;
+    if (key === "Backspace" && !isAnswered) return () => this.undo();
+    if (this.current === null) return null;
 
     const { cells } = this.data.findings[this.current];
     const values = { 0: CANNOT_TELL, "?": CANNOT_TELL, backspace: null, delete: null };

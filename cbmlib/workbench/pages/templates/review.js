@@ -14,6 +14,11 @@ class ReviewPage extends ExpertPage {
     return this.answers.isBegun(scan);
   }
 
+  sayWhatIsLeft(start, end = "") {
+    const left = this.data.cases.filter((scan) => !this.isDone(scan)).length;
+    this.say(`${start} ${end} ${left ? `Cases with no answer: ${left}.` : ""}`.trim());
+  }
+
   toAsk() {
     return this.head.nextQuestion(this.answers.of(this.scan).values);
   }
@@ -21,7 +26,9 @@ class ReviewPage extends ExpertPage {
   show() {
     super.show();
     const { head, scan } = this;
-    const { values } = this.answers.of(scan);
+    const { place, values } = this.answers.of(scan);
+    byId("stale").hidden = !place;
+    byId("form").classList.toggle("stale", Boolean(place));
     showDiagnosis(byId("form"), head, head.probabilities(values), values.some(isSet));
     const bits = head.bits(values);
     const whole = (p) => `${(100 * p).toFixed(0)}%`;

@@ -3,6 +3,7 @@
 
 const byId = (id) => document.getElementById(id);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const middleOf = ([x0, y0, x1 = x0, y1 = y0]) => [(x0 + x1) / 2, (y0 + y1) / 2];
 
 const LEAST_DRAG = 8; // pixels of the screen; a shorter one is a click with an unsteady hand
 const MOST_ZOOM = 16;
@@ -15,6 +16,8 @@ class Viewer {
     this.window = byId("window");
     this.stage = byId("stage");
     this.pointers = new Map();
+    this.boxButton = byId("draw-box");
+    this.boxButton.addEventListener("click", () => this.offerBox(!this.drawsBox));
     this.stage.addEventListener("pointerdown", (event) => this.press(event));
     this.stage.addEventListener("pointermove", (event) => this.move(event));
     this.stage.addEventListener("pointerup", (event) => this.release(event));
@@ -32,7 +35,9 @@ class Viewer {
   open(scan) {
     this.size = scan.size;
     this.isMarkable = scan.asksPlace;
+    this.region = scan.region;
     this.start = null;
+    this.offerBox(false);
     this.stage.classList.toggle("markable", scan.asksPlace);
     // A new element, because the old one would show the earlier patient until this one has loaded.
     const picture = Object.assign(new Image(), { id: "scan", alt: "The scan", src: scan.picture });
@@ -70,13 +75,22 @@ class Viewer {
     this.stage.style.width = `${this.scale * this.size[0]}px`;
     this.stage.style.height = `${this.scale * this.size[1]}px`;
     this.isFitted = false;
+    this.overflows = this.scale > 1.01 * fitting;
+    this.boxButton.hidden = !(this.isMarkable && this.overflows);
   }
 
-  /** Zoom, and keep what lies under a point of the screen there. By default that is the middle. */
+  /** A picture that overflows is moved by a drag, unless a box is asked for. */
+  offerBox(drawsBox) {
+    this.drawsBox = drawsBox;
+    this.boxButton.ariaPressed = drawsBox;
+  }
+
+  /** Zoom, and keep what lies under a point of the screen there. With none, centre the lesion. */
   zoom(factor, about) {
     const room = this.window.getBoundingClientRect();
+    const lesion = about ? null : (this.place ?? this.region);
     about ??= [room.left + room.width / 2, room.top + room.height / 2];
-    const before = this.inPixels(about);
+    const before = lesion ? middleOf(lesion) : this.inPixels(about);
     this.resize(factor * this.scale);
     const after = this.inPixels(about);
     this.window.scrollBy(...before.map((value, i) => (value - after[i]) * this.scale));
@@ -110,8 +124,7 @@ class Viewer {
   /** Move the point by steps to the right and down. With none yet, it starts in the middle. */
   nudge(steps) {
     if (!this.isMarkable) return;
-    const [x0, y0, x1 = x0, y1 = y0] = this.place ?? [0, 0, ...this.size];
-    const middle = [(x0 + x1) / 2, (y0 + y1) / 2];
+    const middle = middleOf(this.place ?? [0, 0, ...this.size]);
     const step = Math.ceil(Math.max(...this.size) / 40);
     this.mark(this.inside(middle.map((value, i) => value + step * steps[i])));
   }
@@ -123,6 +136,7 @@ class Viewer {
     this.pointers.set(event.pointerId, point);
     // A second finger turns the mark that was begun into a pinch.
     this.start = this.isMarkable && this.pointers.size === 1 ? this.inPixels(point) : null;
+    this.pans = this.overflows && !(this.drawsBox || event.shiftKey);
     this.showPlace(this.place);
   }
 
@@ -132,8 +146,10 @@ class Viewer {
     this.pointers.set(event.pointerId, [event.clientX, event.clientY]);
     const after = this.grip();
     if (this.start) {
-      this.draw(byId("mark"), this.placeUpTo(after.middle));
-      return;
+      const place = this.placeUpTo(after.middle);
+      if (!this.pans) this.draw(byId("mark"), place);
+      if (!this.pans || place.length === 2) return;
+      this.start = null; // it has moved too far for a click
     }
     this.window.scrollBy(...before.middle.map((value, i) => value - after.middle[i]));
     if (before.span && after.span) this.zoom(after.span / before.span, after.middle);
@@ -141,9 +157,11 @@ class Viewer {
 
   release(event) {
     this.pointers.delete(event.pointerId);
-    const isDone = this.start && event.type === "pointerup";
-    if (isDone) this.mark(this.placeUpTo([event.clientX, event.clientY]));
+    const place = this.start && this.placeUpTo([event.clientX, event.clientY]);
+    const isDone = place && event.type === "pointerup" && !(this.pans && place.length === 4);
+    if (isDone) this.mark(place);
     else this.showPlace(this.place);
+    if (isDone) this.offerBox(false);
     this.start = null;
   }
 
