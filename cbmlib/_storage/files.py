@@ -57,7 +57,10 @@ def writing_advice(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        advice = "Close it if it is open, or choose another place."
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            advice = "The disk is full: free some space, and repeat the command."
+        else:
+            advice = "Close it if it is open, or choose another place."
         raise InputError(f"Cannot write {path}: {error.strerror or error}. {advice}") from error
 
 

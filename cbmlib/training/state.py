@@ -48,7 +48,7 @@ class TrainingState:
         """Add the epoch that has just ended to the history, and keep its weights if it is good."""
         self.epoch += 1
         val_terms = {name: float(losses.mean()) for name, losses in val_losses.items()}
-        finite = all(weight.isfinite().all() for weight in weights["method"].parameters())
+        finite = all(weight.isfinite().all() for weight in weights.parameters())
         if not (finite and math.isfinite(sum(train_terms.values()) + sum(val_terms.values()))):
             raise TrainingError(
                 f"The loss became NaN or infinite in epoch {self.epoch}. Lower learning_rate "

@@ -120,6 +120,15 @@ def test_a_loss_that_turns_nan(variant):
         toy_fit(DATA.hide_concepts(0.5), **settings)
 
 
+def test_a_backbone_that_turns_nan_in_the_last_step_gives_no_model():
+    backbone = toy_backbone()
+    backbone.register_forward_hook(
+        lambda module, *_: module[0].bias.register_hook(lambda pull: pull / 0 * 0) and None
+    )
+    with pytest.raises(TrainingError, match="NaN or infinite in epoch 1"):
+        toy_fit(DATA, backbone=backbone, epochs=1, batch_size=len(DATA))
+
+
 def failing_backbone(fail):
     backbone = toy_backbone()
     backbone.register_forward_hook(lambda module, *_: fail() if module.training else None)

@@ -71,7 +71,8 @@ def test_overwrite_replaces_a_folds_damaged_checkpoint(clinic, command, tmp_path
 
 def test_a_comment_or_a_row_makes_an_output_the_users(clinic, command, tmp_path):
     predict = ["predict", clinic / "run", clinic / "scans", "--out", tmp_path / "p.xlsx"]
-    compare = ["compare", clinic / "run", "--out", tmp_path / "c.csv"]
+    assert command(*training(clinic, tmp_path / "study"), "--folds", 2, "--frozen")[0] == 0
+    compare = ["compare", tmp_path / "study", "--out", tmp_path / "c.csv"]
     assert [command(*words)[0] for words in (predict, predict, compare, compare)] == [0] * 4
     book = openpyxl.load_workbook(predict[-1])
     book.active["B2"].comment = Comment("check this", "")

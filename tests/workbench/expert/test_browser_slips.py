@@ -38,11 +38,7 @@ def browser(request, chromium):
 
 @pytest.fixture
 def page(browser):
-    # Playwright sets these with a command that only its own build of Firefox knows.
-    as_they_are = dict.fromkeys(
-        ["color_scheme", "contrast", "forced_colors", "reduced_motion"], "null"
-    )
-    with browser.new_context(viewport={"width": 1280, "height": 900}, **as_they_are) as context:
+    with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         yield context.new_page()
 
 

@@ -137,7 +137,8 @@ def test_a_ct_slice_needs_a_window_which_the_model_keeps(tmp_path, padding):
     data = cbmlib.read_table(table, codebook=codebook)
     wanted = np.minimum(noise(0).astype(int) + 80 * DISC, 255)[8:]
     assert (data.image(0)[8:, :, 0] == wanted).all()
-    toy_fit(data, method="blackbox", backbone="test_resnet", pretrained=False).save(tmp_path / "m")
+    resnet = {"backbone": "test_resnet", "pretrained": False, "frozen": True}
+    toy_fit(data, method="blackbox", **resnet).save(tmp_path / "m")
     read = cbmlib.load(tmp_path / "m").backbone.preprocessing.read
     assert (read(tmp_path / "0.png") == data.image(0)).all()
 

@@ -16,7 +16,9 @@ FRAME = pd.DataFrame({"=name": TEXTS, "p": -0.25, "n": 3, "mixed": [-1.5, "=1", 
 def test_a_workbook_keeps_text_as_text_and_numbers_as_numbers(tmp_path):
     write_spreadsheet(FRAME, tmp_path / "out.xlsx")
     names, p, n, mixed = openpyxl.load_workbook(tmp_path / "out.xlsx").active.columns
-    assert [(c.value, c.data_type) for c in names] == [(text, "s") for text in ["=name", *TEXTS]]
+    # Reading takes one apostrophe from before a formula, so the user's own is doubled.
+    stored = ["=name", *(text.replace("'", "''") for text in TEXTS)]
+    assert [(c.value, c.data_type) for c in names] == [(text, "s") for text in stored]
     assert [p[1].value, n[1].value, *(c.value for c in mixed[1:4])] == [-0.25, 3, -1.5, "=1", None]
 
 

@@ -90,7 +90,9 @@ class ExpertPage {
 
   change(part, k) {
     this.record(new Map([[this.scan, { ...this.answers.of(this.scan), ...part }]]), k);
-    this.say("");
+    // A notice that is out of date keeps its room, or the buttons would move under the pointer.
+    if (this.answers.unkept.size) this.say("");
+    else byId("message").style.visibility = "hidden";
     this.show();
   }
 
@@ -157,6 +159,7 @@ class ExpertPage {
     const unkept = "This browser cannot keep your answers. Save the sheet before you close it.";
     byId("message").textContent = text || (this.answers.unkept.size ? unkept : "");
     byId("message").hidden = !byId("message").textContent;
+    byId("message").style.visibility = "";
   }
 
   /** Each unfinished image gets a button that leads to it. */
