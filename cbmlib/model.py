@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from cbmlib._features.arrays import gather
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import choose_device
@@ -121,13 +122,15 @@ class Model:
         precision = getattr(torch, self.training_settings.prediction_precision)
         condense = self.method.condense if condensed else None
         sources = list_images(images)[0]
-        chunks = cached_features(sources, self.backbone, precision, condense, self.locates)
+        chunks = cached_features(sources, self.backbone, precision, condense, self.method.locator)
         return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
     @torch.no_grad()
     def features(self, images: Images) -> np.ndarray:
         """The vector (N, D) that the bottleneck reads of each image, centred as in training."""
-        return torch.cat([self.method.pool(each).cpu() for each in self._features(images)]).numpy()
+        sources = list_images(images)[0]
+        chunks = (self.method.pool(each).cpu().numpy() for each in self._features(sources))
+        return np.asarray(gather(chunks, len(sources)))
 
     def _maps_with_rois(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, GridROIs | None]]:
         """Each chunk of feature maps, with the ROIs that were given for it."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cbmlib._features.cache import cache_folder
+from cbmlib._storage.store import cache_folder
 from cbmlib.errors import InputError
 
 LARGE = 2**28  # bytes; an array past this goes to a temporary file
@@ -30,15 +30,22 @@ def in_chunks(array: np.ndarray, rows: np.ndarray | None = None) -> Iterator[np.
     return (np.asarray(array[rows[start : start + _ROWS]]) for start in range(0, len(rows), _ROWS))
 
 
-def _empty(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
+def check_disk(size: int) -> None:
+    """Refuse so many bytes if they find no room. A mapped file that fills the disk is fatal."""
     if size <= LARGE:
-        return np.empty(shape, dtype)
+        return
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)
-    if shutil.disk_usage(folder).free < size:  # a mapped file that fills the disk kills the process
+    if shutil.disk_usage(folder).free < size:
         raise InputError(
             f"This needs {size / 1e9:.1f} GB of free space in {folder}. Make room, or set "
             "CBMLIB_CACHE to a folder that has it."
         )
-    with tempfile.TemporaryFile(dir=folder) as file:
+
+
+def _empty(shape: tuple[int, ...], dtype: np.dtype, size: int) -> np.ndarray:
+    if size <= LARGE:
+        return np.empty(shape, dtype)
+    check_disk(size)
+    with tempfile.TemporaryFile(dir=cache_folder()) as file:
         return np.memmap(file, dtype, "w+", shape=shape)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from cbmlib._features.devices import send
+from cbmlib._features.devices import exact_convolutions, send
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.errors import InputError
 
@@ -23,6 +23,7 @@ class Backbone(nn.Module):
 
     mean: Tensor
     std: Tensor
+    stays_frozen = False  # if so, the folds of a study share the network
 
     def __init__(
         self, network: nn.Module, blueprint: dict[str, Any], preprocessing: Preprocessing
@@ -77,7 +78,7 @@ class Backbone(nn.Module):
         """The feature maps of chunks of images, with nothing learned on the way."""
         self.eval()
         for chunk in chunks:
-            with self.autocast(precision):
+            with self.autocast(precision), exact_convolutions(self.device):
                 features = self(self.load(chunk))
             yield features.float()
 

@@ -1,10 +1,9 @@
 """Where and how to compute: the device, the precision, the threads, and advice on memory."""
 
-import copy
 import re
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any
 
@@ -63,30 +62,42 @@ def choose_precision(name: str, device: torch.device) -> torch.dtype:
             return torch.bfloat16
         if generation >= _FLOAT16_SINCE:
             return torch.float16
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cpu" and _cpu_has_bfloat16():
         return torch.bfloat16
     return torch.float32
 
 
-@contextmanager
-def private_random_state(device: torch.device) -> Iterator[None]:
-    """Leave the caller's random numbers as they were, whatever is seeded or drawn inside.
+def _cpu_has_bfloat16() -> bool:
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":  # torch may be told to use less
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return torch.cpu._is_avx512_bf16_supported()  # all that earlier releases of torch offer
 
-    `torch.manual_seed` seeds every device. Reading a GPU's state would start CUDA, so until CUDA
-    has started, what is put back is the seed that torch keeps waiting for that moment.
-    """
-    started = device.type == "cuda" or torch.cuda.is_initialized()
-    nvidia = range(torch.cuda.device_count()) if started else []
-    apple = [0] if torch.backends.mps.is_available() else []
-    waiting_seeds = copy.copy(torch.cuda._lazy_seed_tracker)
-    with (
-        torch.random.fork_rng(nvidia, device_type="cuda"),
-        torch.random.fork_rng(apple, device_type="mps"),
-    ):
-        try:
-            yield
-        finally:
-            torch.cuda._lazy_seed_tracker = waiting_seeds
+
+def exact_convolutions(device: torch.device) -> AbstractContextManager[object]:
+    """By default, cuDNN's results vary between runs, and from Ampere on its float32 is TF32."""
+    if device.type != "cuda":
+        return nullcontext()
+    cudnn = torch.backends.cudnn
+    return cudnn.flags(cudnn.enabled, benchmark=False, deterministic=True, allow_tf32=False)
+
+
+def seed_on(device: torch.device, seed: int) -> None:
+    """Seed the CPU and this device. `torch.manual_seed` would seed every other GPU too."""
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        with torch.cuda.device(device):
+            torch.cuda.manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+
+
+def private_random_state(device: torch.device) -> AbstractContextManager[object]:
+    """Leave the caller's random numbers as they were, whatever `seed_on` does inside."""
+    if device.type == "cpu":
+        return torch.random.fork_rng([])
+    return torch.random.fork_rng([device], device_type=device.type)
 
 
 def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:

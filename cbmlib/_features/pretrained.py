@@ -3,11 +3,14 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from importlib import import_module
 from typing import Any
 
 from torch import nn
 
 from cbmlib._features.backbones import Backbone
+from cbmlib._features.hub import cached_first
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.errors import InputError
 from cbmlib.settings import TrainingSettings
@@ -53,9 +56,13 @@ def create_backbone(source: str | nn.Module, settings: TrainingSettings) -> Back
 
     check_backbone_name(str(source))
     name = str(source).removeprefix("timm/")
-    build = _from_timm if name.startswith(_TIMM_HUB) or "/" not in name else _from_transformers
+    is_timm = name.startswith(_TIMM_HUB) or "/" not in name
+    import_module("timm" if is_timm else "transformers")
+    build = partial(_from_timm if is_timm else _from_transformers, name, settings)
     try:
-        network, blueprint, mean, std = build(name, settings)
+        network, blueprint, mean, std = cached_first(name, build)
+    except InputError:
+        raise
     except Exception as error:  # the hub's client has many kinds
         raise InputError(
             f"Could not load the backbone {name!r} ({_first_line(error)}). Check its name and "

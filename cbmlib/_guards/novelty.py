@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.linalg import eigh
 
 SAMPLE = 600  # training images, which are enough to describe them all
 _DIRECTIONS = 32
@@ -49,7 +50,10 @@ class Novelty(nn.Module):
         spread = vectors.std(dim=0, correction=0)
         self.spread.copy_(spread + _LEAST_SPREAD * spread.mean() + 1e-6)
         count = min(_DIRECTIONS, min(vectors.shape) // 4)
-        main = torch.linalg.svd((vectors - self.mean) / self.spread, full_matrices=False).Vh[:count]
+        # The images' products with each other give the same directions as an SVD, and sooner.
+        centred = ((vectors - self.mean) / self.spread).double()
+        variances, weights = (each.flip(-1)[..., :count] for each in eigh(centred @ centred.T))
+        main = (weights / variances.clamp(min=1e-6).sqrt()).T @ centred
         self.directions.zero_()[:count] = main
 
     def distances(self, vectors: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cbmlib._images import dicom, pixels
 from cbmlib._images.pixels import MAX_PIXELS, GreyRange, Levels
+from cbmlib._storage.memo import remembered
 from cbmlib.errors import InputError
 
 ImageSource = str | Path | np.ndarray | Image.Image
@@ -82,10 +83,12 @@ def fingerprint(image: ImageSource) -> str:
     """A digest of an image's content. A file counts by its bytes, never by its name or date."""
     if isinstance(image, str | Path):
         with naming_faults(image):
-            content = Path(image).expanduser().read_bytes()
-    else:
-        values, inverted, _ = decode(image)
-        content = f"{values.shape} {values.dtype} {inverted}".encode() + values.tobytes()
+            return remembered(image, lambda: _digest(Path(image).expanduser().read_bytes()))
+    values, inverted, _ = decode(image)
+    return _digest(f"{values.shape} {values.dtype} {inverted}".encode() + values.tobytes())
+
+
+def _digest(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=12).hexdigest()
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from PIL import Image
 
 from cbmlib._images.decoding import naming_faults
+from cbmlib._storage.store import measured
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
@@ -61,14 +62,20 @@ def load(folder: Path, download: bool, roi: str | None = None) -> Dataset:
         patients=[str(case) for case in cases.CaseID],  # one scan a patient
         regions=[partial(_tumour_regions, mask, len(concepts)) for mask in masks],
         name="breast",
-        rois=[_tumour_roi(roi, mask) for mask in masks] if roi else None,
+        rois=_tumour_rois(roi, masks) if roi else None,
     )
 
 
-def _tumour_roi(kind: str, mask: Path) -> ROI:
+def _tumour_rois(kind: str, masks: list[Path]) -> list[ROI]:
     if kind == "mask":
-        return ROI(mask=mask)  # read only when it is needed, as the scans are
-    return from_mask(kind, _read_tumour(mask), mask.name)
+        return [ROI(mask=mask) for mask in masks]  # read only when needed, as the scans are
+
+    def derive(rows: list[int]) -> list[tuple[float, ...]]:
+        return [from_mask(kind, _read_tumour(masks[r]), masks[r].name).coordinates for r in rows]
+
+    measures = [[kind, mask.name] for mask in masks]
+    numbers = measured(masks, measures, 2 if kind == "click" else 4, derive)
+    return [ROI(tuple(coordinates)) for coordinates in numbers.tolist()]
 
 
 def _tumour_regions(mask: Path, concepts: int) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Where each concept is seen: maps over the backbone's feature map."""
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,6 +7,7 @@ from torch import Tensor
 from cbmlib.errors import check_choice
 from cbmlib.methods.alignment import cosine_heatmaps, heatmaps
 from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.gradients import channel_gradients, recipe_gradients
 from cbmlib.methods.recipe import Recipe
 from cbmlib.methods.recipe.locator import GridROIs
 from cbmlib.methods.recipe.summary import shares, summarize
@@ -43,14 +42,14 @@ def evidence(method: Recipe, features: Tensor, grid_rois: GridROIs | None = None
     A map sums to the gradient of the log-odds, times how far the summary lies from the usual one.
     """
     regions = method.regions(features, grid_rois)
-    pulls = torch.stack(list(_pulls(method, summarize(features, regions))), dim=1)  # (B, T, D)
-    return (pulls @ shares(features, regions, method.center).mT).unflatten(2, features.shape[2:])
+    pulls = recipe_gradients(method, summarize(features, regions))  # (B, T, D)
+    return shares(features, regions, method.center, pulls).unflatten(2, features.shape[2:])
 
 
 def grad_cam(method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
     """Grad-CAM (Selvaraju et al., 2017): channels, weighted by their pull on a concept's logit."""
     return heatmaps(
-        features.permute(0, 2, 3, 1), _channel_weights(method, features, grid_rois)
+        features.permute(0, 2, 3, 1), channel_gradients(method, features, grid_rois)
     ).relu()
 
 
@@ -63,27 +62,5 @@ def cosine_alignment(
     if own is not None:
         return own
     return cosine_heatmaps(
-        method.locations(features), _channel_weights(method, features, grid_rois)
+        method.locations(features), channel_gradients(method, features, grid_rois)
     )
-
-
-def _channel_weights(method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
-    """The gradient (B, T, C) of each bit's log-odds, averaged over the locations."""
-    pulls = _pulls(method, features, lambda maps: method.look(maps, grid_rois))
-    return torch.stack([pull.mean(dim=(2, 3)) for pull in pulls], dim=1)
-
-
-@torch.enable_grad()
-def _pulls(
-    method: ConceptMethod, inputs: Tensor, look: Callable[[Tensor], Tensor] = lambda same: same
-) -> Iterator[Tensor]:
-    """Yield the gradient of each bit's log-odds in turn."""
-    inputs = inputs.detach().requires_grad_()
-    logits = method.encode(look(inputs)).logits  # (B, T)
-    # In a softmax, a value's log-odds are its logit less the log-sum-exp of its rivals'.
-    groups = method.layout.group_of_bit
-    rivals = (groups[:, None] == groups).fill_diagonal_(False)  # (T, T)
-    against = logits[:, None].masked_fill(~rivals, -1e9).logsumexp(dim=2) * rivals.any(dim=1)
-    # Images do not meet in the method, so the gradient of their sum gives each its own.
-    for total in (logits - against).sum(dim=0):
-        yield torch.autograd.grad(total, inputs, retain_graph=True)[0]

@@ -43,7 +43,7 @@ class Splits:
             kind: type[Features]
             if frozen:
                 kind, precision = FrozenFeatures, getattr(torch, settings.prediction_precision)
-                learned = method.locator is not None
+                learned = method.locator
                 chunks = cached_features(data.images, backbone, precision, method.condense, learned)
             elif settings.tuned_blocks:
                 early = before_last_blocks(backbone, settings.tuned_blocks)

@@ -3,24 +3,37 @@
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import psutil
 import torch
 
+from cbmlib._features.arrays import LARGE, check_disk
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.devices import choose_device, memory_advice, one_thread, private_random_state
+from cbmlib._features.devices import (
+    choose_device,
+    exact_convolutions,
+    memory_advice,
+    one_thread,
+    private_random_state,
+    seed_on,
+)
 from cbmlib._features.pretrained import create_backbone
 from cbmlib._features.progress import progress_bar
 from cbmlib._guards.novelty import SAMPLE
 from cbmlib._guards.provenance import Provenance
 from cbmlib._guards.source import Source, as_source
 from cbmlib._images.pixels import GreyRange, shared_range
+from cbmlib._storage.memo import remembered
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
-from cbmlib.methods.base import ConceptMethod
+from cbmlib.methods.base import ConceptMethod, Method
+from cbmlib.methods.recipe import Recipe
 from cbmlib.metrics.clinical import Decision, check_both_kinds, plan_decision
 from cbmlib.model import Model
 from cbmlib.training._arguments import Plan
@@ -28,6 +41,8 @@ from cbmlib.training._inputs import Splits
 from cbmlib.training.loop import Trainer
 from cbmlib.training.record import TrainingRecord
 from cbmlib.training.state import TrainingState
+
+_BESIDE_THE_SUMMARIES = 2e9  # bytes, for torch and the regressions
 
 
 def check_data(
@@ -57,21 +72,43 @@ def check_decision(splits: Splits, positive: object, sensitivity: float | None) 
 def seeded_on(name: str | torch.device | None, plan: Plan) -> Iterator[torch.device]:
     """Choose the device and seed torch. Afterwards, the caller has its own random numbers back."""
     device, settings = choose_device(name), plan.training
-    with private_random_state(device), memory_advice(settings.batch_size, settings.image_size):
-        torch.manual_seed(settings.seed)
+    advice = memory_advice(settings.batch_size, settings.image_size)
+    with private_random_state(device), exact_convolutions(device), advice:
+        seed_on(device, settings.seed)
         yield device
 
 
 def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone:
     """The backbone on its device, set to show images in the greys of the training set."""
-    backbone = create_backbone(plan.backbone, plan.training)
+    create = partial(create_backbone, plan.backbone, plan.training)
+    if plan.training.frozen:
+        backbone = copy(remembered((plan.backbone, plan.training, device), create))
+        backbone.stays_frozen = True
+    else:
+        backbone = create()
     greys = None if plan.format_1 else _greys_of(train)
     backbone.preprocessing = replace(
         backbone.preprocessing, grey_range=greys, format_1=plan.format_1
     )
     backbone.move_to(device)
-    torch.manual_seed(plan.training.seed)  # the same layers next, however the backbone was built
+    seed_on(device, plan.training.seed)  # the same layers next, however the backbone was built
     return backbone
+
+
+def check_room(backbone: Backbone, method: Method, count: int, plan: Plan) -> None:
+    """Refuse a training set whose features cannot be held, before any are computed."""
+    if not (plan.training.frozen or isinstance(method, Recipe)):
+        return
+    with torch.no_grad():
+        one = method.condense(torch.zeros(1, *backbone.shape, device=backbone.device))
+    check_disk(size := count * one.nbytes)
+    memory = psutil.virtual_memory().total
+    if isinstance(method, Recipe) and size + _BESIDE_THE_SUMMARIES > memory and size > LARGE:
+        raise InputError(
+            f"The recipe needs about {(size + _BESIDE_THE_SUMMARIES) / 1e9:.0f} GB of memory for "
+            f"{count:,} images, and this machine has {memory / 1e9:.0f}. Set depths=1, which "
+            "reads one layer of a transformer and not three, or train on fewer images."
+        )
 
 
 def _greys_of(train: Dataset) -> GreyRange | None:

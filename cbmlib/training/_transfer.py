@@ -30,8 +30,8 @@ def directions_of(
             marked = data.subset(np.flatnonzero(data.has_roi)[:_ENOUGH_ROIS])
             fit_locator(theirs.locator, backbone, marked, settings)
         precision = getattr(torch, settings.prediction_precision)
-        chunks = cached_features(data.images, backbone, precision, theirs.condense, locates)
-        parts = theirs.standardize(map(torch.from_numpy, chunks))
+        chunks = cached_features(data.images, backbone, precision, theirs.condense, theirs.locator)
+        parts = theirs.standardize(map(torch.from_numpy, chunks), len(data))
         labels = torch.from_numpy(source.targets), torch.from_numpy(data.patient_ids)
         source.fits[key] = fit_directions(parts, *labels)
     return source.fits[key]

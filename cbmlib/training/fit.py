@@ -74,6 +74,7 @@ def fit(
         channels, classes = network.shape[0], len(train.classes)
         sizes = Sizes(channels, train.schema, classes, network.depths, bool(train.rois))
         layers = METHODS[plan.method](sizes, plan.own).to(device)  # such as a HyperCBM
+        steps.check_room(network, layers, len(train), plan)
         if layers.locator:
             fit_locator(layers.locator, network, train, plan.training)
         if splits.source and isinstance(layers, Recipe):

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.devices import on_one_thread_if_frozen
+from cbmlib._features.devices import on_one_thread_if_frozen, seed_on
 from cbmlib.methods.base import Method, Stage
 from cbmlib.settings import TrainingSettings
 from cbmlib.training._inputs import Splits, prepare
@@ -48,7 +48,7 @@ class Trainer:
             self.scaler = build_scaler(self.train, state)
 
             while not state.finished(settings):
-                torch.manual_seed(state.seed_of_epoch(settings))
+                seed_on(backbone.device, state.seed_of_epoch(settings))
                 method.before_epoch(self.train.training_set())
                 train_terms = self.train_epoch(stage, state.epoch)
                 state.record(stage.name, train_terms, self.validate(stage), self.weights, settings)

@@ -6,19 +6,25 @@ import re
 import tempfile
 import threading
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from measuring import Unavailable, seconds
+from measuring import Unavailable, generated, ratio, seconds
 from PIL import Image
+from reuse import empty_cache
 
-from cbmlib import fit, read_table
+from cbmlib import Schema, fit, read_table
 from cbmlib._features.preprocessing import CHUNK
+from cbmlib.methods.base import Sizes
+from cbmlib.methods.cem import CEM
 from cbmlib.methods.hidp import hidp_pseudo_labels
 from cbmlib.methods.neighbors import cosine_pseudo_labels
+from cbmlib.methods.recipe import Recipe
+from cbmlib.methods.saliency import concept_maps, kinds_of
 
 _STATUS = Path("/proc/self/status")
 
@@ -78,6 +84,43 @@ def neighbors(bench):
             setup = f"feature maps of 512x{grid}x{grid}, 10% of labels kept"
             arguments = method, images, concepts, by, grid, bench.device
             yield from _rows(bench, side, setup, _search, *arguments)
+
+
+def _fit_recipe(count, width, device):
+    """The stand-in has the width of DINOv2's three depths, on a map of 4 x 4 and not 16 x 16."""
+    data = replace(generated(count, 16, 7), rois=[(8, 8)] * count).hide_concepts(0.1)
+    backbone = torch.nn.Sequential(torch.nn.Conv2d(3, width, 4, 4), torch.nn.Tanh())
+    settings = {"backbone": backbone, "image_size": 16, "device": device, "progress": False}
+    return partial(fit, data, method="recipe", **settings)
+
+
+def recipe(bench):
+    width = bench.size(8, 1152, 1152)
+    for count in bench.size([100], [3_000, 30_000, 100_000], [3_000, 30_000, 100_000]):
+        setup = f"the recipe with clicks on a tenth, on a stand-in backbone of {width} channels"
+        with empty_cache():
+            yield from _rows(
+                bench, f"{count} images", setup, _fit_recipe, count, width, bench.device
+            )
+
+
+def maps(bench):
+    """The ratio is the exponent: 1 if the time grows in step with the number of concepts."""
+    few, many = bench.size((4, 8), (100, 400), (100, 400))
+    for kind, shape in [(Recipe, (1152, 16, 16)), (CEM, (512, 7, 7))]:
+        features, times = torch.randn(4, *shape, device=bench.device), {}
+        for count in (few, many):
+            sizes = Sizes(shape[0], Schema(map(str, range(count))), 10)
+            method = kind(sizes, kind.Settings()).to(bench.device)
+            work = partial(concept_maps, method, features, kinds_of(method)[0])
+            times[count] = [seconds(work) for _ in range(6)][1:]
+            exponent = np.log(ratio(times[count], times[few])) / np.log(many / few)
+            side, against = (
+                f"{kind.__name__}, {count} concepts",
+                exponent if count == many else None,
+            )
+            setup = f"four feature maps of {shape}"
+            yield bench.row("concept maps", "synthetic", side, "s", times[count], setup, against)
 
 
 def _write_cases(folder, count):

@@ -79,9 +79,9 @@ def draw(data, count):
     return data.subset(np.random.default_rng(0).permutation(len(data))[:count])
 
 
-def published(name):
+def published(name, **options):
     try:
-        return cbmlib.load_dataset(name, download=False)
+        return cbmlib.load_dataset(name, download=False, **options)
     except cbmlib.InputError as error:
         raise Unavailable(str(error)) from error
 

@@ -14,6 +14,7 @@ import torch
 from measuring import draw, published, ratio, seconds
 
 import cbmlib
+from cbmlib._features.backbones import Backbone
 from cbmlib._features.preprocessing import CHUNK
 from cbmlib._features.pretrained import create_backbone
 from cbmlib.settings import TrainingSettings
@@ -54,6 +55,49 @@ def commands(bench):
         target = targets.get(side, "")
         setup = f"{RECIPE}, 252 images, a new process each time"
         yield bench.row("cbmlib train", "breast", side, "s", own, setup, against, target, "float32")
+
+
+def study(bench):
+    """With the features in the cache, against the imports that no such command can do without."""
+    published("breast")
+    imports = "import torch, sklearn.linear_model, transformers.models.dinov2.modeling_dinov2"
+    train = ["train", "breast", "--roi", "click", "--labeled", 0.1, "--folds", bench.size(2, 5, 5)]
+    train += ["--positive", "malignant", "--setting", f"image_size={bench.size(28, 224, 224)}"]
+    times = {"imports": [], "five folds": [], "second report": []}
+    with empty_cache() as folder:
+        train += ["--device", bench.device]
+        command(*train, "--out", folder / "first")
+        command(*(report := ["report", folder / "first", "--out", folder / "page.html"]))
+        for seed in range(1, bench.size(2, 4, 4)):  # other folds, and so other locators
+            times["imports"].append(seconds(subprocess.check_call, [sys.executable, "-c", imports]))
+            words = [*train, "--seed", seed, "--out", folder / str(seed)]
+            times["five folds"].append(seconds(command, *words))
+            times["second report"].append(seconds(command, *report))
+    setup = f"{RECIPE}, 252 images, a tenth with labels and clicks, a new process each time"
+    for side, own in times.items():
+        against = () if side == "imports" else (ratio(own, times["imports"]), "<= 2.5")
+        yield bench.row("a study", "breast", side, "s", own, setup, *against, precision="float32")
+
+
+def passes(bench):
+    """A count and no time, so a small backbone will do."""
+    data = draw(published("breast", roi="click"), bench.size(40, 252, 252))
+    network = torch.nn.Conv2d(3, 8, 2, 2)
+    maps_gb, forward = len(data) * 8 * 32 * 32 * 4 / 1e9, Backbone.forward
+    for share in bench.size([0.9], [1.2, 0.9, 0.5], [1.2, 0.9, 0.5]):
+        with (
+            empty_cache(),
+            mock.patch.dict(os.environ, CBMLIB_CACHE_GB=str(share * maps_gb)),
+            mock.patch.object(Backbone, "forward", autospec=True, side_effect=forward) as spy,
+        ):
+            options = {"method": "recipe", "backbone": network, "image_size": 64, "progress": False}
+            cbmlib.cross_validate(data, labeled=0.1, device=bench.device, **options)
+        each = sum(len(call.args[1]) for call in spy.call_args_list) / len(data)
+        side, setup = f"a cache of {share:.0%} of the maps", "five folds of the recipe with clicks"
+        target = "<= 2" if share >= 0.9 else ""
+        yield bench.row(
+            "passes an image", "breast", side, "", [each], setup, None, target, "float32"
+        )
 
 
 def first_run(bench):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import sys
 import tempfile
 import time
@@ -18,11 +19,16 @@ PARTS = {  # name: (module, function)
     "peer": ("peer", "against_peer"),
     "commands": ("reuse", "commands"),
     "first": ("reuse", "first_run"),
+    "study": ("reuse", "study"),
+    "passes": ("reuse", "passes"),
+    "first_pass": ("first_pass", "against_eager"),
     "busy": ("reuse", "busy_machine"),
     "frozen": ("reuse", "sixteen_bits"),
     "help": ("response", "command_line"),
     "explorers": ("response", "explorers"),
     "neighbors": ("growth", "neighbors"),
+    "recipe": ("growth", "recipe"),
+    "maps": ("growth", "maps"),
     "tables": ("growth", "tables"),
     "card": ("card", "papers_batch"),
     "precision": ("precision", "against_float32"),
@@ -43,12 +49,18 @@ def read_arguments():
     return arguments
 
 
+def kind_of(hardware):
+    return re.search(r"(\w+), \d+ threads", hardware)[1], hardware.count(",")
+
+
 def store(path, part, table):
     from cbmlib._storage.files import replacing
 
     if path.exists():
         earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
-        table = pd.concat([earlier[earlier.part != part], table])
+        # A part keeps its rows for each kind of device: a GPU, or a CPU's instructions.
+        same = earlier.hardware.map(kind_of) == kind_of(table.hardware.iloc[0])
+        table = pd.concat([earlier[~(same & (earlier.part == part))], table])
     table = table.sort_values("part", key=lambda p: p.map(list(PARTS).index), kind="stable")
     with replacing(path) as draft:
         table.to_csv(draft, index=False)

@@ -4,12 +4,13 @@ import errno
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from tiny import same_weights, toy_backbone, toy_data, toy_fit
+from tiny import same_weights, spotted_data, toy_backbone, toy_data, toy_fit
 from torch import nn
 
 import cbmlib
@@ -18,9 +19,12 @@ from cbmlib._features import arrays
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.cache import cached_features
 from cbmlib._features.pretrained import create_backbone
+from cbmlib._images.decoding import fingerprint
+from cbmlib._storage.memo import one_study
 from cbmlib.methods.recipe.summary import summarize
 from cbmlib.notebook.widgets import CaseExplorer
 from cbmlib.settings import TrainingSettings
+from cbmlib.training import _steps
 from cbmlib.workbench.report import write_report
 
 IMAGES = toy_data(5).images
@@ -172,6 +176,44 @@ def test_past_the_limit_what_was_used_longest_ago_goes_and_no_other_file(
         features([IMAGES[row]])
     assert len(passes) == 3
     assert len(list(folder.glob("*.features"))) == 2 and (folder / "notes.txt").exists()
+
+
+def test_a_study_whose_maps_just_exceed_the_cache_computes_most_of_them_once(passes, monkeypatch):
+    data, network = spotted_data(100, "click"), nn.Conv2d(3, 2, 1)
+    monkeypatch.setenv("CBMLIB_CACHE_GB", str(0.9 * len(data) * 2 * 48 * 48 * 4 / 1e9))
+    settings = {"backbone": network, "image_size": 48, "epochs": 1, "progress": False}
+    cbmlib.cross_validate(data, labeled=0.1, method="recipe", device="cpu", **settings)
+    assert len(data) <= len(passes) <= 2 * len(data)
+
+
+def test_a_study_forgets_its_files_when_it_ends(tmp_path):
+    path, names = tmp_path / "scan.bmp", set()
+    for image in IMAGES[:2]:
+        Image.fromarray(image).save(path)
+        with one_study():
+            names.add(fingerprint(path))
+    assert len(names) == 2
+
+
+def test_two_locators_never_share_a_summary():
+    data = spotted_data(24, "click")
+    model = toy_fit(data, method="recipe", image_size=48)
+    before = model.features(data)
+    model.method.locator.weight.neg_()
+    direct = torch.cat([model.method.pool(maps) for maps in model.feature_maps(data)])
+    np.testing.assert_allclose(model.features(data), direct, atol=1e-3)
+    assert np.abs(before - direct.numpy()).max() > 0.1
+
+
+@pytest.mark.parametrize("lacking", ["memory", "free space"])
+def test_work_that_cannot_fit_is_refused_before_any_feature(lacking, passes, monkeypatch):
+    for module in (arrays, _steps):
+        monkeypatch.setattr(module, "LARGE", 0)
+    meter = "psutil.virtual_memory" if lacking == "memory" else "shutil.disk_usage"
+    monkeypatch.setattr(meter, lambda *_: SimpleNamespace(total=1e9, free=0))
+    with pytest.raises(InputError, match=f"GB of {lacking}"):
+        toy_fit(spotted_data(24, "click"), method="recipe")
+    assert not passes
 
 
 def test_a_limit_of_zero_stores_nothing_and_a_wrong_one_is_named(folder, monkeypatch):

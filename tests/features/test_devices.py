@@ -1,16 +1,19 @@
 """Choosing a device, and training on a real GPU. A test skips where its device is absent."""
 
+import sys
 import warnings
 
 import numpy as np
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 from tiny import VARIANTS, toy_backbone, toy_data, toy_fit
 from toy_methods import close, interrupt
 
 import cbmlib
 from cbmlib import InputError, TrainingError
 from cbmlib._features.devices import choose_device
+from cbmlib.workbench.jobs.cluster import attempt_on
 
 CUDA = [pytest.mark.cuda, pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")]
 MPS = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="no Apple GPU (MPS)")
@@ -95,15 +98,48 @@ def test_the_cpu_by_name_neither_starts_cuda_nor_reseeds_it(card, driver_works, 
     assert torch.cuda._lazy_seed_tracker.get_calls() == waiting
 
 
-def test_a_fit_on_the_cpu_restores_a_gpu_that_is_in_use(card, monkeypatch):
-    card()
+def test_only_the_gpu_in_use_is_seeded_and_it_is_put_back(monkeypatch):
     backbone, states = toy_backbone(), ["the caller's"]
-    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.cuda, "manual_seed_all", states.append)
-    monkeypatch.setattr(torch.cuda, "get_rng_state", lambda device: states[0])
-    monkeypatch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.append(state))
-    cbmlib.fit(TRAIN, method="cem", backbone=backbone, image_size=16, epochs=1, device="cpu")
-    assert len(states) > 1 and states[-1] == "the caller's"
+    with pretend_gpu("cuda"), monkeypatch.context() as patch:
+        patch.setattr(torch.cuda, "manual_seed_all", lambda seed: states.append("all"))
+        patch.setattr(torch.cuda, "manual_seed", states.append)
+        patch.setattr(torch.cuda, "get_rng_state", lambda device: states[0])
+        patch.setattr(torch.cuda, "set_rng_state", lambda state, device: states.append(state))
+        settings = {"method": "cem", "backbone": backbone, "image_size": 16, "epochs": 1, "seed": 7}
+        cbmlib.fit(TRAIN, device="cpu", **settings)
+        assert states == ["the caller's"]
+        cbmlib.fit(TRAIN, device="cuda", **settings)
+    assert 7 in states and "all" not in states and states[-1] == "the caller's"
+
+
+def test_cudnn_is_exact_in_training_and_predicting_and_then_as_it_was():
+    backbone, cudnn, seen = toy_backbone(), torch.backends.cudnn, set()
+
+    def note(module, inputs):
+        if inputs[0].is_cuda:
+            seen.add((cudnn.enabled, cudnn.deterministic, cudnn.allow_tf32))
+
+    backbone.register_forward_pre_hook(note)
+    with pretend_gpu("cuda"):
+        toy_fit(TRAIN, backbone=backbone, device="cuda").predict(VAL)
+    assert seen == {(True, True, False)} and cudnn.allow_tf32 and not cudnn.deterministic
+
+
+def test_a_gpu_that_stays_broken_ends_its_worker_or_its_sweep(monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    def fail_for_good(device):
+        patch.setattr(torch, "ones", fail)
+        fail()
+
+    with pretend_gpu("cuda"), monkeypatch.context() as patch:
+        patch.setattr("os._exit", sys.exit)
+        assert "device-side" in attempt_on("cuda", 0, fail)
+        with pytest.raises(TrainingError, match="cannot use it again.*device-side"):
+            attempt_on("cuda", None, fail_for_good)
+        with pytest.raises(SystemExit):
+            attempt_on("cuda", 0, fail_for_good)
 
 
 @on_any_gpu

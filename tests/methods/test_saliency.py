@@ -8,7 +8,7 @@ from tiny import CONCEPT_METHODS, toy_data, toy_fit
 from torch.nn.functional import cosine_similarity
 
 from cbmlib import InputError
-from cbmlib.methods.saliency import KINDS, concept_maps, cosine_alignment, grad_cam
+from cbmlib.methods.saliency import KINDS, concept_maps, cosine_alignment, evidence, grad_cam
 
 
 @cache
@@ -49,6 +49,23 @@ def test_grad_cam_agrees_with_autograd_on_each_image(model):
         weights = mean_gradient(model.method, features[image], bit)
         wanted = sum(w * channel for w, channel in zip(weights, features[image], strict=True))
         assert torch.allclose(maps[image, bit], wanted.relu(), atol=1e-4 * maps.max().item())
+
+
+def test_the_recipes_evidence_agrees_with_autograd_and_a_loop_over_places():
+    method, features = trained("recipe").method, features_of(trained("recipe"))
+    regions, maps = method.regions(features)[0], evidence(method, features)[0].flatten(1)
+    summary, usual = method.condense(features)[0], method.center.view(method.summary_shape)
+    (means, spreads), places = summary.view(method.summary_shape), features[0].flatten(1).T
+    for bit in range(6):
+        inputs = summary[None].clone().requires_grad_()
+        logits = method.encode(inputs).logits[0].double()
+        p = logits[SPANS[1]].softmax(0)[bit - 1] if bit in SPANS[1] else logits[bit].sigmoid()
+        on_means, on_spreads = torch.autograd.grad(p.logit(), inputs)[0].view(method.summary_shape)
+        for place, values in enumerate(places):
+            shares = ((values - means).square() + 1e-8) / (spreads.square() + 1e-8)
+            added = on_means * (values - usual[0]) + on_spreads * shares * (spreads - usual[1])
+            wanted = regions[:, place] @ added.sum(dim=1)
+            assert maps[bit, place].item() == pytest.approx(wanted.item(), abs=1e-3, rel=1e-2)
 
 
 def test_cosine_maps_agree_with_a_loop_over_places(model):

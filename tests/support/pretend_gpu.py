@@ -4,7 +4,7 @@ It computes on the CPU, remembers which tensors would be on the GPU, and raises 
 would. So it finds a tensor on the wrong device, but shows nothing of kernels, numerics or memory.
 """
 
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -21,6 +21,8 @@ UNCHECKED = {"device", "_parse_to", "_has_compatible_shallow_copy_type", "__set_
 
 def device_of(tensor):
     """The mark is on the storage, so that views and parameters share it."""
+    if tensor.is_sparse:  # it has none; only chapter 3's calls to dhg make one, on the CPU
+        return CPU
     return getattr(tensor.untyped_storage(), "pretend_device", CPU)
 
 
@@ -128,7 +130,10 @@ def pretend_gpu(kind):
         patch.setattr(torch.cuda, "get_device_capability", lambda device=None: T4)
         patch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75"])
         patch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        patch.setattr(torch.cuda, "get_device_name", lambda device=None: "a pretend T4")
+        patch.setattr(torch.cuda, "device", nullcontext)
         for module in (torch.cuda, torch.mps):  # the CPU draws all the random numbers
+            patch.setattr(module, "manual_seed", lambda seed: None)
             patch.setattr(module, "get_rng_state", lambda device=None: None)
             patch.setattr(module, "set_rng_state", lambda state, device=None: None)
         with PretendGPU(kind) as gpu:

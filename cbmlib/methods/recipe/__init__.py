@@ -20,6 +20,7 @@ from cbmlib.settings.methods import RecipeSettings
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 _LESION_REGIONS = 4
 _CORRECTED_WEIGHT = 0.5
+_ROWS = 256  # images at a time
 
 
 class Recipe(ConceptMethod):
@@ -92,7 +93,8 @@ class Recipe(ConceptMethod):
         self.base_logits = -(1 if self.settings.balance else self.settings.lean) * usual
 
         # The fits need double precision in places, which not every GPU has.
-        parts, layout = self.standardize(data.feature_maps()).cpu(), deepcopy(self.layout).cpu()
+        parts = self.standardize(data.feature_maps(), len(data.labels))
+        layout = deepcopy(self.layout).cpu()
         classes = F.one_hot(data.labels, self.sizes.classes).float().cpu()
         patients = torch.arange(len(parts)) if data.patients is None else data.patients
         guess_from = self.settings.guess_from
@@ -110,35 +112,49 @@ class Recipe(ConceptMethod):
         )
         self.bottleneck.load_state_dict(probe | findings)
 
-        device = self.center.device
-        self.class_scores, self.frozen = scores.to(device), data.frozen
-        of_image = self.bottleneck.of_image(parts.flatten(1).to(device), self.class_scores)
-        logits = of_image + self.bottleneck.of_class[data.labels]
+        # The probe knows its own training images too well, so the head gets held-out scores.
+        device, self.frozen, mixture = self.center.device, data.frozen, self.bottleneck
+        fitted, of_image = [], []
+        for rows in torch.arange(len(parts)).split(_ROWS):
+            chunk = parts[rows].flatten(1).to(device), scores[rows].to(device)
+            fitted.append(mixture(*chunk)[0])
+            of_image.append(mixture.of_image(*chunk))
+        self.fitted_logits = torch.cat(fitted)
+        logits = torch.cat(of_image) + mixture.of_class[data.labels]
         guessed = data.targets.isnan() & (guess_from != "nothing")
         self.pseudo_labels = self.layout.probabilities(logits).where(guessed, torch.nan)
 
     def before_epoch(self, data: TrainingSet) -> None:
         self.frozen = data.frozen
 
-    def standardize(self, feature_maps: Iterable[Tensor]) -> Tensor:
-        """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth."""
-        summaries = torch.cat([self.condense(features) for features in feature_maps])
-        spread = summaries.std(dim=0, correction=0)
+    def standardize(self, feature_maps: Iterable[Tensor], images: int) -> Tensor:
+        """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth.
+
+        They are on the CPU, and there is only ever one copy of them, since it may take gigabytes.
+        """
+        summaries, start = torch.empty(images, self.sizes.channels), 0
+        for features in feature_maps:
+            summaries[start : start + len(features)] = self.condense(features).cpu()
+            start += len(features)
+        center = summaries.mean(dim=0)
+        spread = summaries.sub_(center).norm(dim=0) / images**0.5
         steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
         count = 2 * self.summary_shape[1] * self.sizes.depths
         lengths = (spread / steadied).view(count, -1).norm(dim=1, keepdim=True).clamp(min=1e-3)
-        self.center = summaries.mean(dim=0)
-        self.scale = (steadied.view(count, -1) * lengths).flatten()
+        scale = (steadied.view(count, -1) * lengths).flatten()
         if self.settings.pooling == "mean":
-            unused = torch.ones_like(self.scale, dtype=torch.bool).view(self.summary_shape)
+            unused = torch.ones_like(scale, dtype=torch.bool).view(self.summary_shape)
             unused[0, -1] = False
-            self.scale = self.scale.masked_fill(unused.flatten(), torch.inf)
-        return summaries.sub_(self.center).div_(self.scale).unflatten(1, (count, -1))
+            scale = scale.masked_fill(unused.flatten(), torch.inf)
+        self.center, self.scale = center.to(self.center.device), scale.to(self.center.device)
+        return summaries.div_(scale).unflatten(1, (count, -1))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        # The probe knows its own training images too well, so the head gets the held-out scores.
-        scores = self.class_scores[batch.rows] if self.frozen else None
-        fitted, present, absent = self.bottleneck(self.pool(batch.features), scores)
+        if self.frozen:  # then only the head changes
+            fitted = self.fitted_logits[batch.rows]
+        else:
+            fitted = self.bottleneck(self.pool(batch.features))[0]
+        present, absent = self.bottleneck.ends(fitted)
         logits = fitted + self.base_logits
         state = ConceptState(logits, self.layout.probabilities(logits), present, absent)
         # Only a backbone that is being fine-tuned can lower the concept term.

@@ -1,8 +1,10 @@
 """Find the lesion in a feature map, after a few ROIs have shown what one looks like."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -13,6 +15,7 @@ _CORE, _RIM, _SURROUNDINGS = 0.04, 0.06, 0.15
 _LEAST_REACH = 0.25  # how far a lesion may extend from its peak, unless the ROIs are larger
 _RIDGE = 3.0  # the penalty, as a multiple of the channels' mean variance
 _EDGE, _EDGE_WIDTH = 0.45, 0.2  # the lesion fades in from this share of the peak's score
+_LEAST_EXPONENT = -30  # products of smaller bumps are denormal, and a CPU is slow with those
 _FINE = 128  # the side of the grid on which a box is measured
 
 
@@ -32,7 +35,20 @@ def grid(like: Tensor) -> Tensor:
 def bump(centres: Tensor, locations: Tensor, width: float | Tensor) -> Tensor:
     """A Gaussian (B, P) around each centre (B, 2), which is 1 at the nearest of the locations."""
     distances = (locations - centres[:, None]).square().sum(dim=2)
-    return ((distances.amin(dim=1, keepdim=True) - distances) / (2 * width**2)).exp()
+    exponents = (distances.amin(dim=1, keepdim=True) - distances) / (2 * width**2)
+    return exponents.clamp(min=_LEAST_EXPONENT).exp()
+
+
+def _blurred(maps: Tensor, width: float) -> Tensor:
+    """Spread each value of maps (B, H, W) as a bump: first down, and then across."""
+    down, across = (_kernel(side, width).to(maps.device) for side in maps.shape[1:])
+    return down @ maps @ across
+
+
+@cache
+def _kernel(side: int, width: float) -> Tensor:
+    positions = (torch.arange(side)[:, None] + 0.5) / side
+    return bump(positions, positions, width)
 
 
 class Lesion(NamedTuple):
@@ -43,10 +59,8 @@ class Lesion(NamedTuple):
 
     def regions(self) -> Tensor:
         """Weights (B, 4, H * W) that sum to 1: the lesion, its rim, its surroundings, and all."""
-        locations, inside = grid(self.inside), self.inside.flatten(1)
-        rim, around = (
-            inside @ bump(locations, locations, width) for width in (_RIM, _SURROUNDINGS)
-        )
+        inside = self.inside.flatten(1)
+        rim, around = (_blurred(self.inside, width).flatten(1) for width in (_RIM, _SURROUNDINGS))
         weights = [inside, rim * (1 - inside), around * (1 - inside), torch.ones_like(inside)]
         return F.normalize(torch.stack(weights, dim=1) + 1e-6, p=1, dim=2)
 
@@ -78,24 +92,26 @@ class Locator(nn.Module):
         targets = bump(grid_rois.centres, grid(grid_rois.areas), _CLICK).maximum(
             grid_rois.areas.flatten(1)
         )
-        targets = (targets - targets.mean()).flatten().double()
-        channels, start = len(self.weight), 0
-        mean, with_target = torch.zeros(2, channels).double()
-        products = torch.zeros(channels, channels).double()
+        centred = (targets - targets.mean()).flatten().numpy()
+        channels, start, origin = len(self.weight), 0, None
+        (total, with_target), products = np.zeros((2, channels)), np.zeros((channels, channels))
         for maps in feature_maps:
-            locations = maps.cpu().permute(0, 2, 3, 1).flatten(0, 2).double()
-            mean += locations.sum(dim=0) / len(targets)
-            products += locations.T @ locations / len(targets)
-            with_target += locations.T @ targets[start : start + len(locations)] / len(targets)
-            start += len(locations)
-        covariance = products - mean.outer(mean)
-        penalty = (_RIDGE * covariance.diagonal().mean() + 1e-9) * torch.eye(channels)
-        self.weight.copy_(torch.linalg.solve(covariance + penalty, with_target).float())
+            values = maps.transpose(0, 1).flatten(1).cpu().numpy()  # (C, n * H * W)
+            origin = values.mean(axis=1, keepdims=True) if origin is None else origin
+            values = values - origin  # or 32 bits would lose the variance in a large mean
+            total += values.sum(axis=1)
+            products += values @ values.T  # NumPy knows that this is symmetric, and torch does not
+            with_target += values @ centred[start : start + values.shape[1]]
+            start += values.shape[1]
+        covariance = products / start - np.outer(total, total) / start**2
+        penalty = (_RIDGE * covariance.diagonal().mean() + 1e-9) * np.eye(channels)
+        weight = np.linalg.solve(covariance + penalty, with_target / start)
+        self.weight.copy_(torch.from_numpy(weight).float())
         self.reach.copy_(grid_rois.areas.mean().sqrt().clamp(min=_LEAST_REACH))
 
     def scores(self, features: Tensor) -> Tensor:
         """Score each location (B, H * W): 1 at the likeliest, and 0 at the median or below."""
-        scores = self.weight @ features.flatten(2)
+        scores = (self.weight.expand(len(features), 1, -1) @ features.flatten(2))[:, 0]
         above = (scores - scores.sort().values[:, scores.shape[1] // 2, None]).clamp(min=0)
         return above / above.amax(dim=1, keepdim=True).clamp(min=1e-12)
 

@@ -19,10 +19,16 @@ _CLASS_SCORE = 0.7
 _TEMPERATURE = 10.0
 _TRUST, _TRUST_SPREAD = 1.2, 0.6  # the prior on the weight of a source's score
 
+_FEW_IMAGES = 2_000  # past this, finding their span takes longer than it saves
+_TOO_MANY_TO_COPY = 2**27  # numbers
+
 
 def mix(logits: Tensor, scores: Tensor, layout: Layout) -> Tensor:
-    """The logits (B, T) of a mixture of L predictions (B, L, T), weighed by softmax(scores)."""
-    weights = scores[..., None] - layout.spread(layout.log_normalizers(logits))
+    """The logits (B, T) of a mixture of L predictions (B, L, T), weighed by softmax(scores).
+
+    The scores are (B, L), or (B, L, T) with a copy for each bit.
+    """
+    weights = torch.atleast_3d(scores) - layout.spread(layout.log_normalizers(logits))
     # For a sigmoid, these are the logarithms of the mixed p and of the mixed 1 - p.
     return (weights + logits).logsumexp(dim=1) - weights.logsumexp(dim=1)
 
@@ -55,8 +61,12 @@ class MixtureBottleneck(nn.Module):
             class_scores = pooled @ self.probe_weight.T + self.probe_bias
         given_class = self.of_image(pooled, class_scores)[:, None] + self.of_class  # (B, L, T)
         logits = mix(given_class, class_scores, self.layout)
+        return logits, *self.ends(logits)
+
+    def ends(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        """What "present" and "absent" (B, T, 1) are to the class head: constants, as in a CBM."""
         zeros = torch.zeros_like(logits)[..., None]
-        return logits, zeros + 1 + self.anchor, zeros - self.anchor  # as in a CBM
+        return zeros + 1 + self.anchor, zeros - self.anchor
 
 
 def fit_probe(parts: Tensor, classes: Tensor, patients: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -68,7 +78,7 @@ def fit_probe(parts: Tensor, classes: Tensor, patients: Tensor) -> tuple[dict[st
     """
     distinct = classes[:, :1] if classes.shape[1] == 2 else classes  # two would say the same twice
     spreads = signal_to_noise(parts, distinct)[0].sqrt().repeat_interleave(parts.shape[2])
-    weight, held_out = ridge(parts.flatten(1) * spreads, classes, patients)
+    weight, held_out = ridge(parts.flatten(1), classes, patients, spreads)
 
     # A temperature and a bias turn the regression's outputs into logits.
     size = classes.shape[1]
@@ -99,31 +109,46 @@ def fit_findings(
     """
     labeled, bits = ~targets.isnan().all(dim=1), targets.shape[1]
     from_source = torch.zeros(parts[0].numel(), bits) if from_source is None else from_source
-    source_scores = parts[labeled].flatten(1) @ from_source
-    parts, classes, targets = parts[labeled] * use_image, classes[labeled], targets[labeled]
+    # A row with no label adds nothing. It is left in only where a copy would double the memory.
+    rows = slice(None) if labeled.sum() * parts[0].numel() > _TOO_MANY_TO_COPY else labeled
+    parts, classes, targets = parts[rows], classes[rows], targets[rows]
+    source_scores = parts.flatten(1) @ from_source
+    parts = parts if use_image else torch.zeros_like(parts)
     of_parts, of_class = signal_to_noise(parts, targets, classes if use_class else None)
     image_spread = _LOGISTIC * of_parts.sqrt().repeat_interleave(parts.shape[2])
     class_spread = _LOGISTIC * of_class.sqrt() * use_class
     length = class_scores.square().sum(dim=1).mean().sqrt().clamp(min=1)
     score_spread = _CLASS_SCORE / length * (use_image and use_class)
 
-    # The best weights lie in the span of the labelled images, which is small.
-    basis, images = torch.linalg.qr((parts.flatten(1) * image_spread).T)
-    inputs = [images.T, class_spread * classes, score_spread * class_scores[labeled]]
-    design = torch.cat(inputs, dim=1)
+    # The best weights lie in the span of the labelled images, which is usually small.
+    images, basis = parts.flatten(1), None
+    if len(images) <= _FEW_IMAGES:
+        basis, coordinates = torch.linalg.qr((images * image_spread).T)
+    others = torch.cat([class_spread * classes, score_spread * class_scores[rows]], dim=1)
+    sizes = [images.shape[1] if basis is None else basis.shape[1], others.shape[1]]
+
+    def effects(weights: Tensor) -> Tensor:
+        on_image, on_others = weights.split(sizes)
+        if basis is None:
+            return images @ (image_spread[:, None] * on_image) + others @ on_others
+        return coordinates.T @ on_image + others @ on_others
 
     def trust(w: list[Tensor]) -> Tensor:
         return _TRUST + _TRUST_SPREAD * (w[3] + w[4])
 
     own, shared, bias, *_ = weights = most_probable(
-        lambda w: design @ (w[0] + w[1]) + _BIAS * w[2] + usual + trust(w) * source_scores,
-        [(design.shape[1], bits), (design.shape[1], 1), (bits,), (bits,), (1,)],
+        lambda w: effects(w[0] + w[1]) + _BIAS * w[2] + usual + trust(w) * source_scores,
+        [(sum(sizes), bits), (sum(sizes), 1), (bits,), (bits,), (1,)],
         targets,
         layout,
     )
-    on_image, on_class, on_score = (own + shared).split([each.shape[1] for each in inputs])
+    on_image, on_others = (own + shared).split(sizes)
+    on_image, (on_class, on_score) = (
+        on_image if basis is None else basis @ on_image,
+        on_others.chunk(2),
+    )
     return {
-        "score.weight": (basis @ on_image).T * image_spread + (trust(weights) * from_source).T,
+        "score.weight": on_image.T * image_spread + (trust(weights) * from_source).T,
         "score.bias": _BIAS * bias + usual,
         "of_class": class_spread * on_class,
         "of_class_score": score_spread * on_score,

@@ -1,6 +1,6 @@
 """Regressions with a normal prior. Each has one best answer, so no seed or epoch matters."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -8,6 +8,7 @@ from torch import Tensor
 from cbmlib.methods.concepts import Layout
 
 _STEPS = 100
+_GROUPS_AT_ONCE = 1_000
 
 
 @torch.enable_grad()
@@ -37,22 +38,52 @@ def most_probable(
     return [weight.detach() for weight in weights]
 
 
-def ridge(inputs: Tensor, targets: Tensor, patients: Tensor) -> tuple[Tensor, Tensor]:
-    """Least squares with a standard normal prior, for centred inputs (N, D).
+def ridge(
+    inputs: Tensor, targets: Tensor, patients: Tensor, spreads: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Least squares with a standard normal prior, for centred inputs (N, D) times `spreads` (D,).
 
     Returns:
         The weights (D, L), and for each image what the fit without its patient would predict, less
         the targets' mean. That needs no further fit (Rasmussen and Williams, 2006, section 5.4.2).
     """
     count, size = inputs.shape
-    if count < size:  # both give the same, and the smaller system is the quicker
-        solver = torch.linalg.solve(inputs @ inputs.T + torch.eye(count), inputs)
-    else:
-        solver = torch.linalg.solve(inputs.T @ inputs + torch.eye(size), inputs.T).T
+    spreads = torch.ones(size) if spreads is None else spreads
     targets = targets - targets.mean(dim=0)
-    weight = solver.T @ targets
-    errors = targets - inputs @ weight
-    for rows in patients.argsort().split(patients.unique(return_counts=True)[1].tolist()):
-        pull_on_own_fit = solver[rows] @ inputs[rows].T + 1 / count  # the last is the intercept's
+    groups = patients.argsort().split(patients.unique(return_counts=True)[1].tolist())
+    # The hat matrix takes targets to fitted values. Only each patient's own block of it is needed.
+    hats: Iterable[Tensor]
+    if count < size:  # both give the same, and the smaller system is the quicker
+        inverse = torch.cholesky_inverse(_root_of_gram((inputs * spreads).T))
+        weight = spreads[:, None] * (inputs.T @ (inverse @ targets))
+        hats = (torch.eye(len(rows)) - inverse[rows[:, None], rows] for rows in groups)
+    else:
+        root = _root_of_gram(inputs, spreads)
+        weight = torch.cholesky_solve(spreads[:, None] * (inputs.T @ targets), root)
+        hats = (each.T @ each for each in _whitened(inputs, spreads, root, groups))
+    errors = targets - inputs @ (spreads[:, None] * weight)
+    for rows, hat in zip(groups, hats, strict=True):
+        pull_on_own_fit = hat + 1 / count  # the last is the intercept's
         errors[rows] = torch.linalg.solve(torch.eye(len(rows)) - pull_on_own_fit, errors[rows])
     return weight, targets - errors
+
+
+def _root_of_gram(columns: Tensor, spreads: Tensor | None = None) -> Tensor:
+    """The Cholesky factor of I + X'X, where X is the columns times their spreads."""
+    values = columns.numpy()  # NumPy knows that the product is symmetric
+    gram = torch.from_numpy(values.T @ values)
+    if spreads is not None:
+        gram.mul_(spreads).mul_(spreads[:, None])
+    gram.diagonal().add_(1)
+    return torch.linalg.cholesky(gram)
+
+
+def _whitened(
+    inputs: Tensor, spreads: Tensor, root: Tensor, groups: Sequence[Tensor]
+) -> Iterator[Tensor]:
+    """Each group's inputs, as columns (D, n) divided by the root. No copy of them all is made."""
+    for start in range(0, len(groups), _GROUPS_AT_ONCE):
+        some = groups[start : start + _GROUPS_AT_ONCE]
+        columns = (inputs[torch.cat(list(some))] * spreads).T
+        solved = torch.linalg.solve_triangular(root, columns, upper=False)
+        yield from solved.split([len(rows) for rows in some], dim=1)

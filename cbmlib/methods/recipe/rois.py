@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.cache import cached_features
+from cbmlib._features.cache import cached_features, image_sizes
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib._images.decoding import ImageSource
 from cbmlib.data.dataset import Dataset, name_images
@@ -45,10 +45,10 @@ def rois_on_grid(
     centres = torch.full((len(rois), 2), torch.nan)
     _, down, across = backbone.shape
     areas = torch.zeros(len(rois), down, across)
-    for row, (roi, image, name) in enumerate(zip(rois, images, name_images(images), strict=True)):
+    sizes, names = image_sizes(images, backbone.preprocessing), name_images(images)
+    for row, (roi, size, name) in enumerate(zip(rois, sizes, names, strict=True)):
         if roi is None:
             continue
-        size = backbone.preprocessing.read(image).shape[:2]
         left, top, right, bottom = backbone.preprocessing.window(*size)
         try:
             visible = roi.pixels(*size)[top:bottom, left:right]
@@ -99,8 +99,8 @@ def location_table(
     """Each lesion's point and box, in pixels of its image."""
     shares = torch.cat([chunk.coordinates() for chunk in lesions]).cpu().numpy()
     rows = [
-        preprocessing.in_pixels(points, *preprocessing.read(image).shape[:2])
-        for points, image in zip(shares, images, strict=True)
+        preprocessing.in_pixels(points, *size)
+        for points, size in zip(shares, image_sizes(images, preprocessing), strict=True)
     ]
     table = pd.DataFrame(rows, columns=COORDINATES)
     table.insert(0, "image", list(names))

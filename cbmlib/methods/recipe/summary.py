@@ -28,13 +28,16 @@ def summarize(features: Tensor, regions: Tensor | None = None) -> Tensor:
     return torch.cat([mean, variance.sqrt()], dim=1).flatten(1)
 
 
-def shares(features: Tensor, regions: Tensor, usual: Tensor) -> Tensor:
-    """Each location's share (B, H * W, D) in how far a summary lies from the usual one (D,)."""
-    locations, weights = features.flatten(2).mT[:, :, None], regions.mT[..., None]
-    layout = 2, 1, regions.shape[1], features.shape[1]
-    mean, spread = summarize(features, regions).unflatten(1, layout).unbind(dim=1)
-    usual_mean, usual_spread = usual.view(layout)
-    of_variance = weights * ((locations - mean).square() + 1e-8)
-    of_variance = of_variance / of_variance.sum(dim=1, keepdim=True)
-    parts = [weights * (locations - usual_mean), of_variance * (spread - usual_spread)]
-    return torch.cat(parts, dim=2).flatten(2)
+def shares(features: Tensor, regions: Tensor, usual: Tensor, pulls: Tensor) -> Tensor:
+    """Each location's share (B, T, H * W) in pulls (B, T, D) @ (summary - usual summary (D,))."""
+    values, layout = features.flatten(2), (2, regions.shape[1], features.shape[1], 1)
+    summary, usual = summarize(features, regions).unflatten(1, layout), usual.view(layout)
+    pulls, total = pulls.unflatten(2, layout[:3]), features.new_zeros(())
+    for region, weights in enumerate(regions[:, :, None].unbind(dim=1)):  # each is (B, 1, H * W)
+        mean, spread = summary[:, :, region].unbind(dim=1)  # (B, C, 1) each
+        squares = (values - mean).square_().add_(1e-8)
+        for_each_square = (spread - usual[1, region]) / (squares @ weights.mT)
+        of_mean = pulls[:, :, 0, region] @ (values - usual[0, region])
+        of_spread = (pulls[:, :, 1, region] * for_each_square.mT) @ squares
+        total = total + weights * (of_mean + of_spread)
+    return total

@@ -32,6 +32,6 @@ def fit_directions(parts: Tensor, targets: Tensor, patients: Tensor) -> Directio
     spreads = (_CAUTION / len(parts) * relevance).sqrt().repeat_interleave(parts.shape[2])
     prevalence = targets.nanmean(dim=0).nan_to_num()
     centred = (targets - prevalence).nan_to_num()  # a missing label pulls neither way
-    weight, held_out = ridge(parts.flatten(1) * spreads, centred, patients)
+    weight, held_out = ridge(parts.flatten(1), centred, patients, spreads)
     reliability = F.cosine_similarity(held_out * ~targets.isnan(), centred, dim=0).clamp(min=0)
     return Directions(spreads[:, None] * weight, reliability, prevalence)

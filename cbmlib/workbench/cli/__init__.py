@@ -1,6 +1,8 @@
 """The command line. Each command imports what it needs, so that `--help` starts at once."""
 
+import atexit
 import errno
+import gc
 import os
 import sys
 import warnings
@@ -13,6 +15,7 @@ import typer
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.workbench.cli import (
     compare,
+    doctor,
     inspect,
     label,
     predict,
@@ -58,12 +61,17 @@ for command in (
     label.label,
     review.review,
     sweep.sweep,
+    doctor.doctor,
 ):
     app.command()(_expanding_home(command))
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and show what went wrong as a message instead of a trace."""
+    if arguments is None:  # the process is ours
+        # Importing torch makes millions of lasting objects, and searching them takes seconds.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     shown = set()
 
     def show_once(message: object, *_: object, **__: object) -> None:

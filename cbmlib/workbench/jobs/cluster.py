@@ -1,5 +1,7 @@
 """Hand a sweep's runs, or a study's folds, to the workers of a Dask cluster."""
 
+import os
+import sys
 import threading
 import time
 import warnings
@@ -92,6 +94,7 @@ def attempt_on(
 
     Workers on one machine have different slots, and so different GPUs.
     """
+    device = None
     try:
         with _one_at_a_time:
             device = choose_device(name)
@@ -101,4 +104,21 @@ def attempt_on(
     except (InputError, TrainingError) as error:
         return str(error)
     except Exception as error:  # whatever it was, the other runs go on
-        return f"{type(error).__name__}: {error}"
+        message = f"{type(error).__name__}: {error}"
+        if device is None or _still_works(device):
+            return message
+        if slot is not None:
+            print(message, file=sys.stderr, flush=True)
+            os._exit(1)  # Dask starts a new worker, and tries the run again
+        raise TrainingError(
+            f"The GPU failed, and this process cannot use it again ({message}). The finished runs "
+            "are stored: repeat the command, or restart the notebook's kernel, for the rest."
+        ) from error
+
+
+def _still_works(device: torch.device) -> bool:
+    """After some errors, such as a failed assertion in a kernel, every call to CUDA fails."""
+    try:
+        return torch.ones(1, device=device).item() == 1
+    except RuntimeError:
+        return False

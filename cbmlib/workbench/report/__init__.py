@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from cbmlib._storage.files import replacing
+from cbmlib._storage.memo import one_study
 from cbmlib.data.dataset import Dataset
 from cbmlib.model import Model
 from cbmlib.workbench.report.content import gather
@@ -47,6 +48,7 @@ def write_report(
     publish(evaluation, Path(path), folder, False, progress)
 
 
+@one_study()
 def publish(
     evaluation: Evaluation,
     path: Path | None,

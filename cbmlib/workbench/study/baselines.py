@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
-from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.preprocessing import StandardScaler
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
@@ -68,14 +66,23 @@ def ridge(
 
 def _standardised(inputs: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Inputs of about unit length. Many are rotated onto their main directions, only for speed."""
-    inputs, new = inputs.astype(float), new.astype(float)  # in 32 bits, an SVD may not converge
-    scaler, root = StandardScaler().fit(inputs), inputs.shape[1] ** 0.5
-    inputs, new = scaler.transform(inputs) / root, scaler.transform(new) / root
-    if inputs.shape[1] > (components := min(len(inputs), _MOST_COMPONENTS)) > 1:
-        with np.errstate(invalid="ignore"):  # of constant inputs
-            rotation = PCA(components, random_state=0).fit(inputs[_sample(inputs)])
-        return rotation.transform(inputs), rotation.transform(new)
-    return inputs, new
+    sample = inputs[_sample(inputs)].astype(float)  # 32 bits would lose the small directions
+    mean, spread = sample.mean(axis=0), sample.std(axis=0)
+    varies = spread > 1e-12 * np.abs(mean)
+    scale = np.where(varies, spread, 1) * inputs.shape[1] ** 0.5
+    rotation = None
+    if inputs.shape[1] > min(len(inputs), _MOST_COMPONENTS) > 1 and varies.any():
+        centred = (sample - mean) / scale  # its (n, n) products are quicker than an SVD
+        variances, vectors = np.linalg.eigh(centred @ centred.T)
+        main = np.flatnonzero(variances > 1e-10 * variances[-1])[-_MOST_COMPONENTS:]
+        rotation = centred.T @ (vectors[:, main] / np.sqrt(variances[main]))
+
+    def transform(rows: np.ndarray) -> np.ndarray:
+        blocks = np.split(rows, range(_MOST_TO_TUNE_ON, len(rows), _MOST_TO_TUNE_ON))
+        scaled = ((block - mean) / scale for block in blocks)
+        return np.vstack([each if rotation is None else each @ rotation for each in scaled])
+
+    return transform(inputs), transform(new)
 
 
 def _sample(inputs: np.ndarray) -> np.ndarray:

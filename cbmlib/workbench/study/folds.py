@@ -16,6 +16,7 @@ from torch import nn
 
 from cbmlib._guards.source import as_source
 from cbmlib._images.decoding import fingerprint
+from cbmlib._storage.memo import one_study
 from cbmlib._storage.saved_model import as_bytes
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import foregrounds
@@ -88,6 +89,7 @@ class _Fold:
     covariates: tuple[pd.DataFrame, pd.DataFrame] | None  # of `train` and of `test`
 
 
+@one_study()
 def cross_validate(
     data: Dataset,
     folds: int = 5,
@@ -236,6 +238,7 @@ def inner_predictions(train: Dataset, options: dict[str, Any]) -> Predictions:
     return Predictions(train, probabilities, probabilities.argmax(axis=1))
 
 
+@one_study()
 def _attempt(fold: _Fold, slot: int) -> _Outcome | str:
     name = fold.options.get("device")
     return attempt_on(name, slot, lambda device: _train(fold, device=device, progress=False))

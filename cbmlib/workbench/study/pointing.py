@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from cbmlib._features.cache import image_sizes
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
@@ -19,7 +20,7 @@ def lesion_of(roi: ROI, height: int, width: int) -> np.ndarray:
     if not roi.is_click:
         return roi.pixels(height, width)
     (x, y), (down, across) = roi.coordinates, np.ogrid[:height, :width]
-    return np.hypot(across - x, down - y) <= _CLICK_REACH * max(height, width)
+    return (across - x) ** 2 + (down - y) ** 2 <= (_CLICK_REACH * max(height, width)) ** 2
 
 
 def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
@@ -32,12 +33,12 @@ def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
     if not (model.has_concepts and data.rois and len(rows)):
         return hits
     method, preprocessing = model.concept_method(), model.backbone.preprocessing
-    waiting = iter(rows)
-    for features in model.feature_maps(data.subset(rows)):
+    judged = data.subset(rows)
+    waiting = zip(rows, image_sizes(judged.images, preprocessing), strict=True)
+    for features in model.feature_maps(judged):
         maps = concept_maps(method, features, kinds_of(method)[0])  # (B, T, H, W)
         found = method.locator(features).centres.cpu().numpy() if method.locator else None
-        for position, (heat, row) in enumerate(zip(maps, waiting, strict=False)):
-            size = preprocessing.read(data.images[row]).shape[:2]
+        for position, (heat, (row, size)) in enumerate(zip(maps, waiting, strict=False)):
             lesion = lesion_of(data.rois[row] or ROI(), *size)
             inside = partial(_inside, lesion, preprocessing)
             down, across = np.unravel_index(heat.reshape(len(heat), -1).argmax(1), heat.shape[1:])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,8 +11,9 @@ from PIL import Image
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import GroupKFold
 
-from cbmlib._features.preprocessing import CHUNK
-from cbmlib._images.decoding import ImageSource
+from cbmlib._features.cache import cached_features, identify, image_sizes
+from cbmlib._images.decoding import ImageSource, fingerprint
+from cbmlib._storage.store import measured
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.metrics import auroc
@@ -59,21 +60,29 @@ def audit(model: Model, data: Dataset, with_backbone: bool = True) -> Audit:
 
     if with_backbone:
         whole = _probe(sample, _mean_features(model, sample.images))["score"]
-        rows["border"] = _judged(sample, _altered_features(model, sample, border), whole)
+        rows["border"] = _judged(
+            sample,
+            _altered_features(model, sample, border, [["border", BORDER]] * len(sample)),
+            whole,
+        )
         rows |= _without_lesion(model, _sample(data.subset(data.has_roi)))
 
     # The sides are read as pixels, since a backbone would mix each with the others.
-    sizes, squares = [], []
-    for image in map(preprocessing.read, sample.images):
-        sizes.append(image.shape[:2])
-        square = Image.fromarray(preprocessing.square(image)).convert("L")
-        squares.append(np.asarray(square.resize((_PIXELS, _PIXELS))))
-    greys, width = np.stack(squares), round(BORDER * _PIXELS)
+    def grey_squares(rows: list[int]) -> list[np.ndarray]:
+        squares = (Image.fromarray(preprocessing.square(sample.images[row])) for row in rows)
+        small = (square.convert("L").resize((_PIXELS, _PIXELS)) for square in squares)
+        return [np.asarray(square).ravel() for square in small]
+
+    measures = [["grey square", repr(preprocessing)]] * len(sample)
+    greys = measured(sample.images, measures, _PIXELS**2, grey_squares).reshape(
+        -1, _PIXELS, _PIXELS
+    )
+    sizes, width = np.array(image_sizes(sample.images, preprocessing)), round(BORDER * _PIXELS)
     strips = greys[:, :width], greys[:, -width:], greys[:, :, :width], greys[:, :, -width:]
     for side, strip in zip(SIDES, strips, strict=True):
         rows[side] = _judged(sample, strip.reshape(len(strip), -1), whole)
-    if len(set(sizes)) > 1:
-        rows["size"] = _judged(sample, np.array(sizes), whole, _forest)
+    if np.ptp(sizes, axis=0).any():
+        rows["size"] = _judged(sample, sizes, whole, _forest)
         rows["size"]["suspicious"] = rows["size"]["low"] > 0.5
     labels = np.unique(sample.labels)
     means = {str(data.classes[each]): greys[sample.labels == each].mean(axis=0) for each in labels}
@@ -96,8 +105,7 @@ def _without_lesion(model: Model, data: Dataset) -> dict[str, dict[str, float]]:
     """Every image gets a black box of one size, or the box itself would show the lesion's size."""
     if not _is_enough(data):
         return {}
-    shapes = (model.backbone.preprocessing.read(image).shape[:2] for image in data.images)
-    boxes = np.array(list(map(_box_of, data.rois or [], shapes)))  # (N, 2, 2)
+    boxes = _boxes(data, image_sizes(data.images, model.backbone.preprocessing))
     sides = np.ptp(boxes, axis=2) * (1 + 2 * _MARGIN)
     size = np.quantile(sides, _FITTING, axis=0, method="higher").clip(max=1)
     fits = (sides.clip(max=1) <= size).all(axis=1)
@@ -111,32 +119,55 @@ def _without_lesion(model: Model, data: Dataset) -> dict[str, dict[str, float]]:
         image[top : top + height, left : left + width] = 0
 
     whole = _probe(data, _mean_features(model, data.images))["score"]
-    return {"without lesion": _judged(data, _altered_features(model, data, blank), whole)}
+    alterations = [["blank", *corner, *size] for corner in corners]
+    return {
+        "without lesion": _judged(data, _altered_features(model, data, blank, alterations), whole)
+    }
 
 
-def _box_of(roi: ROI | None, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Where the lesion starts and ends, down and across, in shares of the image's sides."""
-    lesion = lesion_of(roi or ROI(), *shape)
-    spans = zip(np.nonzero(lesion), shape, strict=True)
-    return [np.array([along.min(), along.max() + 1]) / side for along, side in spans]
+def _boxes(data: Dataset, sizes: list[list[int]]) -> np.ndarray:
+    """Where each lesion starts and ends (N, 2, 2), down and across, in shares of the sides."""
+    rois = [roi or ROI() for roi in data.rois or []]
+
+    def span(row: int) -> np.ndarray:
+        lesion = lesion_of(rois[row], *sizes[row])
+        down, across = (np.flatnonzero(lesion.any(axis=axis)) for axis in (1, 0))
+        return np.array([down[0], down[-1] + 1, across[0], across[-1] + 1])
+
+    masks = [None if roi.mask is None else fingerprint(roi.mask) for roi in rois]
+    measures = [["box", r.coordinates, r.foreground, m] for r, m in zip(rois, masks, strict=True)]
+    spans = measured(data.images, measures, 4, lambda rows: [span(row) for row in rows])
+    return spans.reshape(-1, 2, 2) / np.array(sizes)[:, :, None]
 
 
 def _mean_features(model: Model, images: Sequence[ImageSource]) -> np.ndarray:
     """The backbone's features (N, C), averaged over each image."""
-    chunks = model.feature_maps(images, condensed=True)
-    return torch.cat([model.method.overview(chunk).cpu() for chunk in chunks]).numpy()
+    chunks = cached_features(
+        images, model.backbone, _precision(model), lambda m: m.mean(dim=(2, 3))
+    )
+    return np.concatenate(list(chunks))
 
 
 def _altered_features(
-    model: Model, data: Dataset, alter: Callable[[np.ndarray, int], None]
+    model: Model, data: Dataset, alter: Callable[[np.ndarray, int], None], alterations: list[Any]
 ) -> np.ndarray:
-    read, chunks = model.backbone.preprocessing.read, []
-    for start in range(0, len(data), CHUNK):  # a few at a time, since they are held at full size
-        images = [read(image).copy() for image in data.images[start : start + CHUNK]]
-        for row, image in enumerate(images, start):
+    """The same of altered images. `alterations` says, for the cache, what is done to each."""
+    backbone, precision = model.backbone, _precision(model)
+
+    def measure(rows: list[int]) -> np.ndarray:
+        images = [backbone.preprocessing.read(data.images[row]).copy() for row in rows]
+        for row, image in zip(rows, images, strict=True):
             alter(image, row)
-        chunks.append(_mean_features(model, images))
-    return np.concatenate(chunks)
+        maps = backbone.scan(backbone.preprocessing.squares(images), precision)
+        return torch.cat([each.mean(dim=(2, 3)).cpu() for each in maps]).numpy()
+
+    identity = identify(backbone, precision)
+    measures = [[identity, alteration] for alteration in alterations]
+    return measured(data.images, measures, backbone.shape[0], measure)
+
+
+def _precision(model: Model) -> torch.dtype:
+    return getattr(torch, model.training_settings.prediction_precision)
 
 
 def _forest(inputs: np.ndarray, labels: np.ndarray, new: np.ndarray, classes: int) -> np.ndarray:

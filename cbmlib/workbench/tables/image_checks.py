@@ -56,8 +56,8 @@ def check_images(
 ) -> Checked:
     """Read every image, and note those that are broken or have almost no contrast."""
     seen: dict[int, _Seen] = {}
-    bar = {"desc": "Checking images", "total": len(files), "delay": 2, "leave": False}
-    results = progress_bar(_look_at_all(list(files.values()), window), **bar)
+    looks = _look_at_all(list(files.values()), window)
+    results = progress_bar(looks, desc="Checking images", total=len(files), delay=2, leave=False)
     for row, result in zip(files, results, strict=True):
         if isinstance(result, str):
             notes.add_problem("unreadable images", f"{row_names[row]}, column {name!r}: {result}")
@@ -128,7 +128,7 @@ def _look_at(file: Path, window: GreyWindow | None) -> _Seen | str:
     if min(shown.shape[:2]) >= _SMALLEST:
         is_faint = int(shown.max()) - int(shown.min()) < _FEW_GREYS
         if levels.deep and not is_faint:  # padding or a marker may stretch the range
-            greys = np.count_nonzero(np.bincount(shown.ravel()))
+            greys = int(np.count_nonzero(np.bincount(shown.ravel())))
             is_faint = greys < _FEW_GREYS and len(np.unique(levels.values)) > _FEW_GREYS * greys
     extent = levels.extent() if levels.deep else None
     return _Seen(digest, thumbnail(pixels), extent, is_faint, bool(extent or levels.unwindowed))

@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from toy_methods import close, noise
 
 from cbmlib.methods.concepts import Layout
+from cbmlib.methods.recipe import mixture, regression
 from cbmlib.methods.recipe.mixture import fit_findings, fit_probe, mix
 from cbmlib.methods.recipe.prior_variances import negative_log_marginal_likelihood, signal_to_noise
 from cbmlib.methods.recipe.regression import ridge
@@ -99,3 +100,25 @@ def test_labels_that_the_class_settles_do_not_upset_the_search():
     targets = classes @ (torch.rand(10, 100, generator=generator) < 0.3).float()
     of_parts, of_class = signal_to_noise(parts, targets, classes)
     assert of_class > 100 * of_parts.sum()
+
+
+@pytest.mark.parametrize("size", [5, 40], ids=["tall", "wide"])
+def test_ridge_with_spreads_is_ridge_on_scaled_inputs(size, monkeypatch):
+    monkeypatch.setattr(regression, "_GROUPS_AT_ONCE", 3)
+    inputs, targets, spreads = centred(20, size), noise(20, 2, seed=1), 3 * noise(size).abs()
+    weight, held_out = ridge(inputs, targets, torch.arange(20) // 2, spreads)
+    close(weight.T, Ridge().fit(inputs * spreads, targets).coef_, tolerance=1e-4)
+    refit = Ridge().fit(inputs[:18] * spreads, targets[:18]).predict(inputs[18:] * spreads)
+    close(held_out[18:] + targets.mean(dim=0), refit, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("limits", [["_FEW_IMAGES"], ["_FEW_IMAGES", "_TOO_MANY_TO_COPY"]])
+def test_many_labelled_images_give_the_fit_that_few_do(limits, monkeypatch):
+    parts, classes, layout = centred(30, 2, 20), torch.eye(2).repeat(15, 1), Layout([1, 1])
+    targets = (parts[:, 0, :2] > 0).float().index_fill(0, torch.arange(10), torch.nan)
+    arguments = parts, classes, noise(30, 2), targets, layout, torch.zeros(2)
+    few = fit_findings(*arguments)
+    for name in limits:
+        monkeypatch.setattr(mixture, name, 0)
+    for name, weight in fit_findings(*arguments).items():
+        close(weight, few[name], tolerance=0.02)

@@ -107,7 +107,11 @@ def test_each_change_can_be_undone(page, write):
     press(page, "Enter Control+z")
     page.locator("#undo").click()
     assert saved(page)[2] == [["x=30 y=20", "yes", "no"]]
-    page.get_by_role("button", name="cannot tell").first.dblclick()
+    button = page.get_by_role("button", name="cannot tell").first
+    place = button.bounding_box()
+    button.click()
+    assert button.bounding_box() == place
+    button.dispatch_event("click", {"detail": 2})  # Playwright cannot double-click in Firefox
     assert saved(page)[2] == [["x=30 y=20", "?", "no"]]
 
 
