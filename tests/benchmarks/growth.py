@@ -96,7 +96,7 @@ def _fit_recipe(count, width, device):
 
 def recipe(bench):
     width = bench.size(8, 1152, 1152)
-    for count in bench.size([100], [3_000, 30_000, 100_000], [3_000, 30_000, 100_000]):
+    for count in bench.size([100], [3_000, 30_000], [3_000, 30_000]):
         setup = f"the recipe with clicks on a tenth, on a stand-in backbone of {width} channels"
         with empty_cache():
             yield from _rows(
