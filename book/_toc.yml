@@ -10,9 +10,9 @@ parts:
       - file: 05_procosa
       - file: 06_intervention
       - file: 07_trust
-      - file: 08_your_own_data
-      - file: 09_claims
-      - file: 10_recipe
+      - file: 08_claims
+      - file: 09_recipe
+      - file: 10_your_own_data
       - file: 11_wider_field
   - caption: Reference
     chapters:

@@ -21,6 +21,15 @@ TOOLS = Path(sys.executable).parent
 CELL_TIMEOUT_SECONDS = 3 * 3600
 CORES = os.cpu_count() or 1
 MOST_SIDE_BY_SIDE = 3  # chapters; each may need 3 GB of memory
+MOVED = {  # the addresses of earlier editions, which keep working
+    "08_your_own_data": "10_your_own_data",
+    "09_claims": "08_claims",
+    "10_recipe": "09_recipe",
+}
+REDIRECT = """<!doctype html><meta charset="utf-8"><title>This chapter has moved</title>
+<script>location.replace("{0}.html" + location.hash)</script>
+<a href="{0}.html">This chapter has moved.</a>
+"""
 WIDGET_VIEW = "application/vnd.jupyter.widget-view+json"
 
 
@@ -107,7 +116,13 @@ def render(executed: Path, html: Path, home: Repository | None) -> None:
     wheel = build_wheel(html)
     for chapter in (colab if home else BOOK).glob("*.ipynb"):
         shutil.copy(chapter, html / "_sources")
-        offer_downloads(chapter, wheel, html / f"{chapter.stem}.html")
+        if (html / f"{chapter.stem}.html").exists():
+            offer_downloads(chapter, wheel, html / f"{chapter.stem}.html")
+    for old, new in MOVED.items():
+        if (html / f"{new}.html").exists():
+            (html / f"{old}.html").write_text(REDIRECT.format(new), encoding="utf-8")
+            for folder in [html / "_sources", *([colab] if home else [])]:
+                shutil.copy(folder / f"{new}.ipynb", folder / f"{old}.ipynb")
 
 
 def build_wheel(folder: Path) -> Path:

@@ -2,8 +2,8 @@
 
 A Markdown cell may list Python conditions in its metadata, which hold its sentences to the
 figures. Those under "claims" must always be true, and those under "claims_on_breast" in the full
-build on BrEaST. The reduced form also runs the solution of every exercise. The introduction and
-chapters 1 to 7 end with a check that they have loaded nothing of the workbench.
+build on BrEaST. That build and the reduced form first run the solutions of the cell's exercises.
+The introduction and chapters 1 to 7 end with a check that they loaded nothing of the workbench.
 """
 
 import re
@@ -28,9 +28,9 @@ def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
         if cell.cell_type != "markdown":
             continue
         claims = [claim for kind in kinds for claim in cell.metadata.get(kind, [])]
-        sources = [f"assert {claim}, 'The text no longer fits the figures.'" for claim in claims]
-        if quick:
-            sources += _CODE.findall("".join(_SOLUTION.findall(cell.source)))
+        sources = _CODE.findall("".join(_SOLUTION.findall(cell.source)))
+        sources = sources if quick or data == "breast" else []
+        sources += [f"assert {claim}, 'The text no longer fits the figures.'" for claim in claims]
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
     if re.match("index|0[1-7]", chapter.stem):
         cells.append(nbformat.v4.new_code_cell(_WITHOUT_WORKBENCH, metadata={"tags": [CHECK]}))

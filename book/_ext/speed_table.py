@@ -18,18 +18,23 @@ def as_markdown(rows: list[dict[str, str]]) -> str:
         shown = [key for key in ("measure", "dataset", "side") if len({r[key] for r in rows}) > 1]
         table = [
             {key: row[key] for key in shown}
-            | {"median (range)": _value(row), "ratio": row["ratio"]}
+            | {"median (range)": _value(row), "ratio": row["ratio"] and _short(row["ratio"])}
             for row in rows
         ]
     titles = [title for title in table[0] if any(row[title] for row in table)]
     lines = [titles, ["---"] * len(titles), *([row[title] for title in titles] for row in table)]
-    hardware = "; ".join(dict.fromkeys(row["hardware"] for row in rows))
+    hardware = rows[0]["hardware"]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines) + f"\n\nMeasured on: {hardware}."
 
 
+def _short(number: str) -> str:
+    return f"{float(f'{float(number):.3g}'):g}"
+
+
 def _value(row: dict[str, str]) -> str:
-    median, low, high = (f"{float(f'{float(row[key]):.3g}'):g}" for key in ("median", "min", "max"))
-    return f"{median}&nbsp;{row['unit']}" + f" ({low}–{high})" * (low != high)
+    median, low, high = (_short(row[key]) for key in ("median", "min", "max"))
+    unit = "" if row["unit"] in ("", "score") else f"&nbsp;{row['unit']}"
+    return median + unit + f" ({low}–{high})" * (low != high)
 
 
 class Speed(SphinxDirective):
@@ -38,7 +43,9 @@ class Speed(SphinxDirective):
     def run(self) -> list[Any]:
         with Path(self.env.srcdir, "results/speed.csv").open(encoding="utf-8") as file:
             rows = [row for row in csv.DictReader(file) if row["part"] == self.arguments[0]]
-        return self.parse_text_to_nodes(as_markdown(rows))
+        machines = dict.fromkeys(row["hardware"] for row in rows)
+        tables = [as_markdown([row for row in rows if row["hardware"] == m]) for m in machines]
+        return self.parse_text_to_nodes("\n\n".join(tables))
 
 
 def setup(app: Sphinx) -> None:

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from matplotlib import pyplot as plt
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyBboxPatch, Patch
 
@@ -23,7 +24,7 @@ _KINDS = {  # how a box is filled, and what the legend calls it
     "learned": ("#ffffff", "learned"),
     "loss": ("#fff3c4", "loss"),
 }
-_WIDTH, _ROW = 4.8, 0.86  # inches
+_WIDTH, _ROW = 5.2, 0.86  # inches
 _BOX_WIDTH, _BOX_HEIGHT = 0.84, 0.66  # in columns and rows
 _ARROW = {"arrowstyle": "-|>", "color": "k", "shrinkA": 0, "shrinkB": 0}
 _TO_MAP = "image (B, 3, S, S) → feature map $V$ (B, C, H, W)"
@@ -32,10 +33,10 @@ _CLASS_LOSS = "class loss\nCE(logits, $y$)"
 _CONCEPT_LOSS = "concept loss\nBCE($p$, labelled $c$)"
 _HEAD = "class head\nlogits (B, L)"
 _CEM = "CEM bottleneck\n$p$ (B, K), $e$ (B, K, M)"
-_VOTE = (
-    "once, on pretrained features: the nearest labelled\n"
-    "images vote on the pseudo-labels $\\tilde c$ (N, K)"
-)
+_PROJECT = "project each location\n$v$ (B, P, M)"
+_HEATMAP = "mean of heatmap\n$a$ (B, K)"
+_ALIGNMENT_LOSS = "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)"
+_M_STEP = "concept loss BCE($\\sigma(z)$, $\\phi$). An M-step lowers\nall three losses, and a new E-step follows"
 _ALL_MAPS = "the backbone as it is before each epoch\nall training images → $V$ (N, C, H, W)"
 _MIXTURE = "$\\Sigma_y\\, p(y \\mid x)\\, p(c \\mid x, y)$\nconcepts $p$ (B, K)"
 
@@ -63,56 +64,58 @@ _DIAGRAMS = {
     "sscbm": {
         "V": _BACKBONE,
         "e": Box(1, 0, "learned", _CEM, "V"),
-        "v": Box(1, 1, "learned", "project each location\n$v$ (B, H, W, M)", "V"),
+        "v": Box(1, 1, "learned", _PROJECT, "V"),
         "head": Box(2, 0, "learned", _HEAD, "e"),
-        "a": Box(2, 1, "fixed", "mean of heatmap $e^\\top v$\n$a$ (B, K)", "e v"),
-        "class": Box(3, 0, "loss", "CE(logits, $y$) +\nBCE($p$, labelled $c$)", "head"),
-        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "a ~vote"),
-        "vote": Box(4, 0.5, "fixed", _VOTE),
+        "a": Box(2, 1, "fixed", _HEATMAP, "e v"),
+        "class": Box(3, 0, "loss", _CLASS_LOSS, "head"),
+        "align": Box(3, 1, "loss", _ALIGNMENT_LOSS, "a ~vote"),
+        "concept": Box(4, 0, "loss", _CONCEPT_LOSS, "e"),
+        "vote": Box(4, 1, "fixed", "neighbours vote, once\n$\\tilde c$ (N, K)", "~V"),
     },
     "hecrl": {
-        "e": Box(0, 0.5, "learned", _CEM),
-        "H": Box(1, 1, "fixed", "cosines over a threshold\n$\\mathbf{H}$ (B, K, K)", "~e"),
-        "W": Box(2, 1, "learned", "attention in each edge\n$\\mathbf{W}$ (B, K)", "H"),
-        "X": Box(2, 0, "learned", "two HGNN+ layers\nrefined $e$ (B, K, M)", "e H W"),
+        "e": Box(0, 0, "learned", _CEM),
+        "concept": Box(0, 1, "loss", _CONCEPT_LOSS, "e"),
+        "H": Box(1, 0, "fixed", "cosine threshold\n$\\mathbf{H}$ (B, K, K)", "~e"),
+        "W": Box(1, 1, "learned", "attention in each edge\n$\\mathbf{W}$ (B, K)", "e ~H"),
+        "X": Box(2, 0.5, "learned", "two HGNN+ layers\nrefined $e$ (B, K, M)", "e ~H W"),
         "head": Box(3, 0, "learned", _HEAD, "X"),
         "class": Box(3, 1, "loss", _CLASS_LOSS, "head"),
     },
     "hidp": {
         "V": Box(0, 0.5, "learned", _ALL_MAPS),
         "near": Box(1, 0, "fixed", "pooled cosines choose\nthe voters (N, n)", "~V"),
-        "smooth": Box(1, 1, "fixed", "smooth over ε-balls\n$\\hat V$ (N, HW, C)", "~V"),
+        "smooth": Box(1, 1, "fixed", "smooth over ε-balls\n$\\hat V$ (N, P, C)", "~V"),
         "d": Box(2, 0.5, "fixed", "distances of $\\hat V$ weigh\nthe voters (N, n)", "near smooth"),
         "vote": Box(3, 0, "fixed", "the weighted vote\n$\\tilde c$ (N, K)", "d"),
-        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "~vote"),
+        "align": Box(3, 1, "loss", _ALIGNMENT_LOSS, "~vote"),
     },
     "hypercbm": {
         "V": _BACKBONE,
         "e": Box(1, 0, "learned", _CEM, "V"),
-        "v": Box(1, 1, "learned", "project each location\n$v$ (B, H, W, M)", "V"),
+        "v": Box(1, 1, "learned", _PROJECT, "V"),
         "X": Box(2, 0, "learned", "HECRL\nrefined $e$ (B, K, M)", "e"),
-        "a": Box(2, 1, "fixed", "mean of heatmap $e^\\top v$\n$a$ (B, K)", "X v"),
+        "a": Box(2, 1, "fixed", _HEATMAP, "X v"),
         "head": Box(3, 0, "learned", _HEAD, "X"),
-        "align": Box(3, 1, "loss", "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)", "a ~vote"),
-        "class": Box(4, 0, "loss", "CE(logits, $y$) +\nBCE($p$, labelled $c$)", "head"),
-        "vote": Box(4, 1, "fixed", "HIDP on $V$, each epoch\n$\\tilde c$ (N, K)"),
+        "align": Box(3, 1, "loss", _ALIGNMENT_LOSS, "a ~vote"),
+        "class": Box(4, 0, "loss", _CLASS_LOSS, "head"),
+        "vote": Box(4, 1, "fixed", "HIDP, each epoch\n$\\tilde c$ (N, K)", "~V"),
+        "concept": Box(5, 0, "loss", _CONCEPT_LOSS, "e"),
     },
     "procosa": {
         "V": _BACKBONE,
-        "e": Box(1, 0, "learned", "CEM bottleneck\n$z$ (B, K), $e$ (B, K, M)", "V"),
-        "heat": Box(1, 1, "learned", "cosine heatmaps\n(B, K, H, W)", "V"),
+        "e": Box(1, 0, "learned", "CEM bottleneck\n$z$ (B, K), $e^+, e^-$", "V"),
+        "heat": Box(1, 1, "learned", "cosine heatmaps\n(B, K, P)", "V"),
+        "blind": Box(2, 0, "fixed", "labels, or the prior\n$\\phi^0$ (B, K)", "~e ~a"),
         "a": Box(2, 1, "fixed", "softmax pooling, gate\n$a$, $w$ (B, K)", "heat"),
-        "blind": Box(
-            2, 0, "fixed", "labels, or the prior\n$\\sigma(z + \\lambda w a)$ (B, K)", "~e ~a"
-        ),
-        "head": Box(3, 0, "learned", "class head on mixed $e$\nlogits (B, L)", "blind"),
+        "head": Box(3, 0, "learned", _HEAD, "e ~blind"),
         "phi": Box(3, 1, "fixed", "E-step, given $y$\n$\\phi$ (B, K)", "~blind ~head"),
         "class": Box(4, 0, "loss", _CLASS_LOSS, "head"),
-        "rest": Box(4, 1, "loss", "BCE of $z$ and $a$ with $\\phi$,\nheatmap entropy", "~phi"),
+        "align": Box(4, 1, "loss", "BCE($\\sigma(a)$, $\\phi$) +\nheatmap entropy", "a ~phi"),
+        "concept": Box(5, 0.5, "loss", _M_STEP, "e ~phi"),
     },
     "recipe": {
         "V": Box(0, 0.5, "fixed", f"frozen DINOv2, at three depths\n{_TO_MAP}"),
-        "regions": Box(1, 0, "learned", "locator\n4 regions (B, 4, HW)", "~V"),
+        "regions": Box(1, 0, "learned", "locator\n4 regions (B, 4, P)", "~V"),
         "bump": Box(1, 1, "loss", "ridge regression\non the clicks", "regions"),
         "h": Box(2, 0, "fixed", "mean and spread\nsummary (B, 8C)", "~regions"),
         "probe": Box(2, 1, "learned", "ridge probe, all scans\n$p(y \\mid x)$ (B, L)", "~h"),
@@ -131,7 +134,7 @@ def diagram(name: str) -> Figure:
     rows = 1 + max(box.row for box in boxes.values())
     figure, ax = plt.subplots(figsize=(_WIDTH, rows * _ROW + 0.6), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice
-    ax.set(xlim=(-0.44, 1.44), ylim=(rows - 0.6, -0.4))
+    ax.set(xlim=(-0.56, 1.56), ylim=(rows - 0.6, -0.4))
     ax.axis("off")
 
     patches = {key: ax.add_patch(_patch(box, color)) for key, box in boxes.items()}
@@ -139,6 +142,9 @@ def diagram(name: str) -> Figure:
         ax.text(box.column, box.row, box.text, ha="center", va="center", size=10.5)
         for source in box.sources.split():
             start, stroke = source.lstrip("~"), ":" if source.startswith("~") else "-"
+            if abs(box.row - boxes[start].row) > 1:
+                _around(ax, boxes[start], box, stroke)
+                continue
             arrow = _ARROW | {"patchA": patches[start], "patchB": patches[key], "ls": stroke}
             ends = _centre(box, boxes[start]), _centre(boxes[start], box)
             ax.annotate("", *ends, arrowprops=arrow)
@@ -150,6 +156,15 @@ def diagram(name: str) -> Figure:
         handles=handles, loc="outside lower center", ncols=2, frameon=False, fontsize=10.5
     )
     return figure
+
+
+def _around(ax: Axes, start: Box, end: Box, stroke: str) -> None:
+    """Draw an arrow along the margin, past the boxes between. A longer one lies further out."""
+    side = 1 if 1 in (start.column, end.column) else -1
+    edge = 0.5 + side * (0.5 + _BOX_WIDTH / 2)
+    lane = edge + side * (0.13 if stroke == ":" or end.row - start.row > 2 else 0.075)
+    ax.plot([edge, lane, lane], [start.row, start.row, end.row], "k", ls=stroke, lw=1)
+    ax.annotate("", (edge, end.row), (lane, end.row), arrowprops=_ARROW | {"ls": stroke})
 
 
 def _look(kind: str, color: str) -> dict[str, Any]:

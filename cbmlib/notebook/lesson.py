@@ -3,6 +3,7 @@
 import inspect
 import json
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 
 from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import choose_device
+from cbmlib._features.hub import cached_first
 from cbmlib._features.pretrained import create_backbone
 from cbmlib.data.dataset import Dataset
 from cbmlib.datasets import load_dataset, phantom
@@ -78,10 +80,24 @@ class Lesson:
         backbone.move_to(torch.device("cpu"))
         return torch.from_numpy(np.concatenate(list(cached_features(data.images, backbone))))
 
+    def copy_of(
+        self, module: nn.Module, train: Dataset, names: Mapping[str, str] = {}, **settings: Any
+    ) -> Model:
+        """cbmlib's model of a method, with the backbone and the weights of the reader's `module`.
+
+        Weights are matched by name. `names` has the reader's for any that cbmlib calls otherwise.
+        """
+        settings = self.frozen | {"backbone": module.backbone, "anchor": 0, "epochs": 1} | settings
+        model, own = fit(train, progress=False, **settings), module.state_dict()
+        for name, weight in model.method.state_dict().items():
+            if name != "prevalence":
+                weight.copy_(own[names.get(name, name.removeprefix("bottleneck."))])
+        return model
+
     def twin(
         self, module: nn.Module, train: Dataset, summed: bool = False, **settings: Any
     ) -> Model:
-        """cbmlib's model of a method, with the weights of the reader's own `module`.
+        """As `copy_of`, for the chapters of earlier editions.
 
         The module must define the same layers in the same order. `summed` says that its ProCoSA
         sums Eq. 14 as the paper does; otherwise it takes the mean over the active concepts.
@@ -166,6 +182,18 @@ def confirmation(case: str, ours: str, metric: str, stored: str = "cases") -> pd
     for rival in scores.columns.drop(ours):
         table.loc[rival, [f"gain of {ours}", "± (95%)"]] = paired_gain(scores[ours], scores[rival])
     return table.rename_axis(None).round(1).astype(object).fillna("")
+
+
+def assert_same_predictions(logits: Tensor, library: Model, data: Dataset) -> None:
+    """Check the reader's class logits for these images against cbmlib's."""
+    own = logits.detach().softmax(dim=1).cpu().numpy()
+    assert np.abs(own - library.class_probabilities(data)).mean() < 0.005  # a GPU rounds otherwise
+    print("cbmlib gives the same loss and the same predictions.")
+
+
+def load_published(kind: Any, name: str) -> Any:
+    """Call `from_pretrained` of a class of transformers, without asking the hub if it is cached."""
+    return cached_first(name, lambda: kind.from_pretrained(name))
 
 
 def show_source(*objects: Any) -> None:

@@ -47,7 +47,7 @@ COLORS = {
     "cem+ssl": "#b5a800",
     "sscbm": "#009e73",
     "hypercbm": "#cc79a7",
-    "procosa": "#d55e00",
+    "procosa": "#882255",  # from Tol's, since Okabe and Ito's last means "present" here
     "recipe": "#5d3a9b",
     "floor": "#777777",
     "random": "#999999",

@@ -74,12 +74,14 @@ def test_search_finds_pages(page, book_url):
     assert page.problems == []
 
 
-def test_a_glossary_term_comes_first_in_search(page, book_url):
-    page.goto(f"{book_url}/search.html?q=calibration")
+@pytest.mark.parametrize(
+    ("typed", "term"),
+    [("calibration", "Calibration"), ("pseudo-labels", "Pseudo-label"), ("Pseudo label", "Pseudo")],
+)
+def test_a_glossary_term_comes_first_in_search(page, book_url, typed, term):
+    page.goto(f"{book_url}/search.html?q={typed}")
     first = page.locator("ul.search li a").first
-    expect(first).to_have_attribute(
-        "href", re.compile("glossary.*#term-Calibration"), timeout=30_000
-    )
+    expect(first).to_have_attribute("href", re.compile(f"glossary.*#term-{term}"), timeout=30_000)
 
 
 def test_the_first_screen_shows_a_diagnosis_that_a_correction_changes(page, book_url):
@@ -113,3 +115,38 @@ def test_the_download_button_saves_the_notebook_from_a_local_page(page, book_htm
         page.locator(".btn-download-source-button").click()
     assert saving.value.suggested_filename == f"{PAGES[1]}.ipynb"
     assert saving.value.path().read_bytes() == (BOOK / f"{PAGES[1]}.ipynb").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("released", "title"),
+    [("08_your_own_data", "your own data"), ("09_claims", "claims"), ("10_recipe", "One click")],
+)
+def test_a_released_address_leads_to_its_chapter(page, book_url, released, title):
+    page.goto(f"{book_url}/{released}.html#recap")
+    expect(page).to_have_title(re.compile(title))
+    expect(page.locator("#recap h2")).to_be_in_viewport()
+    assert page.request.get(f"{book_url}/_sources/{released}.ipynb").ok
+
+
+def test_a_concept_map_enlarges_by_keyboard_and_is_not_dimmed(page, book_url):
+    page.emulate_media(color_scheme="dark")
+    page.goto(f"{book_url}/06_intervention.html")
+    for selector in (".cbm-card > canvas", ".cbm-card > img", ".cell_output > img"):
+        page.locator(selector).first.press("Enter")
+        expect(page.locator("dialog.enlarged img")).to_have_css("filter", "none")
+        page.keyboard.press("Escape")
+        expect(page.locator("dialog.enlarged")).to_have_count(0)
+
+
+def test_on_a_phone_row_names_and_the_diagnosis_stay_and_the_contents_close(page, book_url):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{book_url}/06_intervention.html")
+    page.locator(".cbm-explorer .cbm-choices > button").last.click()
+    expect(page.locator(".cbm-explorer .cbm-prediction")).to_be_in_viewport()
+    table = page.locator(".scrolls:has(table)").first
+    table.evaluate("box => { box.scrollIntoView(); box.scrollLeft = 999; }")
+    expect(table.locator("tbody th").last).to_be_in_viewport(ratio=0.9)
+    page.evaluate("scrollTo({top: 0, behavior: 'instant'})")
+    page.locator(".secondary-toggle:visible").click()
+    page.locator("dialog[open] a[href='#recap']").click()
+    expect(page.locator("dialog[open]")).to_have_count(0)

@@ -1,5 +1,6 @@
 """The chapters as committed, the build script, and the files of the built book."""
 
+import ast
 import os
 import re
 import runpy
@@ -33,6 +34,10 @@ def anchors(path):
     return {tag["id"] for tag in parsed(path).select("[id]")}
 
 
+def cells_of(path, kind):
+    return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == kind]
+
+
 @pytest.fixture
 def pages(book_html):
     return [path for path in sorted(book_html.rglob("*.html")) if "_static" not in path.parts]
@@ -60,6 +65,29 @@ def test_a_chapter_is_offered_with_the_package(path, book_html):
     menu = parsed(book_html / f"{path.stem}.html").select(".dropdown-download-buttons a")
     assert [link.text.strip() for link in menu] == [".ipynb", ".whl"]
     assert zipfile.Path(book_html / menu[1]["href"], "cbmlib/_results/claims.csv").exists()
+
+
+def test_the_chapters_keep_to_their_words():
+    words = {
+        path.stem: sum(len(cell.source.split()) for cell in cells_of(path, "markdown"))
+        for path in BOOK.glob("*.ipynb")
+    }
+    assert sum(words.values()) <= 25_000 and words["08_claims"] <= 1_800
+
+
+def test_a_folded_cell_repeats_the_readers_code_as_it_was_written():
+    written, repeats = {}, 0
+    for path in sorted(BOOK.glob("0[1-5]*.ipynb")):
+        for cell in cells_of(path, "code")[1:]:
+            is_repeat = "repeated" in cell.metadata.get("tags", [])
+            for node in ast.parse(cell.source).body:
+                name = getattr(node, "name", None) or ast.unparse(node).partition(" = ")[0]
+                if is_repeat:
+                    assert ast.unparse(node) == written[name], (path.name, name)
+                    repeats += 1
+                else:
+                    written.setdefault(name, ast.unparse(node))
+    assert repeats > 30 and "def forward(self, images, interventions" in written["ConceptModel"]
 
 
 def test_internal_links_lead_somewhere(pages):
@@ -129,9 +157,9 @@ def test_pages_name_no_folder_of_the_machine_that_built_them(book_html, pages):
 @pytest.mark.parametrize(
     ("data", "quick", "expected"),
     [
-        ("phantom", True, ["always", "solved"]),
+        ("phantom", True, ["solved", "always"]),
         ("phantom", False, ["always"]),
-        ("breast", False, ["always", "real"]),
+        ("breast", False, ["solved", "always", "real"]),
     ],
 )
 def test_the_build_runs_the_claims_and_the_solutions(tmp_path, data, quick, expected):
@@ -145,7 +173,7 @@ def test_the_build_runs_the_claims_and_the_solutions(tmp_path, data, quick, expe
         exec(cell.source, {"ran": ran, "holds": lambda name: ran.append(name) or True})
     assert ran == expected
     with pytest.raises(AssertionError):
-        exec(added[0].source, {"holds": lambda name: False})
+        exec(added[-1].source, {"holds": lambda name: False})
 
 
 @pytest.mark.parametrize("name", ["index", "01_cbm_and_cem", "07_trust"])

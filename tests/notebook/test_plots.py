@@ -9,7 +9,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg, RendererAgg
 from tiny import toy_data
 
 from cbmlib import Dataset, InputError, Schema
-from cbmlib.notebook import plots
+from cbmlib.notebook import diagrams, plots
 
 CURVE = pd.DataFrame({"share": [0, 0.5, 1], "class_accuracy": [0.6, 0.8, 0.9]})
 BINS = pd.DataFrame({"confidence": [0.6, 0.9], "accuracy": [0.5, 1], "count": [1, 3]})
@@ -102,3 +102,18 @@ def test_a_reliability_dot_grows_with_its_cases():
 def test_bad_requests_say_what_to_do(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("name", ["cbm", "cem", "sscbm", "hecrl", "hypercbm", "procosa"])
+def test_in_a_diagram_each_loss_reaches_the_parts_that_it_trains(name):
+    boxes = diagrams._DIAGRAMS[name]
+
+    def reached(key):
+        solid = [source for source in boxes[key].sources.split() if not source.startswith("~")]
+        return {key}.union(*map(reached, solid))
+
+    trained = {key: reached(key) for key, box in boxes.items() if box.kind == "loss"}
+    learned = {key for key, box in boxes.items() if box.kind == "learned"}
+    assert learned <= set().union(*trained.values())
+    assert "head" not in trained["concept"] and trained["concept"] & learned
+    assert trained["concept"] & learned <= trained["class"]

@@ -26,13 +26,17 @@ class Explorer {
     });
 
     this.menu.addEventListener("input", () => this.open());
-    this.slider.addEventListener("input", () => this.show());
+    this.chosen = 1; // the reader's threshold, which another scan's stops must not change
+    this.slider.addEventListener("input", () => {
+      this.chosen = this.stops[this.slider.value];
+      this.show();
+    });
     this.find(".cbm-as-labelled").addEventListener("click", () => {
       this.answers = this.scan.truth.map((code) => (isSet(code) ? code : null));
       this.show();
     });
     this.find(".cbm-reset").addEventListener("click", () => {
-      this.slider.value = this.slider.max;
+      this.chosen = 1;
       this.open();
     });
     this.find(".cbm-filter")?.addEventListener("input", (event) => this.filter(event.target.value));
@@ -65,13 +69,12 @@ class Explorer {
 
   /** Give the slider only those thresholds that delete one more of this scan's concepts. */
   setStops() {
-    const before = this.stops?.[this.slider.value] ?? 1;
     const deleted = (threshold) => this.head.seen.filter((p) => p > Math.fround(threshold)).length;
     this.stops = this.data.thresholds.filter(
       (threshold, i, all) => i === all.length - 1 || deleted(threshold) > deleted(all[i + 1]),
     );
     this.slider.max = this.stops.length - 1;
-    this.slider.value = this.stops.findIndex((threshold) => threshold >= before);
+    this.slider.value = this.stops.findIndex((threshold) => threshold >= this.chosen);
   }
 
   show() {
