@@ -1,6 +1,6 @@
 // What a small screen needs: figures that enlarge, sentences that wrap, and a sign on what scrolls.
 
-const FIGURES = ".cell_output > img, .cbm-frame > img, :is(.cbm-card, .cbm-top) > :is(img, canvas)";
+const FIGURES = ".cell_output > img, :is(.cbm-frame, .first-figure) > img, :is(.cbm-card, .cbm-top) > :is(img, canvas)";
 const SCROLLERS = `.cell_output .output, .cell_output pre, .cbm-frame,
   .pst-scrollable-table-container, div.math, div.math > mjx-container`;
 const IN_COLUMNS = /\S {2,}\S/; // a line of a printed table, which wrapping would scramble
