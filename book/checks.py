@@ -14,6 +14,9 @@ import nbformat
 CHECK = "check"  # the tag of an added cell
 _SOLUTION = re.compile(r"<summary>Solution</summary>(.*?)</details>", flags=re.DOTALL)
 _CODE = re.compile(r"```python\n(.*?)```", flags=re.DOTALL)
+_CLAIM = """from cbmlib.notebook.lesson import confirmation  # the table behind a designed case
+assert {}, "The text no longer fits the figures."
+"""
 _WITHOUT_WORKBENCH = """import sys
 assert "cbmlib.workbench" not in sys.modules, "This chapter must run without the workbench."
 """
@@ -30,7 +33,7 @@ def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
         claims = [claim for kind in kinds for claim in cell.metadata.get(kind, [])]
         sources = _CODE.findall("".join(_SOLUTION.findall(cell.source)))
         sources = sources if quick or data == "breast" else []
-        sources += [f"assert {claim}, 'The text no longer fits the figures.'" for claim in claims]
+        sources += [_CLAIM.format(claim) for claim in claims]
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
     if re.match("index|0[1-7]", chapter.stem):
         cells.append(nbformat.v4.new_code_cell(_WITHOUT_WORKBENCH, metadata={"tags": [CHECK]}))

@@ -55,6 +55,6 @@ def plot_gains(case: str, ours: str, metric: str) -> Figure:
     labels = [as_text(f"{name} ({score}%)", 22) for name, score in zip(names, scores, strict=True)]
     ax.axvline(0, color="#333333", linewidth=0.8)
     ax.errorbar(gains, labels, xerr=margins, fmt="o", color=COLORS.get(case, COLORS["hypercbm"]))
-    ax.set(xlabel="gain in points, with its 95% interval", ylim=(len(names) - 0.5, -0.5))
-    figure.suptitle(as_text(f"{ours} has a {in_words(metric)} of {own}%", 48), size=11)
+    ax.set(xlabel="its gain in points, with a 95% interval", ylim=(len(names) - 0.5, -0.5))
+    figure.suptitle(as_text(f"{ours}: {in_words(metric)} {own}%", 48), size=11)
     return figure
