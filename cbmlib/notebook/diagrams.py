@@ -36,7 +36,10 @@ _CEM = "CEM bottleneck\n$p$ (B, K), $e$ (B, K, M)"
 _PROJECT = "project each location\n$v$ (B, P, M)"
 _HEATMAP = "mean of heatmap\n$a$ (B, K)"
 _ALIGNMENT_LOSS = "alignment loss\nBCE($\\sigma(a)$, $\\tilde c$)"
-_M_STEP = "concept loss BCE($\\sigma(z)$, $\\phi$). An M-step lowers\nall three losses, and a new E-step follows"
+_M_STEP = (
+    "concept loss BCE($\\sigma(z)$, $\\phi$). An M-step lowers\n"
+    "all three losses, and a new E-step follows"
+)
 _ALL_MAPS = "the backbone as it is before each epoch\nall training images → $V$ (N, C, H, W)"
 _MIXTURE = "$\\Sigma_y\\, p(y \\mid x)\\, p(c \\mid x, y)$\nconcepts $p$ (B, K)"
 

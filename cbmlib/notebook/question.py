@@ -62,7 +62,7 @@ def _draw_model(ax: Axes, scan: np.ndarray, diagnosis: str, chapter: int | None)
     ax.text(5.5, 0.35, "predicted concepts", **_TEXT)
     _arrow(ax, (7.75, _MODEL), (8.25, _MODEL))
     ax.text(9.2, _MODEL, diagnosis, **_TEXT)
-    if chapter is not None and chapter >= 3:  # HECRL's hyperedges
+    if chapter in (3, 4):  # HECRL's hyperedges
         color, width = (COLORS["hypercbm"], 3) if chapter == 3 else ("#cccccc", 1)
         for middle in _CONCEPTS[[1, 3, 5]]:
             ax.add_patch(Ellipse((middle, _MODEL), 1.95, 1.05, fill=False, ec=color, lw=width))

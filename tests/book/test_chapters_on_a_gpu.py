@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from browser_fixtures import REDUCED_FORM
@@ -33,7 +34,7 @@ pytestmark = pytest.mark.slow
 def test_no_chapter_leaves_a_tensor_on_the_wrong_device(tmp_path):
     chapters = sorted(BOOK.glob("*.ipynb"), key=lambda path: path.stem != "index")
     paths = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests/support")])}
-    paths["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    paths["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [sys.executable, "-c", RUN, BOOK / "checks.py", *chapters]
     environment = os.environ | REDUCED_FORM | paths | {"MPLBACKEND": "agg"}
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
