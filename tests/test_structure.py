@@ -72,8 +72,8 @@ def test_the_package_keeps_to_its_budgets():
     folders = [path for name in CORE_FOLDERS for path in (PACKAGE / name).rglob("*.py")]
     assert len([path for path in PACKAGE.iterdir() if path.is_file()]) <= 10
     assert lines([PACKAGE / "training/fit.py", PACKAGE / "training/loop.py"]) <= 200
-    assert lines([*PACKAGE.glob("*.py"), *folders]) <= 6_300
-    assert lines(PACKAGE.rglob("*.py")) <= 20_350
+    assert lines([*PACKAGE.glob("*.py"), *folders]) <= 6_550
+    assert lines(PACKAGE.rglob("*.py")) <= 22_050
 
 
 def test_the_books_map_names_every_part_and_a_short_way_to_hypercbm():

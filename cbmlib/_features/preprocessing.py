@@ -113,5 +113,5 @@ class Preprocessing:
         size, large = (right - left, bottom - top), np.zeros((len(maps), height, width), np.float32)
         for heat, laid in zip(np.asarray(maps, np.float32), large, strict=True):
             resized = Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)
-            laid[top:bottom, left:right] = resized
+            laid[top:bottom, left:right] = np.asarray(resized)
         return large

@@ -231,7 +231,7 @@ class LivePanel(ipywidgets.VBox):
             for name, readout in self._readouts.items():
                 readout.value = escape(self._panel.controls[name].texts[indices[name]])
             sliders = {name: _left(self.controls[name]) for name in self._readouts}
-            state = {"panel": self._name, "indices": indices, "sliders": sliders}
+            state: dict[str, Any] = {"panel": self._name, "indices": indices, "sliders": sliders}
             state["drawing"] = next(self._drawings)
             self._drawn_for.value = render("drawn_for.html", state)
 

@@ -51,7 +51,7 @@ def question(data: Dataset, chapter: int | None = None) -> Figure:
         else:
             for shift, row in zip((-0.4, 0.4), others[first - 2 : first], strict=False):
                 _thumbnail(ax, data.image(row), x + shift, _TILES - 0.2, 0.75)
-            ax.text(x, _TILES + 0.45, "once" if first == 2 else "each epoch", **_TEXT | {"size": 9})
+            ax.text(x, _TILES + 0.45, "once" if first == 2 else "each epoch", _TEXT, size=9)
     return figure
 
 
@@ -70,8 +70,8 @@ def _draw_model(ax: Axes, scan: np.ndarray, diagnosis: str, chapter: int | None)
         _box(ax, x, _TARGETS, 0.48, 0.6, "#333333")
         ax.text(x, _TARGETS, "?", **_TEXT)
     _arrow(ax, (5.5, _TARGETS - 0.4), (5.5, _MODEL + 0.65))
-    ax.text(5.7, 2.65, "loss", **_TEXT | {"ha": "left"})
-    ax.text(3.2, _TARGETS, "targets for an\nunlabelled scan", **_TEXT | {"ha": "right"})
+    ax.text(5.7, 2.65, "loss", _TEXT, ha="left")
+    ax.text(3.2, _TARGETS, "targets for an\nunlabelled scan", _TEXT, ha="right")
 
 
 def _thumbnail(ax: Axes, image: np.ndarray, x: float, y: float, side: float) -> None:

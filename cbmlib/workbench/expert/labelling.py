@@ -107,5 +107,5 @@ def write_label_page(work: Worklist, blank: str, out: Path) -> Schema:
         for row in order
     ]
     images = (blanked(read_image(work.images[row], work.grey_range), blank) for row in order)
-    write_page(out, "label", schema, with_pictures(cases, images))
+    write_page(out, "label", schema, with_pictures(cases, images), asks_place=work.open_rois.any())
     return schema

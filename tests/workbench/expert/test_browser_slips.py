@@ -81,6 +81,12 @@ def press(page, keys):
         page.keyboard.press(key)
 
 
+def test_a_page_that_takes_no_marks_asks_for_none(page, write):
+    page.goto(write("--roi", "none"))
+    expect(page.get_by_text("Answer each finding or choose")).to_be_visible()
+    assert "Mark the lesion" not in page.inner_text("body")
+
+
 def test_a_stray_key_or_a_reopened_tab_replaces_no_answer(page, write):
     page.goto(write())
     expect(page.get_by_text("Mark the lesion, and answer")).to_be_visible()
