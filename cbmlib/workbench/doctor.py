@@ -107,11 +107,10 @@ def _against_the_cpu(data: Dataset, device: torch.device, **settings: Any) -> st
 def _time_an_epoch(data: Dataset, device: torch.device) -> str:
     count, side = _TIMED_ON_A_CPU if device.type == "cpu" else _TIMED_ON_A_GPU
     ends: list[float] = []  # an epoch ends by reading its loss, so the device has finished
-    settings = _RESNET | {"image_size": side, "batch_size": _BATCH, "epochs": 4, "method": "cem"}
+    settings: dict[str, Any] = _RESNET | {"image_size": side, "batch_size": _BATCH, "epochs": 4}
     scans = data.subset(np.arange(count) % len(data))
-    model = fit(
-        scans, device=device, after_epoch=lambda _: ends.append(time.perf_counter()), **settings
-    )
+    settings["after_epoch"] = lambda _: ends.append(time.perf_counter())
+    model = fit(scans, method="cem", device=device, **settings)
     ours = count / np.median(np.diff(ends))
     bare = count / np.median([_bare_epoch(model, count, side) for _ in range(4)][1:])
     return (

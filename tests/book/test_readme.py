@@ -68,16 +68,22 @@ def whole_recipe():
 
 def test_the_headline_figures_are_the_stored_ones():
     rows = [
-        line.split("|")[1:-2] for line in README.splitlines() if re.match(r"\| (BrE|WBC)", line)
+        line.split("|")[1:-1] for line in README.splitlines() if re.match(r"\| (BrE|WBC)", line)
     ]
     sources = results("transfer_breast").query("labeled == 0.1")
+    from_class = {
+        "BrEaST": sources.query("source == 'class alone' and roi == 'none'"),
+        "WBCatt": results("recipe_others").query("dataset == 'wbcatt' and guess_from == 'class'"),
+    }
+    printed = results("published").query("labeled == 0.1 and method in ('hypercbm', 'procosa')")
+    printed = printed.set_index(["dataset", "metric"])["percent"].to_dict()
     assert len(rows) == 7
-    for dataset, words, *cells in ([cell.strip() for cell in row] for row in rows):
+    for dataset, words, *cells, published in ([cell.strip() for cell in row] for row in rows):
         metric = re.sub("[ -]", "_", words.lower())
         own = whole_recipe().query(f"dataset == '{dataset.lower()}'")
         stored = [
             own.query("roi.isna()")[f"floor_{metric}"],
-            sources.query("source == 'class alone' and roi == 'none'")[metric],
+            from_class[dataset][metric],
             own.query("roi.isna()")[metric],
             own.query("roi == 'click'")[metric],
             sources.query("source == 'varied_phantom' and roi == 'click'")[metric],
@@ -85,6 +91,7 @@ def test_the_headline_figures_are_the_stored_ones():
         assert cells == [
             cell and f"{100 * each.mean():.1f}" for cell, each in zip(cells, stored, strict=True)
         ]
+        assert published == (published and f"{printed[dataset.lower(), metric]:.1f}")
 
 
 def test_the_figures_in_its_sentences_are_the_stored_ones():

@@ -40,7 +40,7 @@ class PretendGPU(TorchFunctionMode):
         name, kwargs = function.__name__, kwargs or {}
         if name == "__get__":
             return self.attribute(function, args[0])
-        if name in UNCHECKED:
+        if name in UNCHECKED or str(kwargs.get("device")) == "meta":  # which holds no numbers
             return function(*args, **kwargs)
         if name in ("to", "cpu", "cuda", "type_as"):
             return self.move(name, *args, **kwargs)
@@ -87,6 +87,8 @@ class PretendGPU(TorchFunctionMode):
         return result
 
     def attribute(self, getter, tensor):
+        if tensor.is_meta:
+            return getter(tensor)
         name, device = getter.__self__.__name__, device_of(tensor)
         if name == "device":
             return device

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import time
+import warnings
 import uuid
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
@@ -57,7 +58,9 @@ def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
         progress=False,
         **(run.settings | {"seed": seed}),
     )
-    on_val: dict[str, float] = model.evaluate(val) if val else {}
+    with warnings.catch_warnings():  # these scores are named as the validation set's
+        warnings.filterwarnings("ignore", "The model had its epoch or threshold chosen")
+        on_val: dict[str, float] = model.evaluate(val) if val else {}
     on_test = model.evaluate(test)
     if model.locates:  # scored against the data's finest outlines; clicks alone give none
         outlined = source.outlined(test)

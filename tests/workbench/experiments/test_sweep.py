@@ -58,6 +58,11 @@ def cells(path):
         return list(csv.DictReader(file))
 
 
+def test_scoring_the_validation_set_draws_no_warning(run, recwarn):
+    assert run('method = "cem"').table["val_class_accuracy"].notna().all()
+    assert not [each for each in recwarn if "flatters" in str(each.message)]
+
+
 def test_blocks_add_and_override(tmp_path):
     runs = grid_of(
         tmp_path,
