@@ -5,6 +5,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import nbformat
 import pandas as pd
 import pytest
 from folders import ROOT
@@ -102,6 +103,24 @@ def test_the_figures_in_its_sentences_are_the_stored_ones():
     )
     before, after = 100 * asked.groupby("corrected")["class_auroc"].mean()[:2]
     assert f"from {before:.1f} to {after:.1f}" in README
+
+
+def test_its_verdicts_are_those_of_chapter_8():
+    names = {}
+    cells = nbformat.read(ROOT / "book/08_claims.ipynb", as_version=4).cells
+    for cell in cells[2:]:
+        if cell.cell_type == "code" and "judge" not in names:
+            exec(cell.source, names)
+    breast, birds = map(names["judge"], ["hypercbm_breast", "procosa_birds_frozen"])
+    assert "level with SSCBM and the CEM" in README and (breast.gain.abs() < breast.margin).all()
+    assert "four of its six" in README and len(breast) == 6
+    assert (breast["verdict"] == "does not hold").sum() == 4
+    assert "heatmaps hold" in README and set(birds.filter(like="heatmap", axis=0).verdict) == {
+        "holds"
+    }
+    concepts, classes = (birds.loc[f"Over SSCBM, in {of} accuracy"] for of in ("concept", "class"))
+    assert "a seventh" in README and round(concepts.published / concepts.gain) == 7
+    assert "class accuracy does not hold" in README and classes.verdict == "does not hold"
 
 
 def test_its_links_lead_to_files():

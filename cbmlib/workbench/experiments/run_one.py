@@ -3,8 +3,8 @@
 import json
 import subprocess
 import time
-import warnings
 import uuid
+import warnings
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from pathlib import Path
