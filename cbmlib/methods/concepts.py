@@ -68,21 +68,8 @@ class Layout(nn.Module):
 
     def logits(self, probabilities: Tensor) -> Tensor:
         """Logits that give these probabilities."""
-        return probabilities.logit().where(self._is_sigmoid(), probabilities.log())
-
-    def draw(self, probabilities: Tensor) -> Tensor:
-        """Draw one value of each concept, as bits (B, T). NaN stays NaN."""
-        uniform = torch.rand_like(probabilities)
-        drawn = uniform < probabilities
-        if not self.all_binary:
-            # Of a group's values, each has the highest p / -log(u) with its own probability p.
-            scores = probabilities / -uniform.log()
-            highest = self.spread(F.pad(scores, (0, 2))[:, self.slots].amax(dim=2))
-            drawn = drawn.where(self._is_sigmoid(), scores == highest)
-        return drawn.float().where(~probabilities.isnan(), torch.nan)
-
-    def _is_sigmoid(self) -> Tensor:
-        return self.spread(self.membership.sum(dim=0)) == 1
+        sigmoid = self.spread(self.membership.sum(dim=0)) == 1
+        return probabilities.logit().where(sigmoid, probabilities.log())
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""

@@ -112,7 +112,7 @@ def test_the_download_button_saves_the_notebook_from_a_local_page(page, book_htm
     page.goto((book_html / f"{PAGES[1]}.html").as_uri())
     page.locator(".dropdown-download-buttons > button").click()
     with page.expect_download() as saving:
-        page.locator(".btn-download-source-button").click()
+        page.locator(".btn-download-source-button[download$='.ipynb']").click()
     assert saving.value.suggested_filename == f"{PAGES[1]}.ipynb"
     assert saving.value.path().read_bytes() == (BOOK / f"{PAGES[1]}.ipynb").read_bytes()
 
@@ -141,7 +141,9 @@ def test_a_concept_map_enlarges_by_keyboard_and_is_not_dimmed(page, book_url):
 def test_on_a_phone_row_names_and_the_diagnosis_stay_and_the_contents_close(page, book_url):
     page.set_viewport_size(PHONE)
     page.goto(f"{book_url}/06_intervention.html")
-    page.locator(".cbm-explorer .cbm-choices > button").last.click()
+    cards = page.locator(".cbm-explorer .cbm-cards")
+    cards.evaluate("box => { box.scrollIntoView({block: 'end'}); box.scrollTop = 9999; }")
+    expect(cards.locator(".cbm-choices > button").last).to_be_in_viewport()
     expect(page.locator(".cbm-explorer .cbm-prediction")).to_be_in_viewport()
     table = page.locator(".scrolls:has(table)").first
     table.evaluate("box => { box.scrollIntoView(); box.scrollLeft = 999; }")

@@ -76,18 +76,17 @@ def test_the_chapters_keep_to_their_words():
 
 
 def test_a_folded_cell_repeats_the_readers_code_as_it_was_written():
-    written, repeats = {}, 0
+    written, repeats = [], 0
     for path in sorted(BOOK.glob("0[1-5]*.ipynb")):
         for cell in cells_of(path, "code")[1:]:
-            is_repeat = "repeated" in cell.metadata.get("tags", [])
-            for node in ast.parse(cell.source).body:
-                name = getattr(node, "name", None) or ast.unparse(node).partition(" = ")[0]
-                if is_repeat:
-                    assert ast.unparse(node) == written[name], (path.name, name)
-                    repeats += 1
-                else:
-                    written.setdefault(name, ast.unparse(node))
-    assert repeats > 30 and "def forward(self, images, interventions" in written["ConceptModel"]
+            statements = [ast.unparse(node) for node in ast.parse(cell.source).body]
+            if "repeated" in cell.metadata.get("tags", []):
+                assert [code for code in statements if code not in written] == [], path.name
+                repeats += len(statements)
+            else:
+                written += statements
+    model = next(code for code in written if code.startswith("class ConceptModel"))
+    assert repeats > 30 and "def forward(self, images, interventions" in model
 
 
 def test_internal_links_lead_somewhere(pages):

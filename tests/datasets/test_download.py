@@ -91,7 +91,8 @@ def test_root_comes_before_the_variable_and_the_variable_before_the_cache(tmp_pa
     assert locate("cub", tmp_path.parent) == tmp_path.parent / "cub"
 
 
-def test_files_are_downloaded_once_with_a_progress_bar(server, archive, folder, capsys):
+def test_files_are_downloaded_once_with_a_bar(server, archive, folder, capsys, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     table = publish(server, "labels.csv", b"a,b\n")
     for _ in range(2):
         fetch(folder, [table, archive], download=True)

@@ -11,6 +11,7 @@ from toy_methods import bce, close, head_inputs, noise, sigmoid, toy_batch, toy_
 
 from cbmlib.methods.cem import randint
 from cbmlib.methods.concepts import ConceptState, Layout
+from cbmlib.methods.recipe.drawing import draw_findings
 
 EMBEDDING = {"embedding_size": 4, "randint": 0.0}
 
@@ -133,6 +134,6 @@ def test_with_an_anchor_each_concept_starts_at_its_prevalence(categorical):
 def test_a_draw_gives_each_concept_one_value_with_its_probability():
     torch.manual_seed(0)
     chances = torch.tensor([0.3, 0.2, 0.5, 0.3, 0.0, 1.0, torch.nan, torch.nan])
-    drawn = Layout([1, 3, 2, 2]).draw(chances.expand(20_000, -1))
+    drawn = draw_findings(chances.expand(20_000, -1), Layout([1, 3, 2, 2]))
     assert (drawn[:, 1:4].sum(dim=1) == 1).all() and drawn[:, 6:].isnan().all()
     assert drawn[:, :6].mean(dim=0).tolist() == pytest.approx(chances[:6].tolist(), abs=0.012)

@@ -133,6 +133,7 @@ def test_any_findings_and_the_threshold_give_pythons_frame(show_html, variant):
     explorer = CaseExplorer(model, data)
     page, live, each = show_html(explorer._repr_html_()), explorer.widget(), cases(model, data)
     panel, random = page.locator(".cbm-panel"), np.random.default_rng(0)
+    shown = slice(1, 2) if variant == "threshold" else slice(None)  # only the positive class's risk
     for row in [1, 2, 0]:
         stop = int(random.integers(2, 10))
         panel.locator("[name=scan]").select_option(index=row)
@@ -143,7 +144,7 @@ def test_any_findings_and_the_threshold_give_pythons_frame(show_html, variant):
             press(panel, int(k), code)
             live.controls[f"concept_{k}"].index = code + 1
 
-        wanted = 100 * each[row].classes(answers, THRESHOLDS[stop])
+        wanted = 100 * each[row].classes(answers, THRESHOLDS[stop])[shown]
         assert figures(panel, ".cbm-p") == pytest.approx(wanted, abs=0.06)
         python = BeautifulSoup(live.frame.value, "html.parser")
         words = ".cbm-title, .cbm-prediction, .cbm-before, .cbm-value-seen, .cbm-about"
@@ -152,7 +153,7 @@ def test_any_findings_and_the_threshold_give_pythons_frame(show_html, variant):
         assert figures(panel, ".cbm-card b, .cbm-sums b") == pytest.approx(numbers, abs=0.011)
 
     panel.get_by_role("button", name="Set all as labelled").click()
-    wanted = 100 * each[0].classes(labelled(data.concepts[0]), THRESHOLDS[stop])
+    wanted = 100 * each[0].classes(labelled(data.concepts[0]), THRESHOLDS[stop])[shown]
     assert figures(panel, ".cbm-p") == pytest.approx(wanted, abs=0.06)
     assert page.problems == []
 

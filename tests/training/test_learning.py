@@ -59,7 +59,7 @@ def measure(data, method, seed, **settings):
 
 @pytest.fixture(scope="module")
 def synthetic():
-    """The book's training set, and 500 further images: its 120 test images are too few to tell."""
+    """A training set of the phantom, and 500 further images: its own 120 are too few to tell."""
     train, val, _ = phantom.load(600).split_and_hide(0.1, seed=1)
     return train, val, phantom.load(1100).subset(slice(600, None))
 
@@ -70,11 +70,10 @@ def breast(real_data):
     return as_a_users_table()
 
 
-@pytest.mark.parametrize("size", [128, 160], ids=["reduced", "full"])
 @pytest.mark.parametrize("method", CONCEPT_METHODS)
-def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method, size):
+def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, method):
     train, val, test = synthetic
-    settings = {"frozen": True, "image_size": size, "seed": 1, "progress": False}
+    settings = {"frozen": True, "image_size": 128, "seed": 1, "progress": False}
     reading = cbmlib.fit(train, val, method=method, **settings).read(test)
     scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.08

@@ -268,10 +268,12 @@ def test_automatic_precision_follows_the_card(capability, expected, monkeypatch)
 
 
 @pytest.mark.parametrize("progress", [True, False])
-def test_the_progress_bar_can_be_turned_off(progress, capsys, monkeypatch):
+@pytest.mark.parametrize("terminal", [True, False])
+def test_the_progress_bar_is_for_terminals_that_want_it(progress, terminal, capsys, monkeypatch):
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     toy_fit(TRAIN, VAL, method="cem", progress=progress)
-    assert ("val_loss" in capsys.readouterr().err) == progress
+    assert ("val_loss" in capsys.readouterr().err) == (progress and terminal)
 
 
 def test_the_cosine_schedule_is_torchs():

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState, masked_mean
+from cbmlib.methods.recipe.drawing import draw_findings
 from cbmlib.methods.recipe.locator import GridROIs, Locator
 from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
 from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
@@ -163,7 +164,7 @@ class Recipe(ConceptMethod):
         # A standard normal prior on what each concept does to a class, shared out over the images.
         effects = self.head.weight * (present - absent)[0, :, 0]
         # Findings as an expert might give them, so that the head can read a plain yes or no.
-        drawn = self.layout.draw(filled)
+        drawn = draw_findings(filled, self.layout)
         corrected = F.cross_entropy(self.classify(state.corrected(drawn)), batch.labels)
         return {
             "class": F.cross_entropy(self.classify(state), batch.labels),

@@ -136,7 +136,7 @@ def test_workers_on_one_machine_take_different_gpus(grid, monkeypatch, tmp_path)
     monkeypatch.setattr(
         "cbmlib.workbench.jobs.cluster.choose_device", lambda _: torch.device("cuda")
     )
-    monkeypatch.setattr(run_one, "_measure", lambda run, device: str(device))
+    monkeypatch.setattr(run_one, "_measure", lambda run, device, sweep: str(device))
     with dask.config.set(temporary_directory=str(tmp_path)), in_this_process(2) as cluster:
         outcomes = on_cluster(read_grid(grid)[:2], cluster.scheduler_address, run_one.attempt)
         assert sorted(device for _, device in outcomes) == ["cuda:0", "cuda:1"]
