@@ -30,6 +30,7 @@ check: .venv/.installed
 
 # The chapters run once, under nbmake, and the tests read the pages made from that run.
 # A failing chapter fails the target, but only after the other tests have had their turn.
+# The files run in their own order, which starts the book's few long tests first.
 test: .venv/.installed
 	rm -rf "$(TEST_FOLDER)" && mkdir -p "$(TEST_FOLDER)/empty"
 	cd "$(TEST_FOLDER)/empty" || exit; \
@@ -37,7 +38,8 @@ test: .venv/.installed
 	"$(BIN)/python" "$(CURDIR)/book/build.py" --quick --out ..; \
 	built=$$?; \
 	CBMLIB_TEST_CACHE="$$CBMLIB_CACHE" CBMLIB_BOOK_HTML="$(TEST_FOLDER)/html" OMP_NUM_THREADS=1 \
-		"$(BIN)/pytest" --numprocesses 2 --dist loadfile "$(CURDIR)/tests" && exit $$built
+		"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder "$(CURDIR)/tests" \
+		&& exit $$built
 
 lint: .venv/.installed
 	"$(BIN)/ruff" check .

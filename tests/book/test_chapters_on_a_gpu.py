@@ -32,7 +32,8 @@ pytestmark = pytest.mark.slow
 
 
 def test_no_chapter_leaves_a_tensor_on_the_wrong_device(tmp_path):
-    chapters = sorted(BOOK.glob("*.ipynb"), key=lambda path: path.stem != "index")
+    # In reading order, because the early chapters assert that the workbench is not yet imported.
+    chapters = [BOOK / "index.ipynb", *sorted(BOOK.glob("[0-9]*.ipynb"))]
     paths = {"PYTHONPATH": os.pathsep.join([str(ROOT), str(ROOT / "tests/support")])}
     paths["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     command = [sys.executable, "-c", RUN, BOOK / "checks.py", *chapters]
