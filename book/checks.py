@@ -32,7 +32,8 @@ def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
             continue
         claims = [claim for kind in kinds for claim in cell.metadata.get(kind, [])]
         sources = _CODE.findall("".join(_SOLUTION.findall(cell.source)))
-        sources = sources if quick or data == "breast" else []
+        if sources and data == "phantom" and not quick:
+            continue  # the preview runs no solution, and their claims need them
         sources += [_CLAIM.format(claim) for claim in claims]
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
     if re.match("index|0[1-7]", chapter.stem):

@@ -255,3 +255,14 @@ def test_a_fault_fails_the_build(build, tmp_path, cell, text, message):
     assert result.returncode != 0
     assert message in result.stdout + result.stderr
     assert not (tmp_path / "out" / "html").exists()
+
+
+@pytest.mark.parametrize(
+    ("data", "quick", "added"), [("phantom", False, 0), ("phantom", True, 2), ("breast", False, 2)]
+)
+def test_a_solutions_claim_is_checked_only_where_the_solution_runs(tmp_path, data, quick, added):
+    text = "<details><summary>Solution</summary>\n\n```python\nanswer = 1\n```\n</details>"
+    cell = nbformat.v4.new_markdown_cell(text, metadata={"claims": ["answer == 1"]})
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "11.ipynb")
+    with_checks = runpy.run_path(str(BOOK / "checks.py"))["with_checks"]
+    assert len(with_checks(tmp_path / "11.ipynb", data, quick).cells) == 1 + added
