@@ -156,18 +156,21 @@ def test_pages_name_no_folder_of_the_machine_that_built_them(book_html, pages):
 @pytest.mark.parametrize(
     ("data", "quick", "expected"),
     [
-        ("phantom", True, ["solved", "always"]),
+        ("phantom", True, ["solved", "answer", "always"]),
         ("phantom", False, ["always"]),
-        ("breast", False, ["solved", "always", "real"]),
+        ("breast", False, ["solved", "answer", "always", "real"]),
     ],
 )
 def test_the_build_runs_the_claims_and_the_solutions(tmp_path, data, quick, expected):
     text = "```python\nshown()\n```\n<details><summary>Solution</summary>\n\n"
     text += "```python\nran.append('solved')\n```\n\n</details>"
     claims = {"claims": ["holds('always')"], "claims_on_breast": ["holds('real')"]}
-    write_notebook(tmp_path / "a.ipynb", [nbformat.v4.new_markdown_cell(text, metadata=claims)])
+    exercise = nbformat.v4.new_markdown_cell(text, metadata={"claims": ["holds('answer')"]})
+    prose = nbformat.v4.new_markdown_cell("A sentence.", metadata=claims)
+    write_notebook(tmp_path / "a.ipynb", [exercise, prose])
     with_checks, ran = runpy.run_path(BOOK / "checks.py")["with_checks"], []
-    added = with_checks(tmp_path / "a.ipynb", data, quick).cells[1:]
+    cells = with_checks(tmp_path / "a.ipynb", data, quick).cells
+    added = [cell for cell in cells if cell.cell_type == "code"]
     for cell in added:
         exec(cell.source, {"ran": ran, "holds": lambda name: ran.append(name) or True})
     assert ran == expected
@@ -255,14 +258,3 @@ def test_a_fault_fails_the_build(build, tmp_path, cell, text, message):
     assert result.returncode != 0
     assert message in result.stdout + result.stderr
     assert not (tmp_path / "out" / "html").exists()
-
-
-@pytest.mark.parametrize(
-    ("data", "quick", "added"), [("phantom", False, 0), ("phantom", True, 2), ("breast", False, 2)]
-)
-def test_a_solutions_claim_is_checked_only_where_the_solution_runs(tmp_path, data, quick, added):
-    text = "<details><summary>Solution</summary>\n\n```python\nanswer = 1\n```\n</details>"
-    cell = nbformat.v4.new_markdown_cell(text, metadata={"claims": ["answer == 1"]})
-    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), tmp_path / "11.ipynb")
-    with_checks = runpy.run_path(str(BOOK / "checks.py"))["with_checks"]
-    assert len(with_checks(tmp_path / "11.ipynb", data, quick).cells) == 1 + added
