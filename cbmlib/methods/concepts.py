@@ -34,6 +34,7 @@ class Layout(nn.Module):
     slots: Tensor
     group_of_bit: Tensor
     membership: Tensor
+    is_sigmoid: Tensor
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -48,6 +49,7 @@ class Layout(nn.Module):
                 slots[group, 1] = bits
         self.register_buffer("slots", slots, persistent=False)
         self.register_buffer("group_of_bit", group_of_bit, persistent=False)
+        self.register_buffer("is_sigmoid", slots[group_of_bit, 1] == bits, persistent=False)
         self.register_buffer("membership", F.one_hot(group_of_bit).float(), persistent=False)
 
     def total(self, bits: Tensor) -> Tensor:
@@ -68,8 +70,7 @@ class Layout(nn.Module):
 
     def logits(self, probabilities: Tensor) -> Tensor:
         """Logits that give these probabilities."""
-        sigmoid = self.spread(self.membership.sum(dim=0)) == 1
-        return probabilities.logit().where(sigmoid, probabilities.log())
+        return probabilities.logit().where(self.is_sigmoid, probabilities.log())
 
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""

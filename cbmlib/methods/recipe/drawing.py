@@ -15,6 +15,5 @@ def draw_findings(probabilities: Tensor, layout: Layout) -> Tensor:
         # Of a group's values, each has the highest p / -log(u) with its own probability p.
         scores = probabilities / -uniform.log()
         highest = layout.spread(F.pad(scores, (0, 2))[:, layout.slots].amax(dim=2))
-        is_binary = layout.spread(layout.membership.sum(dim=0)) == 1
-        drawn = drawn.where(is_binary, scores == highest)
+        drawn = drawn.where(layout.is_sigmoid, scores == highest)
     return drawn.float().where(~probabilities.isnan(), torch.nan)
