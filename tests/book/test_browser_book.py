@@ -144,6 +144,7 @@ def test_on_a_phone_row_names_and_the_diagnosis_stay_and_the_contents_close(page
     cards = page.locator(".cbm-explorer .cbm-cards")
     cards.evaluate("box => { box.scrollIntoView({block: 'end'}); box.scrollTop = 9999; }")
     expect(cards.locator(".cbm-choices > button").last).to_be_in_viewport()
+    cards.locator(".cbm-choices > button").last.click()
     expect(page.locator(".cbm-explorer .cbm-prediction")).to_be_in_viewport()
     table = page.locator(".scrolls:has(table)").first
     table.evaluate("box => { box.scrollIntoView(); box.scrollLeft = 999; }")

@@ -76,16 +76,19 @@ def test_the_chapters_keep_to_their_words():
 
 
 def test_a_folded_cell_repeats_the_readers_code_as_it_was_written():
-    written, repeats = [], 0
+    written, repeats = {}, 0
     for path in sorted(BOOK.glob("0[1-5]*.ipynb")):
         for cell in cells_of(path, "code")[1:]:
-            statements = [ast.unparse(node) for node in ast.parse(cell.source).body]
+            statements = {}  # a cell may assign to one name twice
+            for node in ast.parse(cell.source).body:
+                name = getattr(node, "name", None) or ast.unparse(node).partition(" = ")[:2]
+                statements.setdefault(name, []).append(ast.unparse(node))
             if "repeated" in cell.metadata.get("tags", []):
-                assert [code for code in statements if code not in written] == [], path.name
+                assert statements == {name: written[name] for name in statements}, path.name
                 repeats += len(statements)
             else:
-                written += statements
-    model = next(code for code in written if code.startswith("class ConceptModel"))
+                written = statements | written  # the first definition counts
+    (model,) = written["ConceptModel"]
     assert repeats > 30 and "def forward(self, images, interventions" in model
 
 
