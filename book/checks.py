@@ -22,7 +22,9 @@ assert "cbmlib.workbench" not in sys.modules, "This chapter must run without the
 """
 
 
-def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
+def with_checks(
+    chapter: Path, data: str, quick: bool, claims: bool = True
+) -> nbformat.NotebookNode:
     notebook = nbformat.read(chapter, as_version=4)
     kinds = ["claims", "claims_on_breast"] if data == "breast" and not quick else ["claims"]
     cells = []
@@ -30,11 +32,11 @@ def with_checks(chapter: Path, data: str, quick: bool) -> nbformat.NotebookNode:
         cells.append(cell)
         if cell.cell_type != "markdown":
             continue
-        claims = [claim for kind in kinds for claim in cell.metadata.get(kind, [])]
         sources = _CODE.findall("".join(_SOLUTION.findall(cell.source)))
         if sources and data == "phantom" and not quick:
             continue  # the preview runs no solution, and their claims need them
-        sources += [_CLAIM.format(claim) for claim in claims]
+        for kind in kinds if claims else []:
+            sources += [_CLAIM.format(claim) for claim in cell.metadata.get(kind, [])]
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
     if re.match("index|0[1-7]", chapter.stem):
         cells.append(nbformat.v4.new_code_cell(_WITHOUT_WORKBENCH, metadata={"tags": [CHECK]}))

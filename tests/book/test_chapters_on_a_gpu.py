@@ -14,15 +14,19 @@ RUN = """
 import os, runpy, sys
 from pathlib import Path
 from IPython.core.interactiveshell import InteractiveShell
+from cbmlib.training.state import TrainingState
 from pretend_gpu import pretend_gpu
 import timm, transformers.models.dinov2.modeling_dinov2, dhg  # they inspect torch as they load
 
+# A misplaced tensor shows in the first epochs. The claims need them all, and nbmake checks those.
+finished = TrainingState.finished
+TrainingState.finished = lambda state, settings: state.epoch >= 2 or finished(state, settings)
 with_checks = runpy.run_path(sys.argv[1])["with_checks"]
 shell = InteractiveShell.instance()
 for chapter in map(Path, sys.argv[2:]):
     os.mkdir(chapter.stem), os.chdir(chapter.stem), shell.reset()
     with pretend_gpu("cuda") as gpu:
-        for cell in with_checks(chapter, "phantom", True).cells:
+        for cell in with_checks(chapter, "phantom", quick=True, claims=False).cells:
             if cell.cell_type == "code" and not shell.run_cell(cell.source).success:
                 sys.exit(f"{chapter.name} failed in this cell:\\n{cell.source}")
     print("RAN", chapter.stem, "on the GPU" if gpu.dtypes else "on the CPU")

@@ -12,6 +12,7 @@ from folders import ROOT
 from PIL import Image
 
 import cbmlib
+from cbmlib import trust
 from cbmlib.datasets import phantom
 from cbmlib.notebook.lesson import results
 from cbmlib.workbench import cli
@@ -32,8 +33,12 @@ def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
     exec(example, names)
     assert "concept_auroc" in capsys.readouterr().out
     assert cbmlib.load("run").method_name == "recipe"
-    scores = names["model"].evaluate(names["test"])
+    reading = names["model"].read(names["test"])
+    scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.1
+    assert scores["concept_auroc"] > 0.75
+    assert scores["class_accuracy"] > scores["floor_class_accuracy"] + 0.15
+    assert accuracy["true"] > accuracy["predicted"] > accuracy["flipped"]
 
 
 @pytest.mark.slow

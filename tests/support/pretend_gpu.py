@@ -11,7 +11,6 @@ import torch
 import torch._dynamo  # an optimiser imports it, which fails once torch is patched
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 CPU = torch.device("cpu")
 T4 = (7, 5)  # Colab's free card, for which "auto" precision is float16
@@ -27,7 +26,15 @@ def device_of(tensor):
 
 
 def tensors_in(*values):
-    return [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor)]
+    found = []
+    for value in values:
+        if isinstance(value, Tensor):
+            found.append(value)
+        elif isinstance(value, (tuple, list)):
+            found += tensors_in(*value)
+        elif isinstance(value, dict):
+            found += tensors_in(*value.values())
+    return found
 
 
 class PretendGPU(TorchFunctionMode):
