@@ -68,7 +68,7 @@ class Propagation:
         """
         classes, said = self.classes(self.answers[:, None]), self.if_one.exp()
         left = -classes @ (said * self.if_one + (1 - said) * self.if_zero)
-        chance, is_binary = classes @ said, self.if_zero[:, :1] != 0
+        chance, is_binary = classes @ said, method.concepts.is_sigmoid
         entropy = torch.special.entr(chance) + torch.special.entr(1 - chance) * is_binary
         return method.concepts.total(entropy - left)[:, 0]
 
@@ -83,10 +83,10 @@ def propagation_of(method: Recipe, summaries: list[Tensor], error_rate: float) -
     # An expert who errs names any other value. Of several values, only the one named is evidence.
     concepts = method.concepts
     widths = concepts.spread(concepts.membership.sum(dim=0))
-    true = given_class / concepts.spread(concepts.total(given_class)).where(widths > 1, 1)
+    true = given_class / concepts.spread(concepts.total(given_class)).where(~concepts.is_sigmoid, 1)
     said = (1 - error_rate) * true + error_rate * (1 - true) / (widths - 1).clamp(min=1)
     said = said.clamp(_TINY, 1 - _TINY)
-    if_one, if_zero = said.log(), (1 - said).log() * (widths == 1)
+    if_one, if_zero = said.log(), (1 - said).log() * concepts.is_sigmoid
     unanswered = torch.full_like(of_image, torch.nan)
     return Propagation(class_scores, of_image, given_class, if_one, if_zero, unanswered, error_rate)
 
