@@ -3,6 +3,7 @@
 A Markdown cell may list Python conditions in its metadata, which hold its sentences to the
 figures. Those under "claims" must always be true, and those under "claims_on_breast" in the full
 build on BrEaST. That build and the reduced form first run the solutions of the cell's exercises.
+The preview runs no solutions, and so checks no claims of a cell that has one.
 The introduction and chapters 1 to 7 end with a check that they loaded nothing of the workbench.
 """
 
@@ -27,6 +28,8 @@ def with_checks(
 ) -> nbformat.NotebookNode:
     notebook = nbformat.read(chapter, as_version=4)
     kinds = ["claims", "claims_on_breast"] if data == "breast" and not quick else ["claims"]
+    if not claims:
+        kinds = []
     cells = []
     for cell in notebook.cells:
         cells.append(cell)
@@ -35,7 +38,7 @@ def with_checks(
         sources = _CODE.findall("".join(_SOLUTION.findall(cell.source)))
         if sources and data == "phantom" and not quick:
             continue  # the preview runs no solution, and their claims need them
-        for kind in kinds if claims else []:
+        for kind in kinds:
             sources += [_CLAIM.format(claim) for claim in cell.metadata.get(kind, [])]
         cells += [nbformat.v4.new_code_cell(each, metadata={"tags": [CHECK]}) for each in sources]
     if re.match("index|0[1-7]", chapter.stem):

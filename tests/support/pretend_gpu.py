@@ -26,6 +26,7 @@ def device_of(tensor):
 
 
 def tensors_in(*values):
+    """This runs for every operation, where torch's own tree_leaves is too slow."""
     found = []
     for value in values:
         if isinstance(value, Tensor):
