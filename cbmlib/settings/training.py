@@ -14,7 +14,7 @@ class TrainingSettings(Settings):
         tuned_blocks: Fine-tune only this many of a ResNet's last residual blocks. The layers before
             them run once, without augmentation. At 0, the whole backbone is fine-tuned.
         head_first: Train on the frozen backbone first, and then fine-tune from that model for as
-            many epochs again, with batch normalisation held fixed.
+            many epochs again, all at the backbone's rate and with batch normalisation held fixed.
         pretrained: Start a named backbone from its published weights.
         depths: Of a transformer with a transformers name, read this many evenly spaced layers
             and not only the last. Other backbones ignore it.

@@ -17,6 +17,8 @@ def build_optimizer(stage: Stage, train: Features, state: TrainingState) -> torc
     if not train.frozen:
         tuned = last_blocks(backbone, settings.tuned_blocks) if settings.tuned_blocks else backbone
         rates[tuned] = settings.learning_rate * settings.backbone_rate
+        if settings.head_first:  # a new optimiser at the full rate would undo the head's training
+            rates[stage.layers] = rates[tuned]
     groups: list[dict[str, Any]] = [
         {"params": list(layers.parameters()), "lr": rate, "initial_lr": rate}
         for layers, rate in rates.items()

@@ -41,6 +41,15 @@ def test_the_first_step_of_fine_tuning_has_the_frozen_models_loss():
     close(toy_fit(TRAIN, **HEAD_FIRST, **shared).history["train_loss"][2], expected.item())
 
 
+def test_the_trained_head_goes_on_at_the_backbones_rate():
+    shared = {"method": "cem", "batch_size": len(TRAIN), "epochs": 1, "weight_decay": 0.0}
+    shared |= {"learning_rate": 0.1, "backbone_rate": 0.01}
+    frozen, tuned = toy_fit(TRAIN, frozen=True, **shared), toy_fit(TRAIN, **HEAD_FIRST, **shared)
+    pairs = zip(frozen.method.parameters(), tuned.method.parameters(), strict=True)
+    # Adam's first step moves every weight that has a gradient by the rate itself.
+    assert max((new - old).abs().max().item() for old, new in pairs) == pytest.approx(1e-3, 0.01)
+
+
 def test_procosas_ramp_does_not_start_again():
     history = toy_fit(TRAIN, method="procosa", batch_size=len(TRAIN), **HEAD_FIRST).history
     assert list(history["train_alignment"] > 0) == [False, True, True, True]
