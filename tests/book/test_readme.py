@@ -116,16 +116,15 @@ def test_its_verdicts_are_those_of_chapter_8():
     for cell in cells[2:]:
         if cell.cell_type == "code" and "judge" not in names:
             exec(cell.source, names)
-    breast, birds = map(names["judge"], ["hypercbm_breast", "procosa_birds_frozen"])
+    breast, birds = map(names["judge"], ["hypercbm_breast", "procosa_birds"])
     assert "level with SSCBM and the CEM" in README and (breast.gain.abs() < breast.margin).all()
-    assert "four of its six" in README and len(breast) == 6
-    assert (breast["verdict"] == "does not hold").sum() == 4
+    assert "seven of the ten" in README and len(breast) == 10
+    assert (breast["verdict"] == "does not hold").sum() == 7
     assert "heatmaps hold" in README and set(birds.filter(like="heatmap", axis=0).verdict) == {
         "holds"
     }
-    concepts, classes = (birds.loc[f"Over SSCBM, in {of} accuracy"] for of in ("concept", "class"))
-    assert "a seventh" in README and round(concepts.published / concepts.gain) == 7
-    assert "class accuracy does not hold" in README and classes.verdict == "does not hold"
+    accuracies = birds.filter(regex="Over SSCBM, in .* accuracy", axis=0)
+    assert "class accuracy do not" in README and list(accuracies.verdict) == ["does not hold"] * 2
 
 
 def test_its_links_lead_to_files():

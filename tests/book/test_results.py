@@ -1,6 +1,7 @@
 """The committed grids are valid, and the tables beside them hold their runs and no others."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from cases import copied_within_class
 from folders import BOOK
@@ -55,6 +56,26 @@ def test_the_manual_gives_the_simulations_coverage():
         assert f"| {world} | {overall:.0%} | {worst:.0%} |" in manual
     by_kind = intervals.groupby("promise")[["kept", "made"]].sum()
     assert (by_kind["kept"] / by_kind["made"]).min() >= 0.92
+
+
+def test_the_manual_gives_the_gains_of_fine_tuning_over_its_frozen_start():
+    manual = (BOOK / "reference/equations.md").read_text(encoding="utf-8")
+    metrics = ["concept_accuracy", "concept_balanced_accuracy", "concept_auroc", "class_accuracy"]
+    breast = results("hypercbm_breast").query("method == 'cem' and labeled == 0.1")
+    birds = pd.concat([results("procosa_birds"), results("procosa_birds_frozen")])
+    birds = birds.query("method == 'cem' and seed <= 15")
+    for name, runs, folds in [
+        ("BrEaST, a tenth", breast, 5),
+        ("Birds, a tenth", birds.query("labeled == 0.1"), None),
+        ("Birds, all", birds.query("labeled == 1"), None),
+    ]:
+        tuned, frozen = (100 * runs.query(arm)[metrics] for arm in ("head_first", "frozen"))
+        gains = [
+            "{:+.1f} ± {:.1f}".format(*paired_gain(tuned[m], frozen[m], folds)) for m in metrics
+        ]
+        assert f"| {name} labelled | {' | '.join(gains)} |" in manual
+    means = breast.groupby(["frozen", "head_first"])[metrics].mean()
+    assert (means.loc[False, False] > means.loc[False, True]).all()
 
 
 def test_a_paired_gain_is_the_t_interval_and_wider_for_folds():
