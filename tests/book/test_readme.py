@@ -116,15 +116,18 @@ def test_its_verdicts_are_those_of_chapter_8():
     for cell in cells[2:]:
         if cell.cell_type == "code" and "judge" not in names:
             exec(cell.source, names)
-    breast, birds = map(names["judge"], ["hypercbm_breast", "procosa_birds"])
+    tables = ["hypercbm_breast", "procosa_birds", "procosa_wbcatt"]
+    breast, birds, blood = map(names["judge"], tables)
     assert "level with SSCBM and the CEM" in README and (breast.gain.abs() < breast.margin).all()
     assert "seven of the ten" in README and len(breast) == 10
     assert (breast["verdict"] == "does not hold").sum() == 7
     assert "heatmaps hold" in README and set(birds.filter(like="heatmap", axis=0).verdict) == {
         "holds"
     }
-    accuracies = birds.filter(regex="Over SSCBM, in .* accuracy", axis=0)
-    assert "class accuracy do not" in README and list(accuracies.verdict) == ["does not hold"] * 2
+    assert "class accuracy do not" in README
+    for judged in (birds, blood):
+        accuracies = judged.filter(regex="Over SSCBM, in .* accuracy", axis=0)
+        assert list(accuracies.verdict) == ["does not hold"] * 2
 
 
 def test_its_links_lead_to_files():
