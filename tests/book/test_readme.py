@@ -121,6 +121,9 @@ def test_its_verdicts_are_those_of_chapter_8():
     assert "level with SSCBM and the CEM" in README and (breast.gain.abs() < breast.margin).all()
     assert "seven of the ten" in README and len(breast) == 10
     assert (breast["verdict"] == "does not hold").sum() == 7
+    deeper = names["judge"]("hypercbm_breast_resnet34")
+    assert "level with SSCBM too" in README and (deeper.gain.abs() < deeper.margin).all()
+    assert "too wide for a verdict" in README and deeper.verdict.str.startswith("at most").all()
     assert "heatmaps hold" in README and set(birds.filter(like="heatmap", axis=0).verdict) == {
         "holds"
     }
