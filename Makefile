@@ -2,7 +2,7 @@
 #           [REPOSITORY=address on GitHub]         with buttons that open Colab
 # make wheel                                       the package, in dist/
 # make check                                       the quick tests, without the book
-# make test                                        the chapters in reduced form, then the tests
+# make test [THOROUGH=1]                           the chapters in reduced form, then the tests
 # make lint                                        ruff and mypy
 
 PYTHON ?= python3
@@ -10,6 +10,7 @@ DATA = phantom
 QUICK =
 OUT = book/_build
 REPOSITORY =
+THOROUGH =
 
 BIN = $(CURDIR)/.venv/bin
 TEST_FOLDER = $(CURDIR)/build/test
@@ -26,7 +27,7 @@ wheel:
 
 check: .venv/.installed
 	OMP_NUM_THREADS=1 "$(BIN)/pytest" --numprocesses 2 --dist loadfile \
-		-m "not (slow or browser or real_data)"
+		-m "not (slow or browser or real_data or thorough)"
 
 # The chapters run once, under nbmake, and the tests read the pages made from that run.
 # A failing chapter fails the target, but only after the other tests have had their turn.
@@ -39,6 +40,7 @@ test: .venv/.installed
 	built=$$?; \
 	CBMLIB_TEST_CACHE="$$CBMLIB_CACHE" CBMLIB_BOOK_HTML="$(TEST_FOLDER)/html" OMP_NUM_THREADS=1 \
 		"$(BIN)/pytest" --numprocesses 2 --dist loadfile --no-loadscope-reorder "$(CURDIR)/tests" \
+		--durations 15 $(if $(filter 1,$(THOROUGH)),,-m "not thorough") \
 		&& exit $$built
 
 lint: .venv/.installed

@@ -29,7 +29,8 @@ def heatmaps_of(
 ) -> list[Heatmaps]:
     """Compute the heatmaps of each image's feature map."""
     kind = kinds_of(method)[0] if kind is None else kind
-    maps, locator = concept_maps(method, features, kind, grid_rois), method.locator
+    maps = concept_maps(method, features, kind, grid_rois)
+    locator = method.locator
     lesions = (
         locator(features, grid_rois).coordinates().cpu().numpy() if locator else [None] * len(maps)
     )
@@ -90,7 +91,8 @@ def explain_case(
     preprocessing: Preprocessing,
 ) -> Explanation:
     """Explain the reading of one image under corrections (T,)."""
-    schema, probabilities = case.schema, case.concept_probabilities(corrections)[0]
+    schema = case.schema
+    probabilities = case.concept_probabilities(corrections)[0]
     codes = schema.decide(probabilities)
     shown = [span.start + probabilities[span].argmax() for span in schema.spans]  # a bit each
     concepts = pd.DataFrame(
@@ -105,7 +107,8 @@ def explain_case(
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
     # As in HyperCBM's Fig. 3, a map fades with the concept's score.
     fading = 1 if saliency.kind == "alignment" else probabilities[shown, None, None]
-    heatmaps, location = saliency.maps[shown] * fading, None
+    heatmaps = saliency.maps[shown] * fading
+    location = None
     if saliency.lesion is not None:
         location = pd.Series(
             preprocessing.in_pixels(saliency.lesion, *image.shape[:2]), COORDINATES
@@ -113,7 +116,8 @@ def explain_case(
     before = case.class_probabilities()[0]
     first, now = (int(case.decision(each)) for each in (before, classes.to_numpy()))
     told = first if case.decision.threshold is None else np.array(case.decision.positive)
-    prediction, untouched = str(case.classes[now]), (str(case.classes[first]), before[told].sum())
+    prediction = str(case.classes[now])
+    untouched = (str(case.classes[first]), before[told].sum())
     values_of_bits = [value for concept in schema for value in concept.values or ["present"]]
     scored = [values_of_bits[bit] for bit in shown]
     return Explanation(

@@ -79,7 +79,8 @@ def deletion_curve(reading: Reading, thresholds: Iterable[float] = THRESHOLDS) -
 def expert_answers(reading: Reading, error_rate: float = 0.0, seed: int = 0) -> np.ndarray:
     """Codes (N, K) from a simulated expert, who gives a wrong value at the given rate."""
     check_share("The expert's error rate", error_rate)
-    truth, random = reading.known()[1], np.random.default_rng([seed, 0])
+    truth = reading.known()[1]
+    random = np.random.default_rng([seed, 0])
     if (truth == MISSING).all():
         raise InputError("No image here has a concept label to correct with. Label some.")
     counts = np.array([len(concept.choices) for concept in reading.schema])
@@ -167,10 +168,12 @@ def smallest_change(case: Reading) -> Counterfactual | None:
     Sets grow by one correction at a time. When they become too many, only those nearest to a
     change grow on, and the result says that it may not be the smallest.
     """
-    schema, options = _single(case).schema, _options(case.schema)
+    schema = _single(case).schema
+    options = _options(case.schema)
     before = case.decision(case.class_probabilities()[0])
     width = max(1, _BITS_AT_ONCE // schema.to_bits(options).size)
-    sets, exact = np.full((1, len(schema)), MISSING), True
+    sets = np.full((1, len(schema)), MISSING)
+    exact = True
     for size in range(1, len(schema) + 1):
         grown = np.where(sets[:, None] == MISSING, options, sets[:, None]).reshape(-1, len(schema))
         sets = np.unique(grown[(grown != MISSING).sum(axis=1) == size], axis=0)
@@ -191,8 +194,10 @@ def _greedy(
     reading: Reading, answers: np.ndarray, policy: str | CooP, most: int | None
 ) -> np.ndarray:
     """One concept a step, for all images at once."""
-    rows, given = np.arange(len(reading)), np.full_like(answers, MISSING)
-    asked, order = np.zeros(answers.shape, dtype=bool), []
+    rows = np.arange(len(reading))
+    given = np.full_like(answers, MISSING)
+    asked = np.zeros(answers.shape, dtype=bool)
+    order = []
     for _ in reading.schema.names[:most]:
         if policy == "oracle":
             scores = _oracle_scores(reading, given, answers)
@@ -200,13 +205,16 @@ def _greedy(
             scores = _scores(reading, given, policy)
         scores = np.where(answers == MISSING, np.finfo(float).min, scores)
         order.append(chosen := np.where(asked, -np.inf, scores).argmax(axis=1))
-        asked[rows, chosen], given[rows, chosen] = True, answers[rows, chosen]
+        asked[rows, chosen] = True
+        given[rows, chosen] = answers[rows, chosen]
     return np.stack(order, axis=1)
 
 
 def _scores(reading: Reading, given: np.ndarray, policy: str | CooP) -> np.ndarray:
     """Score each question (N, K) by CooP or by information, after the answers `given` so far."""
-    schema, options, bits = reading.schema, _options(reading.schema), reading.schema.to_bits(given)
+    schema = reading.schema
+    options = _options(reading.schema)
+    bits = reading.schema.to_bits(given)
     if policy == "information" and (propagation := reading.corrected(bits).propagation):
         return propagation.information(reading.method).cpu().double().numpy()
     now = torch.from_numpy(reading.class_probabilities(bits))

@@ -19,6 +19,7 @@ from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import choose_device
 from cbmlib._guards.novelty import Novelty, warn_of_unfamiliar
 from cbmlib._images.decoding import ImageSource
+from cbmlib._storage.record import TrainingRecord
 from cbmlib._storage.saved_model import Parts, load_parts, save_parts
 from cbmlib.data.dataset import Dataset, Images, list_images
 from cbmlib.errors import InputError, check_share
@@ -26,13 +27,12 @@ from cbmlib.explanation import Explanation, explain_case, heatmaps_of
 from cbmlib.methods.base import ConceptMethod, Method
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.recipe.locator import GridROIs, Locator
-from cbmlib.methods.recipe.propagation import ERROR_RATE, able_to_propagate, propagation_of
+from cbmlib.methods.recipe.propagation import ERROR_RATE
 from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid, with_rois
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions, by_unit, prediction_table
 from cbmlib.reading import Reading, check_finite
-from cbmlib.training.record import TrainingRecord
 
 Corrections = Mapping[str, object]
 _MOST_FOR_EFFECTS = 100  # images
@@ -69,11 +69,15 @@ class Model:
         decision: Decision | None = None,
         novelty: Novelty | None = None,
     ) -> None:
-        self.backbone, self.method, self.record = backbone, method, record
+        self.backbone = backbone
+        self.method = method
+        self.record = record
         self.decision = decision or Decision()
         self.novelty = novelty or Novelty(backbone.shape[0])  # which stays on the CPU
-        self.method_name, self.training_settings = record.method_name, record.settings
-        self.schema, self.classes = method.sizes.schema, record.classes
+        self.method_name = record.method_name
+        self.training_settings = record.settings
+        self.schema = method.sizes.schema
+        self.classes = record.classes
         self.provenance = record.provenance
 
     def __repr__(self) -> str:
@@ -155,7 +159,8 @@ class Model:
         They are pixels of the image as it is displayed. It finds one place in every image, even in
         one that has no lesion.
         """
-        locator, (sources, names) = self._locator(), list_images(images)
+        locator = self._locator()
+        sources, names = list_images(images)
         lesions = [locator(maps) for maps in self.feature_maps(sources)]
         return location_table(lesions, sources, names, self.backbone.preprocessing)
 
@@ -173,7 +178,8 @@ class Model:
         self.concept_method()
         check_share("The expert's error rate", error_rate)
         data = images.recoded(self.schema, self.classes) if isinstance(images, Dataset) else None
-        chunks, names = self._features(images, roi), list_images(images)[1]
+        chunks = self._features(images, roi)
+        names = list_images(images)[1]
         reading = self._reading(chunks, names, propagate, error_rate)
         return (
             reading if data is None else replace(reading, labels=data.labels, truth=data.concepts)
@@ -182,7 +188,7 @@ class Model:
     def _features(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
             return self.feature_maps(images, condensed=True)
-        return (self.method.look(*marked) for marked in self._maps_with_rois(images, roi))
+        return (self.method.condense_at(*marked) for marked in self._maps_with_rois(images, roi))
 
     @torch.no_grad()
     def _reading(
@@ -192,14 +198,20 @@ class Model:
         propagate: bool = False,
         error_rate: float = ERROR_RATE,
     ) -> Reading:
-        method, propagation = self.concept_method(), None
-        if propagate:
-            recipe, chunks = able_to_propagate(method, self.method_name), list(chunks)
-            propagation = propagation_of(recipe, chunks, error_rate)
+        method = self.concept_method()
+        chunks = list(chunks) if propagate else chunks
+        propagation = method.propagation(list(chunks), error_rate) if propagate else None
         states = [method.encode(features) for features in chunks]
         state = ConceptState(*(torch.cat(parts) for parts in zip(*states, strict=True)))
-        about = self.schema, self.classes, names
-        return Reading(method, state, *about, decision=self.decision, propagation=propagation)
+        return Reading(
+            method,
+            state,
+            self.schema,
+            self.classes,
+            names,
+            decision=self.decision,
+            propagation=propagation,
+        )
 
     @torch.no_grad()
     def outputs(
@@ -212,12 +224,13 @@ class Model:
         """Read the features once, for `predict`, `class_probabilities` and `evaluate` alike."""
         sources, names = list_images(images)
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
-        chunks, flags = self._features(images, roi), []
+        chunks = self._features(images, roi)
+        flags = []
         units = images.units if isinstance(images, Dataset) else None
 
         def noting_novelty() -> Iterator[Tensor]:
             for features in chunks:
-                flags.extend(self.novelty(self.method.overview(features)).tolist())
+                flags.extend(self.novelty(self.method.channel_means(features)).tolist())
                 yield features
 
         if not (self.has_concepts or corrections or propagate):
@@ -228,16 +241,17 @@ class Model:
         if bits.ndim == 2 and len(bits) != len(names):
             raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
         reading = self._reading(noting_novelty(), names, propagate)
-        classes, concepts = reading.class_probabilities(bits), reading.concept_probabilities(bits)
+        classes = reading.class_probabilities(bits)
+        concepts = reading.concept_probabilities(bits)
         return Outputs(names, by_unit(classes, units), np.array(flags), concepts, reading)
 
     def unfamiliar(self, images: Images) -> np.ndarray:
         """Say whether each of the N images has features unlike those of the training images.
 
         It catches another kind of image, and can miss a subtle shift. It flags nothing if the
-        model has format 1, or was trained on fewer than 20 images.
+        model has no record of its training images, or had fewer than 20.
         """
-        flags = [self.novelty(self.method.overview(each)) for each in self._features(images)]
+        flags = [self.novelty(self.method.channel_means(each)) for each in self._features(images)]
         return torch.cat(flags).numpy()
 
     def predict(
@@ -278,13 +292,14 @@ class Model:
         `maps` is the recipe's own "evidence", "gradcam", or cosine "alignment". By default it is
         the first of these that the method has. The first two fade with the concept's probability.
         """
-        bits, (sources, names) = self._bits(corrections), list_images(image)
+        bits = self._bits(corrections)
+        sources, names = list_images(image)
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
         features, grid_rois = next(self._maps_with_rois(image, roi))
-        case = self._reading([method.look(features, grid_rois)], names, propagate)
-        warn_of_unfamiliar(self.novelty(method.overview(features)).numpy(), names)
+        case = self._reading([method.condense_at(features, grid_rois)], names, propagate)
+        warn_of_unfamiliar(self.novelty(method.channel_means(features)).numpy(), names)
         preprocessing = self.backbone.preprocessing
         saliency = heatmaps_of(method, features, maps, grid_rois)[0]
         return explain_case(case, bits, preprocessing.read(sources[0]), saliency, preprocessing)
@@ -308,7 +323,7 @@ class Model:
         average = self.novelty.mean.view(1, -1, 1, 1).to(self.backbone.device)
         reading = self._reading([average], ["the average image"])
         if reading.state.present.shape[-1] > 1 and not self.provenance.counts:
-            raise InputError("A model of format 1 knows no average image. Call effects(images).")
+            raise InputError("This model knows no average image. Call effects(images).")
         table = reading.effects()
         if self.record.effect_spread is not None:
             table[[f"sd({name})" for name in self.classes]] = self.record.effect_spread
@@ -342,8 +357,8 @@ class Model:
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
         record = replace(self.record, classes=self.classes, provenance=self.provenance)
-        parts = self.backbone, self.method, record, self.decision, self.novelty
-        save_parts(Parts(*parts), Path(path).expanduser(), overwrite)
+        parts = Parts(self.backbone, self.method, record, self.decision, self.novelty)
+        save_parts(parts, Path(path).expanduser(), overwrite)
 
     def concept_method(self) -> ConceptMethod:
         """The method, for what a black box cannot do."""

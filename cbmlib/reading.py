@@ -122,7 +122,8 @@ class Reading:
     @one_thread()
     def class_logits(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """The logits (N, L) under corrections (T,) or (N, T), or (N, A, L) under (N, A, T)."""
-        self, bits = self._on_method_device(), len(self.schema.bit_names)
+        self = self._on_method_device()
+        bits = len(self.schema.bit_names)
         given = np.full(bits, np.nan) if corrections is None else corrections
         if given.shape[-1] != bits or (given.ndim > 1 and len(given) not in (1, len(self))):
             raise InputError(
@@ -131,7 +132,8 @@ class Reading:
             )
         shape = (len(self), *given.shape[1:-1])
         values = torch.tensor(given, dtype=torch.float32).expand(*shape, bits)
-        values, logits = values.reshape(len(self), -1, bits), []
+        values = values.reshape(len(self), -1, bits)
+        logits = []
         tries = max(1, _BITS_AT_ONCE // bits)
         images = max(1, tries // values.shape[1])
         for rows in (slice(start, start + images) for start in range(0, len(self), images)):
@@ -156,7 +158,8 @@ class Reading:
             logits = logits.round(4)  # or images corrected alike are ranked by floating-point noise
         labels = self.known()[0]
         probabilities = softmax(logits, axis=1)
-        predicted, positive = self.decision(probabilities), self.decision.positive
+        predicted = self.decision(probabilities)
+        positive = self.decision.positive
         accuracy = float(np.mean(predicted == labels))
         metrics = {"class_accuracy": accuracy, "class_auroc": auroc(labels, probabilities)}
         if positive is not None:
@@ -195,7 +198,8 @@ class Reading:
 
     def effects(self) -> pd.DataFrame:
         """What `Model.effects` returns, as a mean over these images."""
-        schema, usual = self.schema, self.method.prevalence.cpu().numpy()
+        schema = self.schema
+        usual = self.method.prevalence.cpu().numpy()
         values = [(concept.name, value) for concept in schema for value in concept.choices]
         bits = schema.to_bits(np.stack([schema.codes({name: value}) for name, value in values]))
         versions = np.vstack([usual, np.where(np.isnan(bits), usual, bits)])
@@ -208,7 +212,13 @@ class Reading:
 
     def scores(self) -> Scores:
         """What `Model.evaluate` returns."""
-        (labels, truth), probabilities = self.known(), self.class_probabilities()
-        classes = labels, probabilities, self.decision(probabilities), self.decision.positive
+        labels, truth = self.known()
+        probabilities = self.class_probabilities()
         concepts = concept_scores(self.schema, truth, self.concept_probabilities(), labels)
-        return together(concepts, class_scores(*classes), truth)
+        return together(
+            concepts,
+            class_scores(
+                labels, probabilities, self.decision(probabilities), self.decision.positive
+            ),
+            truth,
+        )

@@ -107,7 +107,8 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
     own = reading.class_probabilities().argmax(axis=1)
     if len(set(own)) < 2:
         return np.nan
-    random, chosen = np.random.default_rng(seed), np.zeros((len(reading), donors), dtype=int)
+    random = np.random.default_rng(seed)
+    chosen = np.zeros((len(reading), donors), dtype=int)
     for label in np.unique(own):
         shape = (np.sum(own == label), donors)
         chosen[own == label] = random.choice(np.flatnonzero(own != label), shape)
@@ -138,8 +139,11 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
             "This needs a dataset with the model's concepts and their regions, such as the test "
             "split of the phantom, BrEaST or CUB. Hiding concepts removes the regions."
         )
-    reading, schema, rows = model.read(data), data.schema, []
-    bits, kinds = schema.to_bits(data.concepts), kinds_of(reading.method)
+    reading = model.read(data)
+    schema = data.schema
+    rows = []
+    bits = schema.to_bits(data.concepts)
+    kinds = kinds_of(reading.method)
     each_image = (
         maps
         for features in model.feature_maps(data)
@@ -148,8 +152,11 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
     for heatmaps, region_of, truth in zip(each_image, data.regions, bits, strict=True):
         regions = region_of()
         shown = [span.start + np.nan_to_num(truth[span]).argmax() for span in schema.spans]
-        lay_over, size = model.backbone.preprocessing.lay_over, regions.shape[1:]
-        maps = {k: lay_over(each[shown], *size) for k, each in zip(kinds, heatmaps, strict=True)}
+        size = regions.shape[1:]
+        maps = {
+            k: model.backbone.preprocessing.lay_over(each[shown], *size)
+            for k, each in zip(kinds, heatmaps, strict=True)
+        }
         maps["centre"] = np.broadcast_to(_centre_map(*size), regions.shape)
         for kind, laid in maps.items():
             rows += [
@@ -177,17 +184,20 @@ def pointing(model: Model, data: Dataset) -> pd.Series:
     )
     if not outlined.rois:
         raise InputError("This needs images whose ROI is a box or a mask. A click has no inside.")
-    hits, found = [], model.locate(outlined)
+    hits = []
+    found = model.locate(outlined)
     for row, roi in enumerate(outlined.rois):
         height, width = outlined.image(row).shape[:2]
-        inside, (x, y) = as_roi(roi).pixels(height, width), found[["x", "y"]].iloc[row]
+        inside = as_roi(roi).pixels(height, width)
+        x, y = found[["x", "y"]].iloc[row]
         hits.append([inside[int(y), int(x)], inside[height // 2, width // 2]])
     return pd.Series(np.mean(hits, axis=0), ["pointing", "floor_pointing"])
 
 
 def _judged(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each prediction's confidence, and whether it is right."""
-    probabilities, labels = np.asarray(probabilities), np.asarray(labels)
+    probabilities = np.asarray(probabilities)
+    labels = np.asarray(labels)
     if (
         probabilities.ndim != 2
         or labels.shape != probabilities.shape[:1]
@@ -211,5 +221,6 @@ def _agreement(heat: np.ndarray, region: np.ndarray, threshold: float) -> dict[s
 
 def _centre_map(height: int, width: int) -> np.ndarray:
     """A cone that falls from 1 at the centre to 0 at the edges."""
-    down, across = np.linspace(-1, 1, height)[:, None], np.linspace(-1, 1, width)
+    down = np.linspace(-1, 1, height)[:, None]
+    across = np.linspace(-1, 1, width)
     return (1 - np.hypot(down, across)).clip(min=0)

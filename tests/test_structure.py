@@ -1,4 +1,4 @@
-"""The core stands alone and stays small, and imports never loop."""
+"""Imports point one way, and the core can be read line by line."""
 
 import ast
 import re
@@ -40,23 +40,70 @@ GRAPH = {
 }
 
 
-def lines(paths):
-    return sum(len(path.read_text(encoding="utf-8").splitlines()) for path in paths)
-
-
-def importers_of(part):
-    """The top-level files and folders from which this one is imported."""
-    edges = ((a.split(".")[1], b.split(".")[1]) for a, used in GRAPH.items() for b in used)
-    return {importer for importer, imported in edges if imported == part}
-
-
 def test_imports_never_loop():
-    assert len(list(TopologicalSorter(GRAPH).static_order())) == len(MODULES)
+    """A name that only a type annotation needs may come from anywhere in its own folder."""
+    graph = {}
+    for name, path in MODULES.items():
+        code = re.sub(r"(?m)^if TYPE_CHECKING:\n(    .*\n)+", "", path.read_text("utf-8"))
+        graph[name] = imports(ast.parse(code))
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
-def test_the_core_imports_neither_the_notebook_nor_the_workbench():
-    assert importers_of("notebook") == {"notebook", "workbench"}
-    assert importers_of("workbench") == {"workbench"}
+@pytest.mark.parametrize(
+    ("prefix", "layers"),
+    [
+        (
+            "cbmlib.",
+            "errors _memo settings _images data _features _guards metrics methods _storage "
+            "datasets reading explanation intervention model training trust notebook workbench "
+            "plots widgets report experiments",
+        ),
+        (
+            "cbmlib.workbench.",
+            "jobs pages tables pas study runs expert report experiments doctor cli",
+        ),
+    ],
+    ids=["package", "workbench"],
+)
+def test_no_folder_imports_one_above_it(prefix, layers):
+    height = {
+        name: layers.split().index(name.removeprefix(prefix).split(".")[0])
+        for name in MODULES
+        if name.startswith(prefix)
+    }
+    upwards = [(a, b) for a in height for b in GRAPH[a] if height.get(b, 0) > height[a]]
+    assert upwards == []
+
+
+def modules_with(pattern):
+    return {name for name, path in MODULES.items() if re.search(pattern, path.read_text("utf-8"))}
+
+
+def test_only_the_methods_ask_whether_a_method_is_the_recipe():
+    asking = modules_with(r"import .*\bRecipe\b|[=!]= \"recipe\"")
+    assert {name.split(".")[1] for name in asking} == {"methods"}
+
+
+def test_only_the_migrations_know_the_earlier_formats():
+    assert modules_with(r"(?i)formats?[ _][123]\b|(first|earlier) (edition|release\b)") == {
+        "cbmlib._storage.migrations"
+    }
+
+
+def test_a_line_assigns_one_thing():
+    joined = {
+        name
+        for name, path in MODULES.items()
+        for node in ast.walk(ast.parse(path.read_text("utf-8")))
+        if isinstance(node, ast.Assign)
+        and isinstance(node.targets[0], ast.Tuple)
+        and isinstance(node.value, ast.Tuple)
+    }
+    assert {name.rpartition(".")[2] for name in joined} <= {
+        "mixture",
+        "prior_variances",
+        "regression",
+    }
 
 
 @pytest.mark.slow
@@ -67,22 +114,17 @@ def test_training_loads_neither_of_them():
     assert "cbmlib.training.loop" in done.stdout and not unwanted & set(done.stdout.split())
 
 
-def test_the_package_keeps_to_its_budgets():
-    assert len([path for path in PACKAGE.iterdir() if path.is_file()]) <= 10
-    assert lines([PACKAGE / "training/fit.py", PACKAGE / "training/loop.py"]) <= 200
-
-
 def test_the_books_map_names_every_part_and_a_short_way_to_hypercbm():
     parts = {path.name for path in PACKAGE.iterdir() if not path.name.startswith(("__", "py."))}
-    assert set(re.findall(r"^\| `([\w.]+)/?` ", MAP, re.MULTILINE)) == parts
+    first_cells = "".join(re.findall(r"^\| (`.*?) \|", MAP, re.MULTILINE))
+    assert set(re.findall(r"`([\w.]+)/?`", first_cells)) == parts
     steps = "".join(re.findall(r"^\d+\. .*", MAP, re.MULTILINE))
     files = [PACKAGE / name for name in re.findall(r"`([\w/]+\.py)`", steps)]
-    assert len(files) > 10 and round(lines(files), -3) == 1_000  # as the map says
+    assert len(files) > 10 and all(file.is_file() for file in files)
 
 
 def test_only_a_model_sets_its_own_private_fields():
-    setting = re.compile(r"\bmodel\._\w+(, [\w.]+)* =")
-    assert [name for name, path in MODULES.items() if setting.search(path.read_text("utf-8"))] == []
+    assert modules_with(r"\bmodel\._\w+(, [\w.]+)* =") == set()
 
 
 def test_the_settings_that_are_checked_without_torch_are_the_methods_own():

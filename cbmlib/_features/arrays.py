@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cbmlib._storage.store import cache_folder
+from cbmlib._features.store import cache_folder
 from cbmlib.errors import InputError
 
 LARGE = 2**28  # bytes; an array past this goes to a temporary file
@@ -15,7 +15,8 @@ _ROWS = 64
 
 def gather(chunks: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Join chunks into `count` rows: in memory or, if large, in a temporary file."""
-    rows, filled = np.empty(0), 0
+    rows = np.empty(0)
+    filled = 0
     for chunk in chunks:
         if not filled:
             rows = _empty((count, *chunk.shape[1:]), chunk.dtype, count * chunk[0].nbytes)

@@ -29,7 +29,9 @@ class Backbone(nn.Module):
         self, network: nn.Module, blueprint: dict[str, Any], preprocessing: Preprocessing
     ) -> None:
         super().__init__()
-        self.network, self.blueprint, self.preprocessing = network, blueprint, preprocessing
+        self.network = network
+        self.blueprint = blueprint
+        self.preprocessing = preprocessing
         for name in ("mean", "std"):
             levels = 255 * torch.tensor(getattr(preprocessing, name)).view(3, 1, 1)
             self.register_buffer(name, levels, persistent=False)
@@ -102,7 +104,8 @@ def _tokens(network: Any, images: Tensor, depths: int) -> Tensor:
         patches = (images.shape[-1] // network.config.patch_size) ** 2
         options["noise"] = torch.arange(patches, device=images.device).expand(len(images), -1)
     output = network(images, **options)
-    last, states = output.last_hidden_state, output.hidden_states
+    last = output.last_hidden_state
+    states = output.hidden_states
     if depths == 1 or any(state.shape != last.shape for state in states):
         return last
     chosen = [states[(len(states) - 1) * step // depths] for step in range(1, depths + 1)]

@@ -17,10 +17,10 @@ from torch import Tensor, nn
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.devices import one_thread
 from cbmlib._features.preprocessing import CHUNK, Preprocessing
+from cbmlib._features.store import Store, digest, measured
 from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._images.folders import unreadable
-from cbmlib._storage.memo import remembered
-from cbmlib._storage.store import Store, digest, measured
+from cbmlib._memo import remembered
 from cbmlib.errors import InputError
 
 _SHARE_FOR_MAPS = 0.1  # of the cache, that one request may fill with maps that it did not ask for
@@ -39,9 +39,11 @@ def cached_features(
 
     If `condense` depends on a `learned` module, the maps are kept for the next model's summaries.
     """
-    store, maps = Store(), _Kind(identify(backbone, precision), backbone.shape)
+    store = Store()
+    maps = _Kind(identify(backbone, precision), backbone.shape)
     wanted = maps if condense is None else maps.condensed(condense, backbone.device, learned)
-    misfits, preprocessing = _Kind(maps.identity + "d", (1,)), backbone.preprocessing
+    misfits = _Kind(maps.identity + "d", (1,))
+    preprocessing = backbone.preprocessing
     # Whole maps are what explanations need later, so they are kept too where there is room.
     has_room = len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
     keep_maps = wanted is maps or learned is not None or has_room
@@ -86,7 +88,7 @@ def image_sizes(images: Sequence[ImageSource], preprocessing: Preprocessing) -> 
     def measure(rows: list[int]) -> list[tuple[int, ...]]:
         return [preprocessing.read(images[row]).shape[:2] for row in rows]
 
-    measures = [["size", preprocessing.format_1]] * len(images)
+    measures = [["size", preprocessing.grey_rule]] * len(images)
     return measured(images, measures, 2, measure).astype(int).tolist()
 
 
@@ -94,7 +96,9 @@ class _Kind:
     """What is kept of an image: one backbone's map, or a method's summary of that map."""
 
     def __init__(self, identity: str, shape: tuple[int, ...]) -> None:
-        self.identity, self.shape, self.size = identity, tuple(shape), 4 * int(np.prod(shape))
+        self.identity = identity
+        self.shape = tuple(shape)
+        self.size = 4 * int(np.prod(shape))
 
     def key(self, image: str) -> str:
         return f"{self.identity}-{image}"
@@ -129,10 +133,7 @@ def identify(backbone: Backbone, precision: torch.dtype) -> str:
     weights = remembered(backbone.network, checksums) if backbone.stays_frozen else checksums()
     blueprint = json.loads(json.dumps(backbone.blueprint))  # as it is after saving and loading
     greys = type(backbone.preprocessing.grey_range).__name__  # a window reads DICOM otherwise
-    device = backbone.device.type.replace(
-        "cuda", "cuda without TF32"
-    )  # which earlier releases used
-    arithmetic = [device, str(precision), greys]
+    arithmetic = [backbone.device.type, str(precision), greys]
     return digest([blueprint, *weights, asdict(backbone.preprocessing), arithmetic])
 
 

@@ -11,8 +11,8 @@ from PIL import Image
 
 from cbmlib._images.decoding import ImageSource, decode, deep_extent
 from cbmlib._images.folders import unreadable
+from cbmlib._images.per_image import read_per_image
 from cbmlib._images.pixels import GreyRange, GreyWindow, blanked, to_rgb
-from cbmlib._storage.format_1 import read_as_format_1
 from cbmlib.errors import InputError
 
 CHUNK = 16  # images that are decoded, and pass a backbone, at a time; more overflow a CPU's cache
@@ -31,7 +31,7 @@ class Preprocessing:
         std: Divides each channel.
         zoom: Above 1, only the middle of that is shown.
         grey_range: That of the training set, if it has images of more than 8 bits.
-        format_1: Scale such images as the first release did.
+        grey_rule: "shared" scales such images by that range, and "per_image" each by its own.
         blank: The boxes that are painted black, as in the setting of that name.
     """
 
@@ -41,13 +41,13 @@ class Preprocessing:
     std: Sequence[float]
     zoom: float = 1.0
     grey_range: GreyRange | None = None
-    format_1: bool = False
+    grey_rule: str = "shared"
     blank: str = ""
 
     def read(self, source: ImageSource) -> np.ndarray:
         """One image as (height, width, 3) bytes, in the greys that the model was trained on."""
-        if self.format_1:
-            return read_as_format_1(source)
+        if self.grey_rule == "per_image":
+            return read_per_image(source)
         levels = decode(source)
         if levels.deep:
             self.warn_of_depth(self._misfit(levels.extent()))
@@ -55,7 +55,7 @@ class Preprocessing:
 
     def misfit(self, source: ImageSource) -> int:
         """The bits that an image uses, if they do not fit the training images', and otherwise 0."""
-        return 0 if self.format_1 else self._misfit(deep_extent(source))
+        return 0 if self.grey_rule == "per_image" else self._misfit(deep_extent(source))
 
     def _misfit(self, extent: tuple[float, float] | None) -> int:
         if extent is None or isinstance(self.grey_range, GreyWindow):
@@ -83,7 +83,8 @@ class Preprocessing:
         """The part of an image that the backbone sees: left, top, right, bottom."""
         sides = (width, height) if self.resize == "stretch" else (min(height, width),) * 2
         across, down = (math.ceil(side / self.zoom) for side in sides)
-        left, top = (width - across) // 2, (height - down) // 2
+        left = (width - across) // 2
+        top = (height - down) // 2
         return left, top, left + across, top + down
 
     def square(self, source: ImageSource) -> np.ndarray:
@@ -110,7 +111,8 @@ class Preprocessing:
     def lay_over(self, maps: np.ndarray, height: int, width: int) -> np.ndarray:
         """Maps (K, h, w) over the square to (K, height, width) over the image; 0 where unseen."""
         left, top, right, bottom = self.window(height, width)
-        size, large = (right - left, bottom - top), np.zeros((len(maps), height, width), np.float32)
+        size = (right - left, bottom - top)
+        large = np.zeros((len(maps), height, width), np.float32)
         for heat, laid in zip(np.asarray(maps, np.float32), large, strict=True):
             resized = Image.fromarray(heat).resize(size, Image.Resampling.BILINEAR)
             laid[top:bottom, left:right] = np.asarray(resized)

@@ -50,8 +50,14 @@ def create_backbone(source: str | nn.Module, settings: TrainingSettings) -> Back
     """A new backbone. A module is copied, so that training leaves yours as it was."""
 
     def preprocessing(mean: Any, std: Any) -> Preprocessing:
-        size, resize, zoom = settings.image_size, settings.resize, settings.zoom
-        return Preprocessing(size, resize, list(mean), list(std), zoom, blank=settings.blank)
+        return Preprocessing(
+            settings.image_size,
+            settings.resize,
+            list(mean),
+            list(std),
+            settings.zoom,
+            blank=settings.blank,
+        )
 
     blueprint: dict[str, Any]
     if isinstance(source, nn.Module):

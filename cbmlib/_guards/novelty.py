@@ -11,8 +11,10 @@ from torch.linalg import eigh
 
 SAMPLE = 600  # training images, which are enough to describe them all
 _DIRECTIONS = 32
-_FOLDS, _FEWEST_IMAGES = 5, 20
-_USUAL_SHARE, _MARGIN = 0.99, 1.1  # the limit lies a tenth past that quantile
+_FOLDS = 5
+_FEWEST_IMAGES = 20
+_USUAL_SHARE = 0.99
+_MARGIN = 1.1  # the limit lies a tenth past that quantile
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 _MOST_NAMED = 5  # images, in a warning
 
@@ -37,7 +39,8 @@ class Novelty(nn.Module):
 
     def fit(self, vectors: Tensor, patients: Tensor) -> None:
         """The limit comes from held-out patients, since they are as new as later ones will be."""
-        folds, held_out = patients.unique(return_inverse=True)[1] % _FOLDS, []
+        folds = patients.unique(return_inverse=True)[1] % _FOLDS
+        held_out = []
         if len(vectors) >= _FEWEST_IMAGES and folds.any():
             for fold in folds.unique():
                 self._describe(vectors[folds != fold])

@@ -12,12 +12,13 @@ import pandas as pd
 
 from cbmlib._images.decoding import fingerprint
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.roi import foregrounds
 from cbmlib.data.schema import MISSING
 
 
 @dataclass(frozen=True)
 class Provenance:
-    """The training data in digests and counts. It is empty for a model of format 1.
+    """The training data in digests and counts. It is empty if a saved model has none.
 
     Attributes:
         images: A fingerprint of each training image.
@@ -57,32 +58,34 @@ class Provenance:
         return replace(own, patients=patients.union(patient_digests(val)), validation=validation)
 
     def with_source(self, source: Dataset, matched: list[str], train: Dataset) -> Provenance:
-        theirs, labels = (
-            self.of(source, None),
-            dict(zip(train.schema.names, train.concepts.T, strict=True)),
+        labels = dict(zip(train.schema.names, train.concepts.T, strict=True))
+        return replace(
+            self,
+            images=self.images.union(map(fingerprint, source.images)),
+            patients=self.patients.union(patient_digests(source)),
+            source={
+                "name": source.name,
+                "images": len(source),
+                "matched": matched,
+                "unchecked": [name for name in matched if (labels[name] == MISSING).all()],
+            },
         )
-        unchecked = [name for name in matched if (labels[name] == MISSING).all()]
-        about = {
-            "name": source.name,
-            "images": len(source),
-            "matched": matched,
-            "unchecked": unchecked,
-        }
-        images, patients = self.images | theirs.images, self.patients | theirs.patients
-        return replace(self, images=images, patients=patients, source=about)
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Provenance:
-        images, patients = (frozenset(saved[key].split()) for key in ("trained_on", "patients"))
-        validation = frozenset(saved.get("validated_on", "").split())
-        return cls(images, patients, saved["counts"], saved.get("source", {}), validation)
+        return cls(
+            images=frozenset(saved["trained_on"].split()),
+            patients=frozenset(saved["patients"].split()),
+            counts=saved["counts"],
+            source=saved["source"],
+            validation=frozenset(saved["validated_on"].split()),
+        )
 
     def to_save(self) -> dict[str, Any]:
-        images, patients = (" ".join(sorted(each)) for each in (self.images, self.patients))
         return {
             "counts": self.counts,
-            "trained_on": images,
-            "patients": patients,
+            "trained_on": " ".join(sorted(self.images)),
+            "patients": " ".join(sorted(self.patients)),
             "source": self.source,
             "validated_on": " ".join(sorted(self.validation)),
         }
@@ -94,7 +97,8 @@ class Provenance:
 
     def overlaps(self, data: Dataset) -> list[str]:
         """A sentence for the images, and one for the patients, that training saw."""
-        digests, messages = pd.Series(map(fingerprint, data.images)), []
+        digests = pd.Series(map(fingerprint, data.images))
+        messages = []
         trained_on = digests.isin(self.images).to_numpy()
         validated_on = digests.isin(self.validation).to_numpy() & ~trained_on
         uses = {"was trained on": trained_on, "had its epoch or threshold chosen on": validated_on}
@@ -114,6 +118,27 @@ class Provenance:
                 f"{shared[0]}. If they are the same people, that flatters the scores."
             )
         return messages
+
+
+def content_of(data: Dataset) -> dict[str, Any]:
+    """All of a dataset that decides a result, in values that JSON can hold."""
+    return {
+        "ids": list(data.ids),
+        "images": [fingerprint(image) for image in data.images],
+        "patients": data.patient_ids.tolist(),
+        "rois": [
+            roi and (roi.coordinates if roi.mask is None else fingerprint(roi.mask))
+            for roi in data.rois or []
+        ],
+        "foregrounds": foregrounds(data.rois),
+        "classes": data.classes,
+        "labels": data.labels.tolist(),
+        "schema": [(concept.name, concept.values) for concept in data.schema],
+        "concepts": data.concepts.tolist(),
+        "units": None if data.units is None else list(data.units),
+        "splits": None if data.splits is None else list(data.splits),
+        "grey_window": list(data.grey_window or []),
+    }
 
 
 def count_findings(data: Dataset) -> np.ndarray:

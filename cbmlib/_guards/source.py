@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from cbmlib._guards.provenance import patient_digests
+from cbmlib._guards.provenance import content_of, patient_digests
 from cbmlib._images.decoding import fingerprint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept, Schema
@@ -30,21 +30,18 @@ class Source:
 
     def identity(self) -> list[object]:
         """All of it that decides what a model learns."""
-        images, rois = self.data.images, self.data.rois or []
-        marks = [r and (r.coordinates if r.mask is None else fingerprint(r.mask)) for r in rois]
-        return [list(map(fingerprint, images)), marks, self.targets.tolist()]
+        content = content_of(self.data)
+        return [content["images"], content["rois"], self.targets.tolist()]
 
 
 def as_source(
-    source: Dataset | Source | None, ours: list[Dataset], method: str, announce: bool
+    source: Dataset | Source | None, ours: list[Dataset], announce: bool
 ) -> Source | None:
     """Check the argument `transfer_from`, and say which concepts it covers."""
     if source is None or isinstance(source, Source):
         return source
     if not isinstance(source, Dataset):
         raise InputError("transfer_from takes a dataset, as from load_dataset or read_table.")
-    if method != "recipe":
-        raise InputError(f'Only the recipe can transfer, and not {method}. Say method="recipe".')
     schema = ours[0].schema
     if not _matched(_as_bits(source, schema), schema):
         raise InputError(
@@ -74,7 +71,8 @@ def _as_bits(source: Dataset, schema: Schema) -> np.ndarray:
     for concept, span in zip(schema, schema.spans, strict=True):
         if (column := columns.get(_plain(concept.name))) is None:
             continue
-        theirs, codes = source.schema.concepts[column], source.concepts[:, column]
+        theirs = source.schema.concepts[column]
+        codes = source.concepts[:, column]
         spelt = {_plain(value): value for value in theirs.choices}
         for bit, value in enumerate(concept.values or ["present"], start=span.start):
             with suppress(InputError):

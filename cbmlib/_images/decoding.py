@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from cbmlib._images import dicom, pixels
 from cbmlib._images.pixels import MAX_PIXELS, GreyRange, Levels
-from cbmlib._storage.memo import remembered
+from cbmlib._memo import remembered
 from cbmlib.errors import InputError
 
 ImageSource = str | Path | np.ndarray | Image.Image
@@ -19,7 +19,8 @@ _PILLOW_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".gif", ".
 IMAGE_SUFFIXES = _PILLOW_SUFFIXES + dicom.DICOM_SUFFIXES
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP")
 _DEEP_MODES = ("I", "F")
-_PHOTOMETRIC_TAG, _WHITE_IS_ZERO = 262, 0
+_PHOTOMETRIC_TAG = 262
+_WHITE_IS_ZERO = 0
 _AS_PNG = "Export it as PNG or JPEG."
 _ONE_SLICE = "Export the slice that shows the finding as PNG or DICOM."
 UNSUPPORTED = {  # name: (suffixes, what to do)

@@ -52,7 +52,8 @@ def read_dicom(path: Path) -> Levels:
         return Levels(Levels(stored).to_bytes(GreyRange(0, 2**scan.BitsStored)))
 
     _lift_functional_groups(scan)
-    inverted, padding = scan.PhotometricInterpretation == "MONOCHROME1", _padding(scan, stored)
+    inverted = scan.PhotometricInterpretation == "MONOCHROME1"
+    padding = _padding(scan, stored)
 
     def levels_of(values: np.ndarray) -> Levels:
         return Levels(np.where(padding, np.inf if inverted else -np.inf, values), inverted)  # black
@@ -103,8 +104,11 @@ def _windowed(scan: Any, values: np.ndarray) -> np.ndarray:
     from pydicom.pixels import apply_windowing
 
     view = Dataset()
-    view.PhotometricInterpretation, view.BitsStored, view.PixelRepresentation = "MONOCHROME2", 8, 0
-    view.WindowCenter, view.WindowWidth = scan.WindowCenter, scan.WindowWidth
+    view.PhotometricInterpretation = "MONOCHROME2"
+    view.BitsStored = 8
+    view.PixelRepresentation = 0
+    view.WindowCenter = scan.WindowCenter
+    view.WindowWidth = scan.WindowWidth
     narrow = float(np.ravel(scan.WindowWidth)[0]) < 1  # which LINEAR does not allow
     view.VOILUTFunction = scan.get("VOILUTFunction") or ("LINEAR_EXACT" if narrow else "LINEAR")
     return apply_windowing(values, view)
@@ -112,7 +116,8 @@ def _windowed(scan: Any, values: np.ndarray) -> np.ndarray:
 
 def _padding(scan: Any, stored: np.ndarray) -> np.ndarray:
     """Mark the pixels whose stored value means "outside the scan"."""
-    value, limit = scan.get("PixelPaddingValue"), scan.get("PixelPaddingRangeLimit")
+    value = scan.get("PixelPaddingValue")
+    limit = scan.get("PixelPaddingRangeLimit")
     if value is None:
         return np.zeros(stored.shape, dtype=bool)
     ends = np.array([value, value if limit is None else limit]).astype(stored.dtype)

@@ -58,7 +58,8 @@ def unreadable(images: Iterable[ImageSource]) -> str:
 
 
 def _images_in(folder: Path) -> list[Path]:
-    images, others = [], []
+    images = []
+    others = []
     for file in sorted(folder.rglob("*")):
         hidden = any(part.startswith(".") for part in file.relative_to(folder).parts)
         if hidden or not file.is_file() or file.name == "DICOMDIR":

@@ -127,7 +127,8 @@ def from_array(values: np.ndarray) -> Levels:
     check_size(*layers.shape[:2])
     if layers.shape[2] in (1, 3):
         return as_levels(layers)
-    colour, alpha = as_levels(layers[..., :-1]).values, as_levels(layers[..., -1:]).to_bytes(None)
+    colour = as_levels(layers[..., :-1]).values
+    alpha = as_levels(layers[..., -1:]).to_bytes(None)
     if alpha.min() < 255:
         # Black, as outside an ultrasound fan. Dropping alpha would show what was erased.
         colour = ((colour.astype(np.int32) * alpha + 127) // 255).astype(colour.dtype)
@@ -148,6 +149,7 @@ def blanked(pixels: np.ndarray, blank: str) -> np.ndarray:
     height, width = pixels.shape[:2]
     for x0, y0, x1, y1 in boxes(blank):
         pixels = pixels.copy()
-        top, bottom = int(y0 * height), math.ceil(y1 * height)
+        top = int(y0 * height)
+        bottom = math.ceil(y1 * height)
         pixels[top:bottom, int(x0 * width) : math.ceil(x1 * width)] = 0
     return pixels

@@ -1,1 +1,1 @@
-"""Files that survive a crash: safe writing, saved models and checkpoints."""
+"""Files that survive a crash: safe writing, the guard on outputs, saved models and migrations."""

@@ -6,21 +6,12 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from cbmlib._storage import format_1
+from cbmlib._storage.migrations import upgrade_model
 from cbmlib.data.schema import Concept, Schema
 from cbmlib.errors import InputError
 from cbmlib.settings import TrainingSettings
 
-FORMAT_VERSION = 3  # of models, checkpoints and run.json
 DESCRIPTION = "model.json"
-
-
-def check_version(description: dict[str, Any], path: Path) -> None:
-    if description["format_version"] > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {description['format_version']}, and this cbmlib reads "
-            f"up to version {FORMAT_VERSION}. Upgrade cbmlib."
-        )
 
 
 def read_description(folder: Path) -> dict[str, Any]:
@@ -33,9 +24,7 @@ def read_description(folder: Path) -> dict[str, Any]:
         )
     damaged = f"{path} is damaged, or not cbmlib's"
     try:
-        saved = json.loads(path.read_bytes())
-        check_version(saved, path)
-        format_1.migrate_description(saved)
+        saved = upgrade_model(json.loads(path.read_bytes()), path)
         faults = _faults(saved)
     except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{damaged}. Copy the whole folder again.") from error
@@ -51,13 +40,15 @@ def schema_of(saved: dict[str, Any]) -> Schema:
 def _faults(saved: dict[str, Any]) -> list[str]:
     """Values that would give wrong answers, and no error, if they were used."""
     try:
-        training, schema = TrainingSettings(**saved["training_settings"]), schema_of(saved)
+        training = TrainingSettings(**saved["training_settings"])
+        schema = schema_of(saved)
     except InputError as error:
         return [str(error).rstrip(".")]
-    preprocessing, classes = saved["preprocessing"], saved["classes"]
+    preprocessing = saved["preprocessing"]
+    classes = saved["classes"]
     mean, std, grey_range = (preprocessing[key] for key in ("mean", "std", "grey_range"))
-    square = preprocessing["size"], preprocessing["resize"], preprocessing.get("zoom", 1)
-    positive, threshold = (saved["decision"].get(key) for key in ("positive", "threshold"))
+    square = preprocessing["size"], preprocessing["resize"], preprocessing["zoom"]
+    positive, threshold = (saved["decision"][key] for key in ("positive", "threshold"))
     holds = {
         "the classes need two or more different names": (
             isinstance(classes, list)
@@ -71,6 +62,8 @@ def _faults(saved: dict[str, Any]) -> list[str]:
         ),
         "mean needs three numbers from 0 to 1": _numbers(mean, 3)
         and 0 <= min(mean) <= max(mean) <= 1,
+        "grey_rule must be shared or per_image": preprocessing["grey_rule"]
+        in ("shared", "per_image"),
         "std needs three numbers above 0": _numbers(std, 3) and min(std) > 0,
         "grey_range needs a level and a width": (
             grey_range is None or (_numbers(grey_range, 2) and grey_range[1] > 0)
@@ -80,7 +73,7 @@ def _faults(saved: dict[str, Any]) -> list[str]:
             and all(isinstance(e, dict) for e in saved["history"])
         ),
         "the weights need a file's name and a checksum": isinstance(saved["weights"], str)
-        and (isinstance(saved["weights_sha256"], str) or not format_1.has_checksum(saved)),
+        and isinstance(saved["weights_sha256"], str),
         "trained_on and patients must be text": isinstance(saved["trained_on"], str)
         and isinstance(saved["patients"], str),
         "the positive class must be one of the classes": positive is None

@@ -22,15 +22,15 @@ from cbmlib._features.pretrained import rebuild_backbone
 from cbmlib._guards.novelty import Novelty
 from cbmlib._guards.provenance import Provenance
 from cbmlib._images.pixels import GreyRange, GreyWindow
-from cbmlib._storage import format_1
-from cbmlib._storage.description import DESCRIPTION, FORMAT_VERSION, read_description, schema_of
-from cbmlib._storage.files import locked, replacing, write_json
+from cbmlib._storage.description import DESCRIPTION, read_description, schema_of
+from cbmlib._storage.files import locked, write_file, write_json
+from cbmlib._storage.migrations import FORMAT_VERSION, upgrade_weights
+from cbmlib._storage.record import TrainingRecord
 from cbmlib.errors import InputError, check_choice
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import Method, Sizes
 from cbmlib.metrics.clinical import Decision
 from cbmlib.settings import TrainingSettings
-from cbmlib.training.record import TrainingRecord
 
 _WEIGHTS = "weights-????????.safetensors"
 
@@ -75,9 +75,8 @@ def load_parts(folder: Path, own_backbone: nn.Module | None) -> Parts:
     try:
         with torch.random.fork_rng([]):  # building layers draws random numbers
             parts = _build(saved, own_backbone)
-        if saved["format_version"] == 1:
-            weights = format_1.with_later_weights(weights, parts.layers().state_dict())
-        parts.layers().eval().load_state_dict(weights)
+        layers = parts.layers().eval()
+        layers.load_state_dict(upgrade_weights(saved, weights, layers.state_dict()))
     except (KeyError, TypeError, RuntimeError) as error:
         raise InputError(
             f"The model in {folder} does not fit together: {str(error)[:300]}\nIt may be damaged, "
@@ -89,10 +88,11 @@ def load_parts(folder: Path, own_backbone: nn.Module | None) -> Parts:
 def _build(saved: dict[str, Any], own_backbone: nn.Module | None) -> Parts:
     """The parts that the saved weights fit."""
     check_choice("method", saved["method"], METHODS)
-    kind, classes = METHODS[saved["method"]], tuple(saved["classes"])
+    kind = METHODS[saved["method"]]
+    classes = tuple(saved["classes"])
     preprocessing = Preprocessing(**saved["preprocessing"])
     if preprocessing.grey_range:
-        greys = GreyWindow if saved.get("grey_window") else GreyRange
+        greys = GreyWindow if saved["grey_window"] else GreyRange
         preprocessing = replace(preprocessing, grey_range=greys(*preprocessing.grey_range))
     own = kind.Settings(**saved["method_settings"])
     backbone = rebuild_backbone(saved["backbone"], preprocessing, own_backbone)
@@ -127,9 +127,9 @@ def write_model(
             raise InputError(
                 f"{folder} already holds a model. Choose another folder, or pass overwrite=True."
             )
-        path, content = folder / f"weights-{uuid.uuid4().hex[:8]}.safetensors", as_bytes(weights)
-        with replacing(path) as draft:
-            draft.write_bytes(content)
+        path = folder / f"weights-{uuid.uuid4().hex[:8]}.safetensors"
+        content = as_bytes(weights)
+        write_file(path, content)
         checksum = hashlib.sha256(content).hexdigest()
         head = {"format_version": FORMAT_VERSION, "weights": path.name, "weights_sha256": checksum}
         try:
@@ -157,7 +157,7 @@ def read_model(folder: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
         weights = load(content)
     except (OSError, SafetensorError) as error:
         raise damaged from error
-    if description["weights_sha256"] not in (None, hashlib.sha256(content).hexdigest()):
+    if description["weights_sha256"] not in ("", hashlib.sha256(content).hexdigest()):
         raise damaged
     if any(weight.isnan().any() for weight in weights.values()):
         raise damaged

@@ -272,8 +272,9 @@ class Dataset:
                             f"is left out of {np.sum(codes == code)} of these images.",
                             stacklevel=2,
                         )
-        changes: dict[str, Any] = {"schema": schema, "classes": classes, "regions": None}
-        return self._changed(labels=labels, concepts=concepts, **changes)
+        return self._changed(
+            labels=labels, concepts=concepts, schema=schema, classes=classes, regions=None
+        )
 
     def to_frame(self) -> pd.DataFrame:
         """The labels in words, one row an image, empty where a concept is not labelled."""
@@ -295,7 +296,8 @@ def name_images(images: Sequence[ImageSource]) -> list[str]:
 def list_images(images: Images) -> tuple[Sequence[ImageSource], Sequence[str]]:
     """The images that a caller means, whichever way they were given, and their names."""
     if isinstance(images, Dataset):
-        sources, names = images.images, images.ids
+        sources = images.images
+        names = images.ids
     else:
         stack = isinstance(images, np.ndarray) and images.ndim == 4
         given: Any = [images] if isinstance(images, ImageSource) and not stack else images

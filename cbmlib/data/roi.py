@@ -66,7 +66,8 @@ class ROI:
                 f"The ROI {self} lies outside its image, which is {width} px wide and {height} px "
                 f"high. Give x before y, in pixels from the top left corner. {OTHER_FORMS}"
             )
-        left, top = np.clip(int(left), 0, width - 1), np.clip(int(top), 0, height - 1)
+        left = np.clip(int(left), 0, width - 1)
+        top = np.clip(int(top), 0, height - 1)
         inside = np.zeros((height, width), dtype=bool)
         inside[top : max(math.ceil(bottom), top + 1), left : max(math.ceil(right), left + 1)] = True
         return inside

@@ -5,7 +5,6 @@ network reads: one number for a binary concept, one for each value of a categori
 NaN where the label is missing. N counts images, K concepts and T bits.
 """
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -88,10 +87,7 @@ class Schema:
 
     def __init__(self, concepts: Iterable[Concept | str]) -> None:
         if isinstance(concepts, str):
-            message = (
-                f"Each letter of {concepts!r} becomes a concept. For one, give [{concepts!r}]."
-            )
-            warnings.warn(message, stacklevel=2)
+            raise InputError(f"Give the concepts as a list, such as [{concepts!r}].")
         self.concepts = tuple(Concept(c) if isinstance(c, str) else c for c in concepts)
         self.names = [concept.name for concept in self.concepts]
         if len(set(self.names)) < len(self.names):

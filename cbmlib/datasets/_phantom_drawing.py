@@ -11,7 +11,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
 
-HEIGHT, WIDTH = 128, 160
+HEIGHT = 128
+WIDTH = 160
 LESION = 2  # of a scan's masks, the one that is the lesion itself
 _Y = np.arange(HEIGHT, dtype=np.float32)[:, None]
 _X = np.arange(WIDTH, dtype=np.float32)[None, :]
@@ -71,7 +72,8 @@ def _tissue(rng: Generator) -> np.ndarray:
 
     # Fibres are drawn level, then bent to follow the layers.
     rows = np.clip(depth, 0, HEIGHT - 1.001)
-    above, columns = rows.astype(int), np.arange(WIDTH)
+    above = rows.astype(int)
+    columns = np.arange(WIDTH)
     fibres = texture(0.8, 9, rng)
     fibres = blend(fibres[above, columns], fibres[above + 1, columns], rows % 1)
     ligaments = 0.17 * np.maximum(fibres - 0.8, 0) + (0.02 + 0.04 * muscle) * fibres
@@ -80,7 +82,8 @@ def _tissue(rng: Generator) -> np.ndarray:
 
 def _outline(irregular: float, centred: bool, rng: Generator) -> tuple[np.ndarray, _Pair, _Pair]:
     """Each point's distance outside the lesion (negative inside), its centre and its radii."""
-    y, x = rng.uniform(42, 72), rng.uniform(32, WIDTH - 32)
+    y = rng.uniform(42, 72)
+    x = rng.uniform(32, WIDTH - 32)
     if centred:
         y, x = _CENTRE
     tall = rng.uniform(13, 21)
@@ -106,7 +109,8 @@ def _interior(mixed: float, rng: Generator) -> np.ndarray:
 def _specks(centre: _Pair, radii: _Pair, rng: Generator) -> np.ndarray:
     """Small round spots scattered over the lesion's core, from 0 to 1."""
     count = rng.integers(3, 8)
-    reach, angle = 0.65 * np.sqrt(rng.random(count)), rng.uniform(0, 2 * np.pi, count)
+    reach = 0.65 * np.sqrt(rng.random(count))
+    angle = rng.uniform(0, 2 * np.pi, count)
     y = centre[0] + radii[0] * reach * np.sin(angle)
     x = centre[1] + radii[1] * reach * np.cos(angle)
     spots = bump(_Y - y, 1.2) @ bump(_X - x[:, None], 1.7)
@@ -115,7 +119,8 @@ def _specks(centre: _Pair, radii: _Pair, rng: Generator) -> np.ndarray:
 
 def _beneath(outside: np.ndarray, centre: _Pair, radii: _Pair) -> np.ndarray:
     """How far each point lies in the lesion's shadow, from 0 to 1."""
-    (y, x), (tall, wide) = centre, radii
+    y, x = centre
+    tall, wide = radii
     return step(0.85 * wide - abs(_X - x), 6) * step(_Y - y - tall / 2, 4) * step(outside, 4)
 
 
@@ -140,7 +145,8 @@ def texture(
     tall: float, wide: float, rng: Generator, shape: tuple[int, int] = (HEIGHT, WIDTH)
 ) -> np.ndarray:
     """Smooth noise of mean 0 and variance 1, with grains of about this size."""
-    down, across = _smoother(shape[0], tall), _smoother(shape[1], wide)
+    down = _smoother(shape[0], tall)
+    across = _smoother(shape[1], wide)
     noise = rng.standard_normal((down.shape[1], across.shape[1]), dtype=np.float32)
     return down @ noise @ across.T
 

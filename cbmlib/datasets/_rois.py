@@ -37,13 +37,15 @@ def from_mask(kind: str, mask: np.ndarray, name: str) -> ROI:
         return ROI(mask=mask)
     if kind == "click":
         return ROI(_simulate_click(mask, np.random.default_rng(zlib.crc32(name.encode()))))
-    rows, columns = np.flatnonzero(mask.any(axis=1)), np.flatnonzero(mask.any(axis=0))
+    rows = np.flatnonzero(mask.any(axis=1))
+    columns = np.flatnonzero(mask.any(axis=0))
     return ROI(tuple(map(float, [columns[0], rows[0], columns[-1] + 1, rows[-1] + 1])))
 
 
 def _simulate_click(mask: np.ndarray, rng: np.random.Generator) -> tuple[float, float]:
     """A pixel of the mask, drawn from a Gaussian around its middle: first x, and then y given x."""
-    down, across = _gaussian(mask.sum(axis=1)), _gaussian(mask.sum(axis=0))
+    down = _gaussian(mask.sum(axis=1))
+    across = _gaussian(mask.sum(axis=0))
     x = _draw(across * (down @ mask), rng)
     y = _draw(down * mask[:, x], rng)
     return float(x), float(y)

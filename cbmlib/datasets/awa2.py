@@ -21,7 +21,8 @@ _ARCHIVE = RemoteFile(
 def load(folder: Path, download: bool) -> Dataset:
     """The 37,322 photographs, each with the attributes of its class, split 8:1:1."""
     fetch(folder, [_ARCHIVE], download)
-    home, pictures = folder / _ARCHIVE.top, folder / _ARCHIVE.holds
+    home = folder / _ARCHIVE.top
+    pictures = folder / _ARCHIVE.holds
     lists = [home / "classes.txt", home / "predicates.txt"]
     matrix = home / "predicate-matrix-binary.txt"
     check_present([*lists, matrix])

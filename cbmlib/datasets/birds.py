@@ -8,7 +8,7 @@ import pandas as pd
 from PIL import Image
 
 from cbmlib._images.decoding import naming_faults
-from cbmlib._storage.files import replacing, writing_advice
+from cbmlib._storage.files import write_file
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import as_roi
 from cbmlib.data.schema import Schema
@@ -16,7 +16,8 @@ from cbmlib.datasets import cub
 from cbmlib.datasets._files import check_present, fetch, read_labels
 
 _CLASSES = 50
-_LONGER_SIDE, _JPEG_QUALITY = 320, 80
+_LONGER_SIDE = 320
+_JPEG_QUALITY = 80
 _NOT_CONCEPTS = ["image", "label", "split", "roi"]
 
 
@@ -24,8 +25,7 @@ def load(folder: Path, download: bool, roi: str | None = None) -> Dataset:
     """The 2,889 photographs. The first call makes them from CUB, in the folder beside."""
     if not (folder / "cases.csv").exists():
         fetch(folder.with_name("cub"), [cub.ARCHIVE], download)
-        with writing_advice(folder):
-            _make(folder, folder.with_name("cub"))
+        _make(folder, folder.with_name("cub"))
     cases = read_labels(folder / "cases.csv", _NOT_CONCEPTS)
     images = [folder / file for file in cases["image"]]
     check_present(images)
@@ -82,8 +82,7 @@ def _make(folder: Path, source: Path) -> None:
     cases.insert(2, "split", _splits(labels, trains))
     cases.insert(3, "roi", [" ".join(map(str, box)) for box in boxes])
     for name, table in [("keypoints.csv", keypoints), ("cases.csv", cases)]:
-        with replacing(folder / name) as draft:
-            table.to_csv(draft, index=False)
+        write_file(folder / name, table.to_csv(index=False).encode())
 
 
 def _shrink(original: Path, copy: Path) -> float:
@@ -108,7 +107,8 @@ def _class_attributes(source: Path) -> pd.DataFrame:
 
 def _splits(labels: np.ndarray, trains: np.ndarray) -> np.ndarray:
     """The official split, with a fixed fifth of each class's training images for validation."""
-    splits, random = np.where(trains, "train", "test"), np.random.default_rng(0)
+    splits = np.where(trains, "train", "test")
+    random = np.random.default_rng(0)
     for label in np.unique(labels):
         rows = random.permutation(np.flatnonzero(trains & (labels == label)))
         splits[rows[: len(rows) // 5]] = "val"

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from cbmlib._features.store import measured
 from cbmlib._images.decoding import naming_faults
-from cbmlib._storage.store import measured
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema

@@ -57,7 +57,8 @@ _CRITERIA: dict[str, dict[str, list[str]]] = {
 def load(folder: Path, download: bool) -> Dataset:
     """The dermoscopic image of each of the 1,011 cases, in their official split."""
     fetch(folder, [_RELEASE], download)
-    meta, pictures = folder / "release_v0" / "meta", folder / "release_v0" / "images"
+    meta = folder / "release_v0" / "meta"
+    pictures = folder / "release_v0" / "images"
     cases = read_labels(meta / "meta.csv", ["derm", "diagnosis", *_CRITERIA])
     # The table and the folders disagree on letter case (FCL, FCl).
     on_disk = {path.relative_to(pictures).as_posix().lower(): path for path in pictures.glob("*/*")}

@@ -30,7 +30,8 @@ _MOST_SHIFT = 10  # pixels
 
 def look_alikes(n: int = 600, seed: int = 0) -> Dataset:
     """Every scan is a copy of one of 16 prototypes, shifted and with fresh speckle."""
-    images, labels = [], []
+    images = []
+    labels = []
     prototypes = np.arange(n) % len(_PATTERNS)
     for row, prototype in enumerate(prototypes.tolist()):
         anatomy = np.random.default_rng([_PROTOTYPE_SEED, prototype])

@@ -27,7 +27,8 @@ _CONCEPTS = {  # name: (offset, weight)
     "calcifications": (-0.8, 4.0),
     "skin thickening": (-0.7, 2.0),
 }
-SCHEMA, CLASSES = Schema(_CONCEPTS), ("benign", "malignant")
+SCHEMA = Schema(_CONCEPTS)
+CLASSES = ("benign", "malignant")
 _OFFSETS, _WEIGHTS = np.array(list(_CONCEPTS.values())).T
 _BASE_LOG_ODDS = -9.5
 _LINKS = [(0, 1), (1, 4), (2, 5)]  # the first concept of a pair makes the second likelier
@@ -47,7 +48,11 @@ def draw_dataset(name: str, draw: _Draw, n: int, seed: int, roi: str | None) -> 
     if not isinstance(seed, Integral) or seed < 0:
         raise InputError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     check_offered(name, roi)
-    images, labels, concepts, regions, rois = [], [], [], [], []
+    images = []
+    labels = []
+    concepts = []
+    regions = []
+    rois = []
     for row in range(n):
         rng = np.random.default_rng([seed, row])
         present = _draw_concepts(rng)

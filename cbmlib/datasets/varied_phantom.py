@@ -38,8 +38,10 @@ class _Scan:
     """One field of view, with the place and the size of its lesion."""
 
     def __init__(self, rng: Generator) -> None:
-        self.rng, self.pick = rng, rng.uniform
-        depth, width = self.pick(25, 50), self.pick(35, 50)
+        self.rng = rng
+        self.pick = rng.uniform
+        depth = self.pick(25, 50)
+        width = self.pick(35, 50)
         self.pixel = depth / SIDE, width / SIDE
         self.y = np.linspace(0, depth, SIDE, dtype=np.float32)[:, None]
         self.x = np.linspace(0, width, SIDE, dtype=np.float32)[None, :]
@@ -51,9 +53,11 @@ class _Scan:
 
     def outline(self, irregular: float, ragged: float) -> np.ndarray:
         """Each point's distance outside the lesion, which is negative inside."""
-        down, across = self.y - self.centre[0], self.x - self.centre[1]
+        down = self.y - self.centre[0]
+        across = self.x - self.centre[1]
         flatness = 1 + self.pick(0.05, 0.45) * (1 - 0.5 * irregular)
-        down, across = (down + self.pick(-0.2, 0.2) * across) * flatness, across / flatness
+        down = (down + self.pick(-0.2, 0.2) * across) * flatness
+        across = across / flatness
         outside = np.hypot(down, across) - self.radius
         lobes = self.noise(0.35 * self.radius, 0.35 * self.radius)
         outside += self.radius * (0.04 + 0.28 * irregular) * lobes * bump(outside, self.radius)
@@ -66,10 +70,12 @@ class _Scan:
     def tissue(self, oedema: float) -> np.ndarray:
         """Fat lobules, gland, striped muscle and dark lung, with bright fibres between them."""
         level = self.y + self.pick(0.5, 2) * self.noise(9, 9) + self.pick(-0.15, 0.15) * self.x
-        top, floor = self.pick(4, 16), self.centre[0] + self.radius + self.pick(1, 20)
+        top = self.pick(4, 16)
+        floor = self.centre[0] + self.radius + self.pick(1, 20)
         patchy = self.noise(1.2, 3.5) + self.pick(-0.5, 1.5)
         gland = step(level - top, 1) * step(patchy, 0.7) * step(floor - level, 0.5)
-        muscle, lung = step(level - floor, 0.5), step(level - floor - self.pick(6, 14), 1.5)
+        muscle = step(level - floor, 0.5)
+        lung = step(level - floor - self.pick(6, 14), 1.5)
         rows = np.broadcast_arrays(level / self.pixel[0], np.arange(SIDE))
         fibres = ndimage.map_coordinates(self.noise(0.15, 2.5), rows, order=1, mode="mirror")
         lobules = self.noise(self.pick(0.9, 2), 6) + 0.1 * self.noise(0.5, 1)
@@ -108,7 +114,8 @@ class _Scan:
         self, echo: np.ndarray, outside: np.ndarray, calcified: float
     ) -> np.ndarray:
         """A few bright dots in the lesion, too small to cast a shadow."""
-        count, size = self.rng.integers(2, 12), self.pick(0.2, 0.45)
+        count = self.rng.integers(2, 12)
+        size = self.pick(0.2, 0.45)
         y, x = self.rng.normal(self.centre, 0.45 * self.radius, (count, 2)).T
         dots = bump(self.y - y, size) @ bump(self.x - x[:, None], 1.5 * size)
         return blend(echo, 10 + 12 * calcified, dots.clip(0, 1) * (outside < 0) * (calcified > 0))

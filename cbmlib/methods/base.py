@@ -75,7 +75,8 @@ class Method(FeatureHooks):
 
     def __init__(self, sizes: Sizes, settings: Any) -> None:
         super().__init__()
-        self.sizes, self.settings = sizes, settings
+        self.sizes = sizes
+        self.settings = settings
         self.register_buffer("center", torch.zeros(sizes.channels))
         self.register_buffer("scale", torch.ones(()))
 
@@ -156,8 +157,9 @@ class ConceptMethod(Method):
             self.base_logits = self.layout.logits(self.prevalence)
         if self.settings.anchor:
             average = self.encode(self.center.view(1, -1, 1, 1)).corrected(self.prevalence[None])
-            labels = data.labels, data.targets
-            start_as_naive_bayes(self.head, average, *labels, self.layout, len(self.sizes.schema))
+            start_as_naive_bayes(
+                self.head, average, data.labels, data.targets, self.layout, len(self.sizes.schema)
+            )
 
     def concept_weights(self) -> Tensor:
         """Each concept's weight (K,), in the losses on labels and on pseudo-labels alike."""

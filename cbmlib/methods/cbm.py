@@ -54,7 +54,8 @@ class CBM(ConceptMethod):
         counted = torch.ones_like(batch.labels, dtype=torch.bool)
         if self.settings.mode == "independent":
             # Only images with labels teach the head. A gap among them takes the prediction.
-            state, counted = state.corrected(batch.targets), ~batch.targets.isnan().all(dim=1)
+            state = state.corrected(batch.targets)
+            counted = ~batch.targets.isnan().all(dim=1)
         errors = F.cross_entropy(self.classify(state), batch.labels, reduction="none")
         terms = {
             "class": masked_mean(errors, counted),

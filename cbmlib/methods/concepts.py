@@ -39,8 +39,10 @@ class Layout(nn.Module):
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
         group_of_bit = torch.arange(len(widths)).repeat_interleave(torch.tensor(widths))
-        bits, self.all_binary = len(group_of_bit), max(widths) == 1
-        # Row g lists group g's logits. Two extra ones serve: 0 for "absent", and -inf to pad.
+        bits = len(group_of_bit)
+        self.all_binary = max(widths) == 1
+        # Row g lists the positions of group g's logits. `log_normalizers` appends two constant
+        # logits: 0, which stands for a sigmoid's "absent", and -inf, which fills short rows.
         # For widths [1, 3] those are logits 4 and 5, and the rows are [0, 4, 5] and [1, 2, 3].
         slots = torch.full((len(widths), max(2, *widths)), bits + 1)
         for group, members in enumerate(torch.arange(bits).split(list(widths))):

@@ -25,29 +25,31 @@ _FIRST_LAYERS = {ScalarBottleneck: "score", EmbeddingBottleneck: "embed"}
 @torch.enable_grad()
 def channel_gradients(method: ConceptMethod, maps: Tensor, grid_rois: GridROIs | None) -> Tensor:
     """The gradient (B, T, C) of each bit's log-odds, averaged over the locations."""
-    maps, name = maps.detach().requires_grad_(), _FIRST_LAYERS.get(type(method.bottleneck))
+    maps = maps.detach().requires_grad_()
+    name = _FIRST_LAYERS.get(type(method.bottleneck))
     is_ours = type(method).__module__.startswith("cbmlib.")  # another may pool in its own way
     if not (name and is_ours):
-        odds = _log_odds(method.encode(method.look(maps, grid_rois)).logits, method.layout)
-        pulls = (torch.autograd.grad(each, maps, retain_graph=True)[0] for each in odds.sum(dim=0))
-        return torch.stack([pull.mean(dim=(2, 3)) for pull in pulls], dim=1)
+        odds = _log_odds(method.encode(method.condense_at(maps, grid_rois)).logits, method.layout)
+        of_bits = (torch.autograd.grad(bit, maps, retain_graph=True)[0] for bit in odds.sum(dim=0))
+        return torch.stack([gradient.mean(dim=(2, 3)) for gradient in of_bits], dim=1)
 
-    layer, outputs = method.bottleneck.get_submodule(name), []
+    layer = method.bottleneck.get_submodule(name)
+    outputs: list[Tensor] = []
     with layer.register_forward_hook(lambda _, __, output: outputs.append(output)):
         logits = method.encode(maps).logits
     weight = layer.get_parameter("weight").detach().unflatten(0, (logits.shape[1], -1))  # (T, m, C)
 
-    def to_pooled(pull: Tensor) -> Tensor:
-        return torch.einsum("btm,tmc->btc", pull.view(len(maps), *weight.shape[:2]), weight)
+    def to_pooled(gradient: Tensor) -> Tensor:
+        return torch.einsum("btm,tmc->btc", gradient.view(len(maps), *weight.shape[:2]), weight)
 
-    pulls_on_pooled = _gradients(logits, method.layout, outputs, to_pooled)
-    return pulls_on_pooled / method.scale / maps[0, 0].numel()
+    return _gradients(logits, method.layout, outputs, to_pooled) / method.scale / maps[0, 0].numel()
 
 
 @torch.enable_grad()
 def recipe_gradients(recipe: Recipe, summaries: Tensor) -> Tensor:
     """The gradient (B, T, D) of each bit's log-odds with respect to the summaries (B, D)."""
-    pooled, mixture = recipe.pool(summaries), recipe.bottleneck
+    pooled = recipe.pool(summaries)
+    mixture = recipe.bottleneck
     scores = pooled @ mixture.probe_weight.T + mixture.probe_bias  # (B, L)
     of_image = mixture.of_image(pooled, scores).detach().requires_grad_()  # (B, T)
     copies = scores.detach()[..., None].repeat(1, 1, of_image.shape[1]).requires_grad_()
@@ -66,7 +68,10 @@ def _gradients(
     logits: Tensor, layout: Layout, layers: list[Tensor], to_pooled: Callable[..., Tensor]
 ) -> Tensor:
     """One pass serves the first value of every concept, the next their second, and so on."""
-    odds, groups, bits, pulls = _log_odds(logits, layout), layout.group_of_bit, [], []
+    odds = _log_odds(logits, layout)
+    groups = layout.group_of_bit
+    bits = []
+    of_values = []
     for slots in layout.slots.T:
         if len(chosen := slots[slots < len(groups)]):
             gradients = torch.autograd.grad(odds[:, chosen].sum(), layers, retain_graph=True)
@@ -75,13 +80,14 @@ def _gradients(
                 return through_bits
             totals = torch.zeros_like(through_bits).index_add_(1, groups, through_bits)
             bits.append(chosen)
-            pulls.append(totals[:, groups[chosen]])
-    return torch.cat(pulls, dim=1)[:, torch.cat(bits).argsort()]
+            of_values.append(totals[:, groups[chosen]])
+    return torch.cat(of_values, dim=1)[:, torch.cat(bits).argsort()]
 
 
 def _log_odds(logits: Tensor, layout: Layout) -> Tensor:
     """A value's logit, less the log-sum-exp of its rivals'."""
     padded = F.pad(F.pad(logits, (0, 1)), (0, 1), value=-torch.inf)  # as `Layout.slots` expects
-    group, own = layout.slots[layout.group_of_bit], torch.arange(logits.shape[1]).to(logits.device)
+    group = layout.slots[layout.group_of_bit]
+    own = torch.arange(logits.shape[1]).to(logits.device)
     rivals = group.masked_fill(group == own[:, None], logits.shape[1] + 1)
     return logits - padded[:, rivals].logsumexp(dim=2)

@@ -54,7 +54,8 @@ class HECRL(nn.Module):
 
     def __init__(self, size: int, k_min: int, initial_ratio: float) -> None:
         super().__init__()
-        self.k_min, self.initial_ratio = k_min, initial_ratio
+        self.k_min = k_min
+        self.initial_ratio = initial_ratio
         self.attention = HyperedgeAttention(size, attention_size=64)
         self.layers = nn.ModuleList([HGNNPlus(size), HGNNPlus(size)])
 

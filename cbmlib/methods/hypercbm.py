@@ -47,8 +47,9 @@ class HyperCBM(SSCBM):
         locations = super().locations(features)
         if self.theta is None:
             return locations
-        radius = self.settings.epsilon, self.settings.epsilon_quantile
-        balls = epsilon_balls(features.detach().flatten(2).mT, *radius)
+        balls = epsilon_balls(
+            features.detach().flatten(2).mT, self.settings.epsilon, self.settings.epsilon_quantile
+        )
         return locations + (propagate(locations.flatten(1, 2), balls) @ self.theta).view_as(
             locations
         )
@@ -62,6 +63,12 @@ class HyperCBM(SSCBM):
         settings = self.settings
         if not settings.hidp:
             return super().vote(data)
-        smoothing = settings.epsilon, settings.epsilon_quantile, self.theta
         maps = data.feature_maps()
-        return two_stage_pseudo_labels(maps, data.targets, settings.neighbors, *smoothing)
+        return two_stage_pseudo_labels(
+            maps,
+            data.targets,
+            settings.neighbors,
+            settings.epsilon,
+            settings.epsilon_quantile,
+            self.theta,
+        )

@@ -23,7 +23,8 @@ def start_as_naive_bayes(
     `average` is the state of the average image, with each concept at its prevalence.
     """
     classes = F.one_hot(labels, head.out_features).float().T  # (L, N)
-    present, labeled = classes @ targets.nan_to_num(), classes @ (~targets.isnan()).float()
+    present = classes @ targets.nan_to_num()
+    labeled = classes @ (~targets.isnan()).float()
     rates = (present + _PRIOR_LABELS * average.probabilities) / (labeled + _PRIOR_LABELS)  # (L, T)
     evidence = layout.logits(rates)
     # Findings go together, so counting each in full would be overconfident.

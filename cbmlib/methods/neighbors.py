@@ -54,7 +54,8 @@ def vote_on_missing(
     `descriptors` yields the N images' vectors, a chunk at a time. For each concept, the voters
     are the nearest images in which that concept is labelled.
     """
-    guesses, missing = torch.full_like(targets, torch.nan), targets.isnan()
+    guesses = torch.full_like(targets, torch.nan)
+    missing = targets.isnan()
     asking = missing.any(dim=1).nonzero()[:, 0]
     labeled = (~missing).any(dim=1).nonzero()[:, 0]
     if not len(asking) or not len(labeled):

@@ -58,7 +58,8 @@ class ProCoSA(ConceptMethod):
         self, state: ConceptState, alignment: Tensor, batch: Batch, ramp: float
     ) -> tuple[Tensor, Tensor]:
         """Two posteriors (B, T): one that has not seen the class, and one that may have."""
-        settings, layout = self.settings, self.layout
+        settings = self.settings
+        layout = self.layout
         even = layout.probabilities(torch.zeros_like(state.logits))
         targets = batch.targets.lerp(even, settings.smoothing)
         kappa = max(1, round(settings.gate_share * self.sizes.bits))
@@ -71,10 +72,6 @@ class ProCoSA(ConceptMethod):
             prior, targets, layout, state, self.head, batch.labels, settings.iterations
         )
 
-    def spatial_loss(self, entropy: Tensor, active: Tensor) -> Tensor:
-        """The entropy of the active concepts' heatmaps, as a mean over all T bits."""
-        return (entropy * active).mean()
-
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         settings = self.settings
         ramp = min(1.0, batch.progress / settings.ramp) if settings.ramp else 1.0
@@ -86,10 +83,11 @@ class ProCoSA(ConceptMethod):
         # A posterior that has seen the class would hand the head its answer.
         logits = self.classify(state.corrected(blind))
         # Each term is a mean, over T bits or K concepts. These factors make the paper's sums.
-        bits, concepts = self.sizes.bits, len(self.layout.slots)
+        bits = self.sizes.bits
+        concepts = len(self.layout.slots)
         weights = self.layout.spread(self.concept_weights())
         disagreement = bits * binary_cross_entropy(alignment, phi, weights)  # Eq. 13
-        spread = bits * self.spatial_loss(entropy, state.probabilities > 0.5)  # Eq. 14
+        spread = bits * (entropy * (state.probabilities > 0.5)).mean()  # Eq. 14
         errors = concepts * self.concept_loss(state.logits, phi)  # Eq. 16
         divisor = concepts if settings.reduction == "mean" else 1
         return {  # Eq. 17

@@ -42,12 +42,12 @@ def evidence(method: Recipe, features: Tensor, grid_rois: GridROIs | None = None
     A map sums to the gradient of the log-odds, times how far the summary lies from the usual one.
     """
     regions = method.regions(features, grid_rois)
-    pulls = recipe_gradients(method, summarize(features, regions))  # (B, T, D)
-    return shares(features, regions, method.center, pulls).unflatten(2, features.shape[2:])
+    gradients = recipe_gradients(method, summarize(features, regions))  # (B, T, D)
+    return shares(features, regions, method.center, gradients).unflatten(2, features.shape[2:])
 
 
 def grad_cam(method: ConceptMethod, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
-    """Grad-CAM (Selvaraju et al., 2017): channels, weighted by their pull on a concept's logit."""
+    """Grad-CAM (Selvaraju et al., 2017): channels, weighted by a concept's gradient."""
     return heatmaps(
         features.permute(0, 2, 3, 1), channel_gradients(method, features, grid_rois)
     ).relu()

@@ -16,8 +16,9 @@ class _WithSSL(ConceptMethod):
 
     def prepare(self, data: TrainingSet) -> None:
         super().prepare(data)
-        k = self.settings.neighbors
-        self.pseudo_labels = cosine_pseudo_labels(data.feature_maps(), data.targets, k)
+        self.pseudo_labels = cosine_pseudo_labels(
+            data.feature_maps(), data.targets, self.settings.neighbors
+        )
 
     def terms(self, state: ConceptState, batch: Batch) -> dict[str, Tensor]:
         errors, guessed = self.layout.cross_entropy(state.logits, self.pseudo_labels[batch.rows])

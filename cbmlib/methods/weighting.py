@@ -13,7 +13,8 @@ def count_prevalence(targets: Tensor, concepts: Layout) -> Tensor:
 
 def weigh_by_rarity(losses: Tensor, targets: Tensor, prevalence: Tensor, layout: Layout) -> Tensor:
     """Weigh losses (B, K) so that each value of a concept counts the same in total."""
-    targets, widths = targets.nan_to_num(), layout.membership.sum(dim=0)
+    targets = targets.nan_to_num()
+    widths = layout.membership.sum(dim=0)
     absent = layout.total((1 - targets) / (1 - prevalence) * layout.is_sigmoid)
     return losses * ((layout.total(targets / prevalence) + absent) / widths.clamp(min=2))
 

@@ -82,7 +82,8 @@ def auroc(truth: np.ndarray, distribution: np.ndarray) -> float:
         return np.nan
     if distribution.shape[1] == 2:
         return float(roc_auc_score(truth == 1, distribution[:, 1]))
-    return auroc_within(truth, distribution, 0 * truth)  # one ranking, and not a call for each
+    one_group = np.zeros_like(truth)  # every pair of images counts
+    return auroc_within(truth, distribution, one_group)
 
 
 def auroc_within(truth: np.ndarray, distribution: np.ndarray, labels: np.ndarray) -> float:
@@ -113,10 +114,14 @@ def _concept_row(
     row: dict[str, float] = {"labeled": known.sum(), "bits": len(concept.values) or 1}
     if not known.any():
         return row
-    truth, distribution = truth[known], distribution[known]
+    truth = truth[known]
+    distribution = distribution[known]
     scored = {"": score_codes(truth, distribution)}  # by prefix: the model, and then its floors
     if labels is not None:
-        for prefix, groups in {"floor_": 0 * labels[known], "class_floor_": labels[known]}.items():
+        for prefix, groups in {
+            "floor_": np.zeros_like(labels[known]),
+            "class_floor_": labels[known],
+        }.items():
             guess = _guess_without_image(truth, distribution.shape[1], groups)
             scored[prefix] = score_codes(truth, guess)
         if folds is not None:
@@ -132,25 +137,6 @@ def _concept_row(
     return row
 
 
-def _concept_rows(
-    schema: Schema,
-    truth: np.ndarray,
-    probabilities: np.ndarray,
-    labels: np.ndarray | None,
-    folds: np.ndarray | None = None,
-) -> dict[str, dict[str, float]]:
-    parts = zip(schema, truth.T, schema.distributions(probabilities.astype(float)), strict=True)
-    return {c.name: _concept_row(c, codes, guess, labels, folds) for c, codes, guess in parts}
-
-
-def concept_table(
-    schema: Schema, truth: np.ndarray, probabilities: np.ndarray, labels: np.ndarray
-) -> pd.DataFrame:
-    """Each concept's scores and floors, from true codes (N, K) and probabilities (N, T)."""
-    rows = _concept_rows(schema, truth, probabilities, labels)
-    return pd.DataFrame(list(rows.values()), index=pd.Index(schema.names, name="concept"))
-
-
 def concept_scores(
     schema: Schema,
     truth: np.ndarray,
@@ -164,7 +150,11 @@ def concept_scores(
     fold that holds many cases of a finding was predicted by a model that saw few, so pairs from
     different folds would pull the score down.
     """
-    by_name = _concept_rows(schema, truth, probabilities, labels, folds)
+    distributions = schema.distributions(probabilities.astype(float))
+    by_name = {
+        concept.name: _concept_row(concept, codes, distribution, labels, folds)
+        for concept, codes, distribution in zip(schema, truth.T, distributions, strict=True)
+    }
     rows = [row for row in by_name.values() if row["labeled"]]
     if not rows:
         return Scores({}, ["No image here has a concept label, so the concepts are not scored."])
@@ -195,7 +185,7 @@ def class_scores(
     of the class for the clinical scores.
     """
     predicted = probabilities.argmax(axis=1) if predicted is None else predicted
-    guess = _guess_without_image(labels, probabilities.shape[1], 0 * labels)
+    guess = _guess_without_image(labels, probabilities.shape[1], np.zeros_like(labels))
     scored = {
         "": score_codes(labels, probabilities, predicted),
         "floor_": score_codes(labels, guess),
@@ -207,7 +197,8 @@ def class_scores(
         if name != "macro_f1" and not np.isnan(value)
     }
     if positive is not None:
-        truth, risk = np.isin(labels, positive), risk_of(probabilities, positive)
+        truth = np.isin(labels, positive)
+        risk = risk_of(probabilities, positive)
         if probabilities.shape[1] > 2 and len(set(truth)) > 1:
             scores |= {"positive_auroc": roc_auc_score(truth, risk), "floor_positive_auroc": 0.5}
         scores |= clinical_scores(truth, np.isin(predicted, positive), risk)
@@ -217,7 +208,8 @@ def class_scores(
 
 def together(concepts: Scores, classes: Scores, truth: np.ndarray) -> Scores:
     """Join `concept_scores` and `class_scores`, and note how many rows of `truth` have labels."""
-    notes, labeled = concepts.notes + classes.notes, (truth != MISSING).any(axis=1).sum()
+    notes = concepts.notes + classes.notes
+    labeled = (truth != MISSING).any(axis=1).sum()
     if 0 < labeled < len(truth):
         notes.append(f"The concept scores rest on {labeled} of the {len(truth)} images.")
     return Scores(concepts | classes, notes)

@@ -21,11 +21,14 @@ def resampled_class_scores(
 ) -> pd.DataFrame:
     """A row for each resample, and a column for each metric of `metrics.class_scores`."""
     predicted = probabilities.argmax(axis=1) if predicted is None else predicted
-    table = _scores(labels, probabilities, predicted, weights, 0 * labels).add_prefix("class_")
+    table = _scores(labels, probabilities, predicted, weights, np.zeros_like(labels)).add_prefix(
+        "class_"
+    )
     if positive is not None:
-        truth, risk = np.isin(labels, positive), risk_of(probabilities, positive)
+        truth = np.isin(labels, positive)
+        risk = risk_of(probabilities, positive)
         both = np.column_stack([-risk, risk])
-        table["positive_auroc"] = resampled_auroc(1 * truth, both, 0 * labels, weights)
+        table["positive_auroc"] = resampled_auroc(1 * truth, both, np.zeros_like(labels), weights)
         for name, (rows, right) in proportions(truth, np.isin(predicted, positive)).items():
             table[name] = (weights @ (rows & right)) / (weights @ rows)
         table["brier"] = weights @ (risk - truth) ** 2 / weights.sum(axis=1)
@@ -41,12 +44,15 @@ def resampled_concept_scores(
     folds: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """Likewise for the concepts, averaged over them as in `metrics.concept_scores`."""
-    tables, folds = [], 0 * classes if folds is None else folds
+    tables = []
+    folds = np.zeros_like(classes) if folds is None else folds
     classes = classes * (folds.max() + 1) + folds
     distributions = schema.distributions(probabilities.astype(float))
     for codes, distribution, bits in zip(truth.T, distributions, schema.widths, strict=True):
         known = codes != MISSING
-        codes, distribution, drawn = codes[known], distribution[known], weights[:, known]
+        codes = codes[known]
+        distribution = distribution[known]
+        drawn = weights[:, known]
         table = _scores(codes, distribution, distribution.argmax(axis=1), drawn, folds[known])
         table[WITHIN_CLASS] = resampled_auroc(codes, distribution, classes[known], drawn)
         labels = drawn.sum(axis=1)
@@ -65,13 +71,15 @@ def resampled_concept_scores(
 def _scores(
     truth: np.ndarray,
     distribution: np.ndarray,
-    said: np.ndarray,
+    predicted_codes: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray,
 ) -> pd.DataFrame:
     one_hot = np.eye(distribution.shape[1])
-    is_true, is_predicted = one_hot[truth], one_hot[said]  # (N, V)
-    actual, predicted = weights @ is_true, weights @ is_predicted
+    is_true = one_hot[truth]
+    is_predicted = one_hot[predicted_codes]  # (N, V)
+    actual = weights @ is_true
+    predicted = weights @ is_predicted
     right = weights @ (is_true * is_predicted)
     others = actual.sum(axis=1, keepdims=True) - actual
     return pd.DataFrame(
@@ -91,7 +99,8 @@ def resampled_auroc(
     """What `metrics.auroc_within` gives for each resample."""
     wins, pairs = np.zeros((2, len(weights), distribution.shape[1]))
     for rows in (classes == label for label in np.unique(classes)):
-        values, drawn = np.unique(truth[rows]), weights[:, rows]
+        values = np.unique(truth[rows])
+        drawn = weights[:, rows]
         for value in values if len(values) > 1 else []:
             positive = truth[rows] == value
             wins[:, value] += _wins(positive, distribution[rows, value], drawn)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.stats import norm
@@ -31,13 +31,13 @@ class Decision:
         positive: What the test looks for, if that is named.
         threshold: From this risk up, the diagnosis is the likeliest of the positive classes.
         sensitivity: The sensitivity that the threshold was chosen to reach.
-        patients: On how many positive patients it was chosen. Formats 1 and 2 do not say.
+        patients: On how many positive patients it was chosen, if that is known.
     """
 
     positive: Positive | None = None
     threshold: float | None = None
     sensitivity: float | None = None
-    patients: int | None = field(default=None, repr=False)  # stored folds are named by this repr
+    patients: int | None = None
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """Probabilities (..., L) to classes (...)."""
@@ -78,7 +78,8 @@ class Decision:
         if self.sensitivity is None or self.positive is None:
             return self
         check_both_kinds(labels, self)
-        risks, truth = risk_of(probabilities, self.positive), np.isin(labels, self.positive)
+        risks = risk_of(probabilities, self.positive)
+        truth = np.isin(labels, self.positive)
         count = int(truth.sum()) if patients is None else len(set(patients[truth]))
         rank = min(count, math.ceil(self.sensitivity * (count + 1) - _ROUNDING))
         last_found = np.sort(risks[truth])[-math.ceil(rank / count * truth.sum() - _ROUNDING)]
@@ -134,7 +135,8 @@ def clinical_scores(truth: np.ndarray, called: np.ndarray, risk: np.ndarray) -> 
     The floors are those of calling as many cases positive at random, with the prevalence as every
     case's risk. A score with no case to rest on is left out.
     """
-    prevalence, rate = truth.mean(), called.mean()
+    prevalence = truth.mean()
+    rate = called.mean()
     floors = {
         "sensitivity": rate,
         "specificity": 1 - rate,
@@ -159,7 +161,8 @@ def wilson(
     give the same variance. With one row for each patient, that is all of them.
     """
     _, patient_ids = np.unique(patients, return_inverse=True)
-    share, count = right.mean(), len(right)
+    share = right.mean()
+    count = len(right)
     variance = np.square(np.bincount(patient_ids, right - share)).sum() / count**2
     if share in (0, 1):
         count = patient_ids.max() + 1
@@ -170,7 +173,9 @@ def wilson(
 
 def score_interval(share: float, count: float, z: float) -> tuple[float, float]:
     """The shares from which this one lies within z standard errors. It has a width even at 100%."""
-    middle, scale = share + z**2 / (2 * count), 1 + z**2 / count
+    middle = share + z**2 / (2 * count)
+    scale = 1 + z**2 / count
     reach = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
-    low, high = float((middle - reach) / scale), float((middle + reach) / scale)
+    low = float((middle - reach) / scale)
+    high = float((middle + reach) / scale)
     return (low if share > 0 else 0.0), (high if share < 1 else 1.0)  # exactly, despite rounding

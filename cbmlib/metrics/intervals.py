@@ -12,7 +12,8 @@ from scipy import stats
 
 from cbmlib.metrics.clinical import score_interval
 
-DRAWS, LEVEL = 500, 0.95
+DRAWS = 500
+LEVEL = 0.95
 FEWEST_PATIENTS = 10
 _FEWEST_DEGREES = 3
 

@@ -105,8 +105,14 @@ class Predictions:
         concepts, folds = (
             None if each is None else each[rows] for each in (self.concepts, self.folds)
         )
-        parts = self.data.subset(rows), self.probabilities[rows], self.predicted[rows], concepts
-        return Predictions(*parts, self.positive, folds)
+        return Predictions(
+            self.data.subset(rows),
+            self.probabilities[rows],
+            self.predicted[rows],
+            concepts,
+            self.positive,
+            folds,
+        )
 
     def tune(self, decision: Decision) -> Decision:
         """The decision with its threshold chosen on these held-out cases."""
@@ -114,7 +120,8 @@ class Predictions:
         return decision.tuned(cases.data.labels, cases.probabilities, cases.data.patient_ids)
 
     def scores(self) -> Scores:
-        data, cases = self.data, self.cases
+        data = self.data
+        cases = self.cases
         scores = class_scores(
             cases.data.labels, cases.probabilities, cases.predicted, self.positive
         )
@@ -129,13 +136,22 @@ class Predictions:
 
     def resampled(self, weights: np.ndarray) -> pd.DataFrame:
         """The scores of each resample, from how often it holds each row: (R, N)."""
-        data, cases = self.data, self.cases
-        classes = cases.data.labels, cases.probabilities, weights[:, self.case_rows]
-        drawn = resampled_class_scores(*classes, cases.predicted, self.positive)
+        data = self.data
+        cases = self.cases
+        drawn = resampled_class_scores(
+            cases.data.labels,
+            cases.probabilities,
+            weights[:, self.case_rows],
+            cases.predicted,
+            self.positive,
+        )
         if self.concepts is None or not data.labeled.any():
             return drawn
-        concepts = data.schema, data.concepts, self.concepts, data.labels
-        return drawn.join(resampled_concept_scores(*concepts, weights, self.folds))
+        return drawn.join(
+            resampled_concept_scores(
+                data.schema, data.concepts, self.concepts, data.labels, weights, self.folds
+            )
+        )
 
     def by_fold(self) -> tuple[pd.DataFrame, float]:
         """Each fold's own scores, and how many folds hold all patients. One split is one fold."""
@@ -151,21 +167,23 @@ class Predictions:
         return {"class_accuracy": (np.ones_like(right), right), **clinical}
 
     def support(self, metric: str) -> Support:
-        data, patients = self.data, self.data.patient_ids
+        data = self.data
+        patients = self.data.patient_ids
         if metric in self.shares():
             counted = patients[self.shares()[metric][0]]
-            return support_of(0 * counted, counted)
+            return support_of(np.zeros_like(counted), counted)
         if not metric.startswith("concept"):
             of_positive = metric in ("positive_auroc", "brier")
             return support_of(self.truth if of_positive else data.labels, patients)
         if metric in ("concept_accuracy", "concept_value_accuracy"):
-            labels = support_of(0 * patients[data.labeled], patients[data.labeled])
+            labels = support_of(np.zeros_like(patients[data.labeled]), patients[data.labeled])
             return labels._replace(cases=labels.cases * len(data.schema))
         return self._support_of_concepts(within_class=metric.endswith(WITHIN_CLASS))
 
     def _support_of_concepts(self, within_class: bool) -> Support:
         """That of a mean over the concepts, each of which rests on its rarest value."""
-        patients, each = self.data.patient_ids, []
+        patients = self.data.patient_ids
+        each = []
         for codes in self.data.concepts.T:
             known = codes != MISSING
             if len(set(codes[known])) > 1 and len(set(patients[known])) >= FEWEST_PATIENTS:
@@ -178,13 +196,17 @@ class Predictions:
 
     def intervals(self, draws: int = DRAWS, level: float = LEVEL, seed: int = 0) -> pd.DataFrame:
         """What `trust.intervals` returns."""
-        patient_ids, cases = self.data.patient_ids, self.cases
+        patient_ids = self.data.patient_ids
+        cases = self.cases
         drawn = self.resampled(draw_patients(patient_ids.max() + 1, draws, seed)[:, patient_ids])
-        table, shares, ends = self.scores().to_frame(), cases.shares(), []
+        table = self.scores().to_frame()
+        shares = cases.shares()
+        ends = []
         by_fold, folds = self.by_fold()
         inflations = self.inflation + between_models(by_fold, drawn, folds, patient_ids.max() + 1)
         for metric in table.index:
-            score, inflation = table["score"][metric], inflations[metric]
+            score = table["score"][metric]
+            inflation = inflations[metric]
             if metric in shares:
                 rows, right = shares[metric]
                 ends.append(wilson(right[rows], cases.data.patient_ids[rows], level, inflation))

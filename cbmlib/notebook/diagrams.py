@@ -24,8 +24,10 @@ _KINDS = {  # how a box is filled, and what the legend calls it
     "learned": ("#ffffff", "learned"),
     "loss": ("#fff3c4", "loss"),
 }
-_WIDTH, _ROW = 5.2, 0.86  # inches
-_BOX_WIDTH, _BOX_HEIGHT = 0.84, 0.66  # in columns and rows
+_WIDTH = 5.2  # inches
+_ROW = 0.86  # inches
+_BOX_WIDTH = 0.84  # in columns
+_BOX_HEIGHT = 0.66  # in rows
 _ARROW = {"arrowstyle": "-|>", "color": "k", "shrinkA": 0, "shrinkB": 0}
 _TO_MAP = "image (B, 3, S, S) → feature map $V$ (B, C, H, W)"
 _BACKBONE = Box(0, 0.5, "learned", f"backbone, frozen or fine-tuned\n{_TO_MAP}")
@@ -133,7 +135,8 @@ _DIAGRAMS = {
 def diagram(name: str) -> Figure:
     """The diagram of "cbm", "cem", "sscbm", "hecrl", "hidp", "hypercbm", "procosa" or "recipe"."""
     check_choice("diagram", name, _DIAGRAMS)
-    boxes, color = _DIAGRAMS[name], COLORS.get(name, COLORS["hypercbm"])
+    boxes = _DIAGRAMS[name]
+    color = COLORS.get(name, COLORS["hypercbm"])
     rows = 1 + max(box.row for box in boxes.values())
     figure, ax = plt.subplots(figsize=(_WIDTH, rows * _ROW + 0.6), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice
@@ -144,7 +147,8 @@ def diagram(name: str) -> Figure:
     for key, box in boxes.items():
         ax.text(box.column, box.row, box.text, ha="center", va="center", size=10.5)
         for source in box.sources.split():
-            start, stroke = source.lstrip("~"), ":" if source.startswith("~") else "-"
+            start = source.lstrip("~")
+            stroke = ":" if source.startswith("~") else "-"
             if abs(box.row - boxes[start].row) > 1:
                 _around(ax, boxes[start], box, stroke)
                 continue

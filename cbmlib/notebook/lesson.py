@@ -26,9 +26,6 @@ from cbmlib._features.pretrained import create_backbone
 from cbmlib.data.dataset import Dataset
 from cbmlib.datasets import load_dataset, phantom
 from cbmlib.errors import InputError, check_choice
-from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.concepts import masked_mean
-from cbmlib.methods.procosa import ProCoSA
 from cbmlib.metrics import in_words
 from cbmlib.model import Model
 from cbmlib.settings import TrainingSettings
@@ -60,7 +57,6 @@ class Lesson:
     Attributes:
         data: The whole dataset.
         frozen: Settings for a run of seconds on a frozen backbone.
-        tuned: Settings for a brief fine-tuning, which is the same experiment on any device.
         quick: Whether this is the reduced form that the tests run.
         description: What the page's models train on, in Markdown.
         device: The best one that works here.
@@ -68,7 +64,6 @@ class Lesson:
 
     data: Dataset
     frozen: dict[str, Any]
-    tuned: dict[str, Any]
     quick: bool
     description: str = ""
     device: torch.device = torch.device("cpu")
@@ -88,29 +83,11 @@ class Lesson:
         Weights are matched by name. `names` has the reader's for any that cbmlib calls otherwise.
         """
         settings = self.frozen | {"backbone": module.backbone, "anchor": 0, "epochs": 1} | settings
-        model, own = fit(train, progress=False, **settings), module.state_dict()
+        model = fit(train, progress=False, **settings)
+        own = module.state_dict()
         for name, weight in model.method.state_dict().items():
             if name != "prevalence":
                 weight.copy_(own[names.get(name, name.removeprefix("bottleneck."))])
-        return model
-
-    def twin(
-        self, module: nn.Module, train: Dataset, summed: bool = False, **settings: Any
-    ) -> Model:
-        """As `copy_of`, for the chapters of earlier editions.
-
-        The module must define the same layers in the same order. `summed` says that its ProCoSA
-        sums Eq. 14 as the paper does; otherwise it takes the mean over the active concepts.
-        """
-        settings = self.frozen | {"anchor": 0, "epochs": 1} | settings
-        model = fit(train, device="cpu", progress=False, **settings)
-        with torch.no_grad():
-            for theirs, ours in zip(model.method.parameters(), module.parameters(), strict=True):
-                theirs.copy_(ours)
-        if isinstance(model.method, ConceptMethod) and not settings["anchor"]:
-            model.method.base_logits.zero_()  # the module's own biases hold all that it has learned
-        if isinstance(model.method, ProCoSA) and not summed:
-            vars(model.method)["spatial_loss"] = masked_mean
         return model
 
 
@@ -123,18 +100,18 @@ def start(dataset: str | None = None) -> Lesson:
     except InputError as error:
         advice = 'Or go on with synthetic scans: lesson = start("phantom")'
         raise InputError(f"{error}\n{advice}") from None
-    quick, device = os.environ.get("CBMLIB_BOOK_QUICK") == "1", choose_device()
+    quick = os.environ.get("CBMLIB_BOOK_QUICK") == "1"
+    device = choose_device()
     torch.backends.cudnn.allow_tf32 = False  # so that the reader's own network rounds as cbmlib's
     real = name == "breast"
     size = 224 if real and not quick else 128
     frozen = {"backbone": "resnet18", "frozen": True, "image_size": size, "seed": 1}
-    tuned = frozen | {"frozen": False, "epochs": 2 if quick else 12, "precision": "float32"}
     _style_figures()
     form = " This is the reduced form, with small images and short runs." if quick else ""
     source = f"The models on this page train on {_SOURCES[name]}, on {_DEVICES[device.type]}."
     description = source + ("" if real else _PREVIEW) + form
     display(Markdown(description))
-    return Lesson(data, frozen, tuned, quick, description, device)
+    return Lesson(data, frozen, quick, description, device)
 
 
 def start_without_data() -> None:
@@ -153,8 +130,6 @@ def _style_figures() -> None:
 def results(name: str) -> pd.DataFrame:
     """A table from the book's `results` folder. A sweep's settings get a column each."""
     path = files("cbmlib._results") / f"{name}.csv"
-    if not path.is_file():  # a chapter of an earlier edition is asking
-        path = files("cbmlib._results") / "released" / f"{name}.csv"
     with path.open(encoding="utf-8") as file:
         table = pd.read_csv(file)
     if "settings" not in table:
@@ -175,9 +150,9 @@ def paired_gain(new: ArrayLike, old: ArrayLike, folds: int | None = None) -> tup
     return differences.mean(), stats.t.ppf(0.975, len(differences) - 1) * variance**0.5
 
 
-def confirmation(case: str, ours: str, metric: str, stored: str = "cases") -> pd.DataFrame:
+def confirmation(case: str, ours: str, metric: str) -> pd.DataFrame:
     """A designed case on fresh seeds: each model's mean, and the paired gain of `ours`."""
-    runs = results(stored).query("case == @case")
+    runs = results("designed_cases").query("case == @case")
     scores = 100 * runs.pivot(index="seed", columns="model", values=metric)[runs["model"].unique()]
     table = pd.DataFrame({f"{in_words(metric)} (%)": scores.mean()})
     for rival in scores.columns.drop(ours):

@@ -11,7 +11,7 @@ from IPython import get_ipython
 from IPython.display import DisplayHandle, display
 from torch import Tensor
 
-from cbmlib._storage.files import replacing
+from cbmlib._storage.files import write_file
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.metrics import concept_scores
@@ -77,8 +77,7 @@ class Monitor:
         row |= self.measure(model)
         self.rows = [earlier for earlier in self.rows if earlier["epoch"] < row["epoch"]] + [row]
         if self.path:
-            with replacing(self.path) as draft:
-                self.log.to_csv(draft, index=False)
+            write_file(self.path, self.log.to_csv(index=False).encode())
         if get_ipython():
             self.draw()
         if self.stop_after and row["epoch"] >= self.stop_after:
@@ -118,5 +117,12 @@ class Monitor:
             self._pixels[name] = list(model.backbone.preprocessing.squares(data.images))
         method = model.concept_method()
         state = method.encode(torch.cat([*model.backbone.scan(self._pixels[name])]))
-        about = model.schema, model.classes, data.ids
-        return Reading(method, state, *about, labels=data.labels, truth=data.concepts)
+        return Reading(
+            method,
+            state,
+            model.schema,
+            model.classes,
+            data.ids,
+            labels=data.labels,
+            truth=data.concepts,
+        )

@@ -166,8 +166,11 @@ class _Dropdown(ipywidgets.Dropdown):
 
 class LivePanel(ipywidgets.VBox):
     def __init__(self, panel: Panel) -> None:
-        self._panel, self._name = panel, f"cbm-{uuid.uuid4().hex}"
-        self.controls, self._readouts, rows = {}, {}, []
+        self._panel = panel
+        self._name = f"cbm-{uuid.uuid4().hex}"
+        self.controls = {}
+        self._readouts = {}
+        rows = []
         self._drawings = itertools.count()
         for name, control in panel.controls.items():
             # Positions stand in for the values, because ipywidgets reads None as "no selection".

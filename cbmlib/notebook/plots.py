@@ -57,11 +57,13 @@ COLORS = {
     "information": "#332288",
 }
 _STROKES = [("-", "o"), ("--", "s"), (":", "^"), ("-.", "D")]  # for lines that share a colour
-_INK, _GRID = "#333333", "#e6e6e6"
+_INK = "#333333"
+_GRID = "#e6e6e6"
 _MOST_FINDINGS = 12  # a longer caption would dwarf its image
 _WIDTH = 5.2  # inches; a phone shrinks a wider figure until its text cannot be read
 _SCANS_IN_A_ROW = 2
-_SCAN_INCHES, _LINE_INCHES = 2.5, 0.19  # the width of an image, and the height of a line of text
+_SCAN_INCHES = 2.5  # the width of an image
+_LINE_INCHES = 0.19  # the height of a line of text
 _TALLEST_SCAN = 1.5  # in widths; a taller image is drawn narrower
 _DOTS_AREA = 300  # in square points, shared among the dots of one reliability diagram
 
@@ -86,7 +88,8 @@ def scans(data: Dataset, rows: Sequence[int] = range(4)) -> Figure:
         if len(findings) > _MOST_FINDINGS:
             findings[_MOST_FINDINGS - 1 :] = [f"and {len(findings) - _MOST_FINDINGS + 1} more"]
         findings = findings or ["no finding" if data.labeled[row] else "not labelled"]
-        title, image = as_text(data.classes[data.labels[row]], 20), data.image(row)
+        title = as_text(data.classes[data.labels[row]], 20)
+        image = data.image(row)
         caption = "\n".join(as_text(finding, 28) for finding in findings)
         ax.imshow(image)
         ax.set(xticks=[], yticks=[], anchor="N", frame_on=False)
@@ -131,7 +134,8 @@ def compare(
         for row, (name, values) in enumerate(scores.items()):
             if metric in values:
                 ax.plot(values[metric], row, "o", color=_color(name, row), markersize=9)
-                point, text = (values[metric], row), f"{100 * values[metric]:.1f}"
+                point = (values[metric], row)
+                text = f"{100 * values[metric]:.1f}"
                 label = ax.annotate(text, point, (8, 0), textcoords="offset points")
                 label.set(va="center", bbox={"color": "white", "pad": 0})  # over the floor's line
         floors = [each[f"floor_{metric}"] for each in scores.values() if f"floor_{metric}" in each]
@@ -172,9 +176,11 @@ def curves(
 def reliability(tables: Mapping[str, pd.DataFrame]) -> Figure:
     """Reliability diagrams from `trust.reliability`. A dot's area shows its number of cases."""
     figure, (ax,) = _subplots(1, 4)
-    lowest, keys = _first(tables)["confidence"].min(), []
+    lowest = _first(tables)["confidence"].min()
+    keys = []
     for (name, table), style in zip(tables.items(), _styles(list(tables)), strict=True):
-        points, sizes = (table["confidence"], table["accuracy"]), table["count"]
+        points = (table["confidence"], table["accuracy"])
+        sizes = table["count"]
         keys.append((_name(name), ax.plot(*points, markersize=2, **style)[0]))
         ax.scatter(
             *points, _DOTS_AREA * sizes / sizes.sum(), color=style["color"], marker=style["marker"]
@@ -193,8 +199,10 @@ def _subplots(count: int, height: float, columns: int = 1) -> tuple[Figure, list
         raise InputError("There is nothing to draw. Give at least one image, epoch or metric.")
     figure = plt.figure(figsize=(_WIDTH, height), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice
-    grid = math.ceil(count / columns), min(columns, count)
-    axes = [figure.add_subplot(*grid, number + 1) for number in range(count)]
+    axes = [
+        figure.add_subplot(math.ceil(count / columns), min(columns, count), number + 1)
+        for number in range(count)
+    ]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
     return figure, axes
@@ -207,7 +215,8 @@ def _first(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
 
 
 def _legend(figure: Figure, keys: Sequence[tuple[str, Artist]]) -> None:
-    handles, blanks = [artist for _, artist in keys], [" "] * len(keys)
+    handles = [artist for _, artist in keys]
+    blanks = [" "] * len(keys)
     legend = figure.legend(handles, blanks, loc="outside lower center", ncols=2, frameon=False)
     # Written afterwards, since a legend may leave out a name that starts with an underscore.
     for text, (name, _) in zip(legend.get_texts(), keys, strict=True):

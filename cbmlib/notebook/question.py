@@ -22,7 +22,10 @@ _SOURCES = {  # the chapter that adds each, its name, and the method whose colou
 }
 _GREY = "#777777"
 _CONCEPTS = np.linspace(3.7, 7.3, 7)  # their positions across
-_MODEL, _TARGETS, _TILES = 1.3, 3.7, 6.3  # the rows' positions down
+# The rows' positions, from the top down.
+_MODEL = 1.3
+_TARGETS = 3.7
+_TILES = 6.3
 _TEXT: dict[str, Any] = {"ha": "center", "va": "center", "size": 10.5}
 
 
@@ -80,7 +83,8 @@ def _thumbnail(ax: Axes, image: np.ndarray, x: float, y: float, side: float) -> 
 
 
 def _box(ax: Axes, x: float, y: float, wide: float, high: float, color: str, **line: Any) -> None:
-    corner, style = (x - wide / 2, y - high / 2), "round,pad=0,rounding_size=0.1"
+    corner = (x - wide / 2, y - high / 2)
+    style = "round,pad=0,rounding_size=0.1"
     ax.add_patch(FancyBboxPatch(corner, wide, high, style, fill=False, ec=color, **line))
 
 

@@ -47,8 +47,9 @@ def scoreboard(chapter: int) -> pd.DataFrame:
 
 def plot_gains(case: str, ours: str, metric: str) -> Figure:
     """Plot the paired gain of `ours` over each rival in a designed case, with its 95% interval."""
-    table = confirmation(case, ours, metric, "designed_cases")
-    own, (scores, gains, margins) = table.loc[ours].iloc[0], table.drop(ours).to_numpy(float).T
+    table = confirmation(case, ours, metric)
+    own = table.loc[ours].iloc[0]
+    scores, gains, margins = table.drop(ours).to_numpy(float).T
     names = table.index.drop(ours)
     figure, ax = plt.subplots(figsize=(5.2, 1.3 + 0.42 * len(names)), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice

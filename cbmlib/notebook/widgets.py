@@ -30,7 +30,8 @@ __all__ = ["CaseExplorer", "SplitExplorer"]
 _SCANS_IN_A_PAGE = 20
 _WEIGHTS_IN_A_PAGE = 500_000
 # For a head that is not linear, whose every state is stored:
-_STORED_SCANS, _STORED_CARDS = 5, 20_000
+_STORED_SCANS = 5
+_STORED_CARDS = 20_000
 _RANDOM_ORDERS = 10
 
 
@@ -57,7 +58,8 @@ class CaseExplorer:
         self, model: Model, data: Dataset, maps: str | None = None, propagate: bool = False
     ) -> None:
         self._reading = model.read(data, propagate=propagate)
-        labels, self._preprocessing = self._reading.known()[0], model.backbone.preprocessing
+        labels = self._reading.known()[0]
+        self._preprocessing = model.backbone.preprocessing
         chunks = model.feature_maps(data)
         self._heatmaps = [
             each for f in chunks for each in heatmaps_of(self._reading.method, f, maps)
@@ -103,8 +105,14 @@ class CaseExplorer:
         heads = linear_heads(shown)
         if heads is None:
             return self._stored_states()._repr_html_()
-        pictures = list(map(self._image, rows)), self._heatmaps, self._preprocessing
-        return explorer_html(shown, heads, list(self._scans), *pictures)
+        return explorer_html(
+            shown,
+            heads,
+            list(self._scans),
+            list(map(self._image, rows)),
+            self._heatmaps,
+            self._preprocessing,
+        )
 
     def _stored_states(self) -> Panel:
         schema = self._reading.schema
@@ -137,7 +145,8 @@ class CaseExplorer:
         return self._html(row, tuple(zeroed), tuple(codes))
 
     def _explain(self, row: int, zeroed: tuple[bool, ...], codes: tuple[int, ...]) -> str:
-        case, given = self._reading.subset([row]), np.array(codes)
+        case = self._reading.subset([row])
+        given = np.array(codes)
         bits = case.schema.to_bits(given)
         bits[np.isnan(bits) & zeroed] = 0  # the expert has the last word
         shown = explain_case(case, bits, self._image(row), self._heatmaps[row], self._preprocessing)
@@ -170,7 +179,8 @@ class SplitExplorer(Panel):
 
     def __init__(self, model: Model, data: Dataset, propagate: bool = False) -> None:
         reading = model.read(data, propagate=propagate)
-        self._images, self._floor = len(data), np.bincount(reading.known()[0]).max() / len(data)
+        self._images = len(data)
+        self._floor = np.bincount(reading.known()[0]).max() / len(data)
         self._curves = {}
         for threshold in THRESHOLDS:
             start = reading.corrected(deleted(reading, threshold))

@@ -45,7 +45,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         for setting in fields(self):
-            name, value = setting.name, getattr(self, setting.name)
+            name = setting.name
+            value = getattr(self, setting.name)
             if "choices" in setting.metadata:
                 check_choice(name, value, setting.metadata["choices"])
                 continue

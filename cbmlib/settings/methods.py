@@ -1,6 +1,6 @@
 """Each method's own settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from cbmlib.settings.base import Settings, choice, number
 
@@ -145,8 +145,7 @@ class ProCoSASettings(ConceptSettings):
     alignment_weight: float = number(1.0)
     spatial_weight: float = number(0.0)
     ramp: float = number(0.1, 0, 1)
-    # Stored folds are named by this class's repr.
-    reduction: str = field(default="mean", metadata={"choices": ("mean", "sum")}, repr=False)
+    reduction: str = choice("mean", "sum")
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class TrainingSettings(Settings):
     keep: str = choice("late", "last", "best", "average")
     blank: str = field(default="", metadata={"parse": boxes})
     tuned_blocks: int = number(0)
-    head_first: bool = field(default=False, repr=False)  # stored folds are named by this repr
+    head_first: bool = False
 
     @property
     def prediction_precision(self) -> str:

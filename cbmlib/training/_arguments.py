@@ -2,7 +2,6 @@
 
 import re
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any, NamedTuple
@@ -12,9 +11,6 @@ from cbmlib.settings import Settings, TrainingSettings
 from cbmlib.settings.methods import BUILT_IN
 from cbmlib.training.presets import PRESETS
 
-_CEM_ONLY = ("embedding_size", "randint")
-_RECIPE_ONLY = ("pooling", "guess_from", "lean")
-
 
 class Plan(NamedTuple):
     """All that `fit` was asked for."""
@@ -23,7 +19,6 @@ class Plan(NamedTuple):
     backbone: Any  # a name or a torch module
     training: TrainingSettings
     own: Settings  # the method's own
-    format_1: bool = False  # whether it goes on from a checkpoint of that format
 
 
 def settings_classes() -> dict[str, type[Settings]]:
@@ -33,19 +28,12 @@ def settings_classes() -> dict[str, type[Settings]]:
     return {name: kind.Settings for name, kind in sys.modules["cbmlib.methods"].METHODS.items()}
 
 
-def choose_method(
-    method: str | None, backbone: Any, preset: str | None, given: Mapping[str, Any]
-) -> str:
+def choose_method(method: str | None, preset: str | None) -> str:
     """The method that was named, or else the preset's, or else the recipe."""
     if preset is not None:
         check_choice("preset", preset, PRESETS)
-    if method is None and preset is not None:
-        method = PRESETS[preset].method
-    elif method is None and (reason := _why_a_cem(backbone, given)):
-        warn_of_cem(reason)
-        method = "cem"
-    elif method is None:
-        method = "recipe"
+    if method is None:
+        method = "recipe" if preset is None else PRESETS[preset].method
     check_choice("method", method, settings_classes())
     return method
 
@@ -75,8 +63,7 @@ def check_arguments(
 ) -> TrainingSettings:
     """Refuse at once what `fit` would refuse after its imports, as far as that can be known."""
     check_device_name(device)
-    with warnings.catch_warnings(action="ignore"):  # `fit` will give them
-        return check_settings(choose_method(method, backbone, preset, given), given)[0]
+    return check_settings(choose_method(method, preset), given)[0]
 
 
 def check_device_name(device: Any) -> Any:
@@ -90,7 +77,7 @@ def resolve(
     method: str | None, backbone: Any, preset: str | None, given: Mapping[str, Any]
 ) -> Plan:
     """What was given overrides the preset, which overrides the method's defaults."""
-    method = choose_method(method, backbone, preset, given)
+    method = choose_method(method, preset)
     check_settings(method, given)
     from cbmlib.methods import METHODS, Method  # with torch, which takes seconds
 
@@ -98,7 +85,8 @@ def resolve(
     # Untrained weights need no download, but a transformer's layout would.
     usual = METHODS[method].backbone if given.get("pretrained", True) else Method.backbone
     if preset is not None:  # another method takes the paper's training, as its baselines did
-        paper, usual = PRESETS[preset], PRESETS[preset].backbone
+        paper = PRESETS[preset]
+        usual = PRESETS[preset].backbone
         settings |= paper.shared | (paper.own if method == paper.method else {})
         taken = {f.name for k in (TrainingSettings, METHODS[method].Settings) for f in fields(k)}
         settings = {name: value for name, value in settings.items() if name in taken}
@@ -106,25 +94,3 @@ def resolve(
         settings |= {"keep": "best", "schedule": "constant"}  # it may stop before a rate decays
     training, own = check_settings(method, {**settings, **given})
     return Plan(method, usual if backbone is None else backbone, training, own)
-
-
-def warn_of_cem(reason: str) -> None:
-    warnings.warn(
-        f'No method is named, and {reason}, so this trains a CEM. Say method="cem" (--method cem), '
-        'or method="recipe" for the default method.',
-        stacklevel=1,
-    )
-
-
-def _why_a_cem(backbone: Any, given: Mapping[str, Any]) -> str | None:
-    """The CEM was once the default. Calls that the frozen recipe cannot serve still get one."""
-    for name in _CEM_ONLY:
-        if name in given:
-            return f"the recipe has no setting {name}"
-    if given.get("frozen") or any(name in given for name in _RECIPE_ONLY):
-        return None
-    if "frozen" in given or "backbone_rate" in given or given.get("augment") == "rotate":
-        return "the settings ask for fine-tuning"
-    if given.get("pretrained") is False or not isinstance(backbone, str | None):
-        return "the backbone may be untrained and is not frozen"
-    return None

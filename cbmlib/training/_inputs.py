@@ -42,17 +42,27 @@ class Splits:
         def read(data: Dataset) -> Features:
             kind: type[Features]
             if frozen:
-                kind, precision = FrozenFeatures, getattr(torch, settings.prediction_precision)
-                learned = method.locator
-                chunks = cached_features(data.images, backbone, precision, method.condense, learned)
+                kind = FrozenFeatures
+                precision = getattr(torch, settings.prediction_precision)
+                chunks = cached_features(
+                    data.images, backbone, precision, method.condense, method.locator
+                )
             elif settings.tuned_blocks:
                 early = before_last_blocks(backbone, settings.tuned_blocks)
-                kind, chunks = _LastBlocksFeatures, cached_features(data.images, early)
+                kind = _LastBlocksFeatures
+                chunks = cached_features(data.images, early)
             else:
-                kind, chunks = TunedFeatures, backbone.preprocessing.squares(data.images)
+                kind = TunedFeatures
+                chunks = backbone.preprocessing.squares(data.images)
             # A notebook cannot move the cursor up to a second bar, so both use one line.
-            bar = {"desc": "Reading images", "leave": False, "position": 0}
-            shown = progress_bar(chunks, self.show_bar, total=math.ceil(len(data) / CHUNK), **bar)
+            shown = progress_bar(
+                chunks,
+                self.show_bar,
+                total=math.ceil(len(data) / CHUNK),
+                desc="Reading images",
+                leave=False,
+                position=0,
+            )
             return kind(data, shown, backbone, settings)
 
         return read(self.train), None if self.val is None else read(self.val)

@@ -12,7 +12,9 @@ from cbmlib.training.state import TrainingState
 
 def build_optimizer(stage: Stage, train: Features, state: TrainingState) -> torch.optim.Optimizer:
     """The optimiser of the stage's layers and, at its own rate, of a backbone that is tuned."""
-    backbone, settings, stored = train.backbone, train.settings, state.optimizer
+    backbone = train.backbone
+    settings = train.settings
+    stored = state.optimizer
     rates = {stage.layers: settings.learning_rate}
     if not train.frozen:
         tuned = last_blocks(backbone, settings.tuned_blocks) if settings.tuned_blocks else backbone

@@ -27,19 +27,18 @@ from cbmlib._guards.novelty import SAMPLE
 from cbmlib._guards.provenance import Provenance
 from cbmlib._guards.source import Source, as_source
 from cbmlib._images.pixels import GreyRange, shared_range
-from cbmlib._storage.memo import remembered
+from cbmlib._memo import remembered
+from cbmlib._storage.record import TrainingRecord
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Method
-from cbmlib.methods.recipe import Recipe
 from cbmlib.metrics.clinical import Decision, check_both_kinds, plan_decision
 from cbmlib.model import Model
 from cbmlib.training._arguments import Plan
 from cbmlib.training._inputs import Splits
 from cbmlib.training.loop import Trainer
-from cbmlib.training.record import TrainingRecord
 from cbmlib.training.state import TrainingState
 
 _BESIDE_THE_SUMMARIES = 2e9  # bytes, for torch and the regressions
@@ -53,9 +52,7 @@ def check_data(
     progress: bool,
 ) -> Splits:
     """Refuse images that cannot be trained on, and put `val` in the terms of `train`."""
-    if plan.format_1:
-        train = replace(train, rois=None)  # which that release did not read
-    source = as_source(transfer_from, [train, *filter(None, [val])], plan.method, progress)
+    source = as_source(transfer_from, [train, *filter(None, [val])], progress)
     _check_labels(train, plan.method, source.matched if source else ())
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None
     return Splits(train, val, progress, source)
@@ -71,14 +68,15 @@ def check_decision(splits: Splits, positive: object, sensitivity: float | None) 
 @contextmanager
 def seeded_on(name: str | torch.device | None, plan: Plan) -> Iterator[torch.device]:
     """Choose the device and seed torch. Afterwards, the caller has its own random numbers back."""
-    device, settings = choose_device(name), plan.training
+    device = choose_device(name)
+    settings = plan.training
     advice = memory_advice(settings.batch_size, settings.image_size)
     with private_random_state(device), exact_convolutions(device), advice:
         seed_on(device, settings.seed)
         yield device
 
 
-def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone:
+def build_backbone(plan: Plan, train: Dataset, device: torch.device, grey_rule: str) -> Backbone:
     """The backbone on its device, set to show images in the greys of the training set."""
     create = partial(create_backbone, plan.backbone, plan.training)
     if plan.training.frozen:
@@ -86,10 +84,8 @@ def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone
         backbone.stays_frozen = True
     else:
         backbone = create()
-    greys = None if plan.format_1 else _greys_of(train)
-    backbone.preprocessing = replace(
-        backbone.preprocessing, grey_range=greys, format_1=plan.format_1
-    )
+    greys = _greys_of(train) if grey_rule == "shared" else None
+    backbone.preprocessing = replace(backbone.preprocessing, grey_range=greys, grey_rule=grey_rule)
     backbone.move_to(device)
     seed_on(device, plan.training.seed)  # the same layers next, however the backbone was built
     return backbone
@@ -97,13 +93,13 @@ def build_backbone(plan: Plan, train: Dataset, device: torch.device) -> Backbone
 
 def check_room(backbone: Backbone, method: Method, count: int, plan: Plan) -> None:
     """Refuse a training set whose features cannot be held, before any are computed."""
-    if not (plan.training.frozen or isinstance(method, Recipe)):
+    if not (plan.training.frozen or method.fits_bottleneck_first):
         return
     with torch.no_grad():
         one = method.condense(torch.zeros(1, *backbone.shape, device=backbone.device))
     check_disk(size := count * one.nbytes)
     memory = psutil.virtual_memory().total
-    if isinstance(method, Recipe) and size + _BESIDE_THE_SUMMARIES > memory and size > LARGE:
+    if method.fits_bottleneck_first and size > max(LARGE, memory - _BESIDE_THE_SUMMARIES):
         raise InputError(
             f"The recipe needs about {(size + _BESIDE_THE_SUMMARIES) / 1e9:.0f} GB of memory for "
             f"{count:,} images, and this machine has {memory / 1e9:.0f}. Set depths=1, which "
@@ -130,7 +126,8 @@ def _greys_of(train: Dataset) -> GreyRange | None:
 
 
 def record_of(plan: Plan, splits: Splits, state: TrainingState) -> TrainingRecord:
-    train, provenance = splits.train, Provenance.of(splits.train, splits.val)
+    train = splits.train
+    provenance = Provenance.of(splits.train, splits.val)
     if source := splits.source:
         provenance = provenance.with_source(source.data, list(source.matched), train)
     return TrainingRecord(
@@ -142,9 +139,11 @@ def with_bar(
     epochs: Iterator[None], name: str, trainer: Trainer, state: TrainingState
 ) -> Iterator[None]:
     """Pass the epochs on, and show their losses in a progress bar."""
-    total, done = trainer.settings.epochs * len(trainer.stages), len(state.history)
-    wanted = trainer.splits.show_bar
-    with progress_bar(None, wanted, desc=name, total=total, initial=done, unit="epoch") as bar:
+    total = trainer.settings.epochs * len(trainer.stages)
+    done = len(state.history)
+    with progress_bar(
+        None, trainer.splits.show_bar, desc=name, total=total, initial=done, unit="epoch"
+    ) as bar:
         for _ in epochs:
             bar.set_postfix({k: v for k, v in state.history[-1].items() if "loss" in k}, False)
             bar.update()
@@ -154,9 +153,12 @@ def with_bar(
 
 def finish(model: Model, trainer: Trainer, decision: Decision) -> Model:
     """Fit the novelty detector on the training images, and any threshold on the validation ones."""
-    train, val = trainer.splits.train, trainer.splits.val
+    train = trainer.splits.train
+    val = trainer.splits.val
     rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SAMPLE])
-    vectors = torch.cat([model.method.overview(maps).cpu() for maps in trainer.train.maps(rows)])
+    vectors = torch.cat(
+        [model.method.channel_means(maps).cpu() for maps in trainer.train.maps(rows)]
+    )
     with one_thread():
         model.novelty.fit(vectors, torch.from_numpy(train.patient_ids[rows]))
     if val and decision.sensitivity:

@@ -27,7 +27,9 @@ class Features:
         backbone: Backbone,
         settings: TrainingSettings,
     ) -> None:
-        self.inputs, self.backbone, self.settings = gather(inputs, len(data)), backbone, settings
+        self.inputs = gather(inputs, len(data))
+        self.backbone = backbone
+        self.settings = settings
         self.precision = choose_precision(settings.precision, backbone.device)
         self.labels = torch.from_numpy(data.labels).to(backbone.device)
         self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)

@@ -7,15 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from cbmlib._storage.checkpoints import Checkpoint
 from cbmlib.data.dataset import Dataset
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import Sizes
-from cbmlib.methods.recipe import Recipe
-from cbmlib.methods.recipe.rois import fit_locator
 from cbmlib.model import Model
 from cbmlib.training import _steps as steps
-from cbmlib.training._transfer import directions_of
+from cbmlib.training._arguments import resolve
+from cbmlib.training._checkpoint import Checkpoint
 from cbmlib.training.loop import Trainer
 
 
@@ -65,20 +63,17 @@ def fit(
             method's own.
     """
     stored = Checkpoint(checkpoint)
-    plan = stored.plan(method, backbone, preset, settings)  # the arguments, with all defaults
+    plan = resolve(method, backbone, preset, settings)  # the arguments, with all defaults
     splits = steps.check_data(plan, train, val, transfer_from, progress)
-    decision, train = steps.check_decision(splits, positive, sensitivity), splits.train
+    decision = steps.check_decision(splits, positive, sensitivity)
 
     with steps.seeded_on(device, plan) as device:
-        network = steps.build_backbone(plan, train, device)
-        channels, classes = network.shape[0], len(train.classes)
-        sizes = Sizes(channels, train.schema, classes, network.depths, bool(train.rois))
+        network = steps.build_backbone(plan, train, device, stored.grey_rule)
+        channels = network.shape[0]
+        sizes = Sizes(channels, train.schema, len(train.classes), network.depths, bool(train.rois))
         layers = METHODS[plan.method](sizes, plan.own).to(device)  # such as a HyperCBM
         steps.check_room(network, layers, len(train), plan)
-        if layers.locator:
-            fit_locator(layers.locator, network, train, plan.training)
-        if splits.source and isinstance(layers, Recipe):
-            layers.source = directions_of(splits.source, layers, network, plan.training)
+        layers.before_training(network, train, splits.source, plan.training)
 
         trainer = Trainer(network, layers, splits, plan.training)
         state = stored.resume(plan.method, trainer)

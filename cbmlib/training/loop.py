@@ -25,7 +25,10 @@ class Trainer:
     def __init__(
         self, backbone: Backbone, method: Method, splits: Splits, settings: TrainingSettings
     ) -> None:
-        self.backbone, self.method, self.splits, self.settings = backbone, method, splits, settings
+        self.backbone = backbone
+        self.method = method
+        self.splits = splits
+        self.settings = settings
         self.weights = nn.ModuleDict({"method": method})  # all that training changes
         if not settings.frozen:
             self.weights["backbone"] = backbone
@@ -38,7 +41,9 @@ class Trainer:
 
     def epochs(self, state: TrainingState) -> Iterator[None]:
         """Train on from `state`, keeping it up to date. Yields after each epoch."""
-        backbone, method, settings = self.backbone, self.method, self.settings
+        backbone = self.backbone
+        method = self.method
+        settings = self.settings
         for stage in self.stages[state.stage :]:
             frozen = settings.frozen or not stage.tunes_backbone
             # In a later stage, the features of an earlier one may be out of date.
@@ -63,7 +68,9 @@ class Trainer:
     @on_one_thread_if_frozen
     def train_epoch(self, stage: Stage, epoch: int) -> dict[str, float]:
         """Take one gradient step for each batch, and return the mean of each term of the loss."""
-        train, settings, count = self.train, self.settings, len(self.train.labels)
+        train = self.train
+        settings = self.settings
+        count = len(self.train.labels)
         self.method.train()
         # A head that is trained already would lose its features if their normalisation changed.
         self.backbone.train(not (train.frozen or settings.head_first))
@@ -97,7 +104,8 @@ class Trainer:
         if self.val is None:
             return {}
         terms: dict[str, np.ndarray] = {}
-        start, count = 0, len(self.val.labels)
+        start = 0
+        count = len(self.val.labels)
         for maps in self.val.maps():
             rows = start + torch.arange(len(maps))
             losses = self.method.validation_losses(self.val.batch(maps, rows, stage))

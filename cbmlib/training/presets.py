@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 # Torchvision's weights, which HyperCBM's code loads. To timm, a plain "resnet34" means others.
-_RESNET_34, _RESNET_50 = "resnet34.tv_in1k", "resnet50.tv_in1k"
+_RESNET_34 = "resnet34.tv_in1k"
+_RESNET_50 = "resnet50.tv_in1k"
 
 
 @dataclass(frozen=True)

@@ -73,7 +73,8 @@ class TrainingState:
         if not len(losses) or settings.keep in ("last", "average") or too_early:
             return True
         if losses.mean() < self.best_loss:
-            self.best_loss, self.best_losses = float(losses.mean()), losses.tolist()
+            self.best_loss = float(losses.mean())
+            self.best_losses = losses.tolist()
             return True
         if settings.keep == "best":
             return False
@@ -93,5 +94,10 @@ class TrainingState:
 
     def begin_next_stage(self) -> None:
         self.stage += 1
-        self.epoch, self.kept_epoch, self.best_loss, self.best_losses = 0, 0, math.inf, []
-        self.kept_weights, self.optimizer, self.scaler = {}, {}, {}
+        self.epoch = 0
+        self.kept_epoch = 0
+        self.best_loss = math.inf
+        self.best_losses = []
+        self.kept_weights = {}
+        self.optimizer = {}
+        self.scaler = {}

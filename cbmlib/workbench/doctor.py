@@ -26,8 +26,11 @@ from cbmlib.training.fit import fit
 
 _LIBRARIES = ("torch", "timm", "transformers", "numpy", "pandas", "scikit-learn", "ipywidgets")
 _RESNET: dict[str, Any] = {"backbone": "resnet18", "pretrained": False, "progress": False}
-_SCANS, _SIDE, _BATCH = 32, 64, 32
-_TIMED_ON_A_GPU, _TIMED_ON_A_CPU = (256, 224), (32, 64)  # images, and their side
+_SCANS = 32
+_SIDE = 64
+_BATCH = 32
+_TIMED_ON_A_GPU = (256, 224)  # images, and their side
+_TIMED_ON_A_CPU = (32, 64)
 _TOLERANCE = 0.01  # between two devices' probabilities
 
 
@@ -37,7 +40,8 @@ def examine(name: str | None, say: Callable[[str], object]) -> int:
     precision = choose_precision("auto", device)
     for line in _about(device):
         say(line)
-    data, bits = phantom.load(_SCANS, roi="click"), str(precision).removeprefix("torch.")
+    data = phantom.load(_SCANS, roi="click")
+    bits = str(precision).removeprefix("torch.")
     forms: dict[str, dict[str, Any]] = {
         "frozen": {"frozen": True},
         f"fine-tuned in {bits}": {"frozen": False, "precision": bits},
@@ -53,7 +57,8 @@ def examine(name: str | None, say: Callable[[str], object]) -> int:
             with _empty_cache(), warnings.catch_warnings(action="ignore"):
                 say(f"ok      {title}: {check()}")
         except Exception as error:  # whatever it was, the other checks go on
-            failed, place = failed + 1, traceback.extract_tb(error.__traceback__)[-1]
+            failed = failed + 1
+            place = traceback.extract_tb(error.__traceback__)[-1]
             where = f"{Path(place.filename).name}, line {place.lineno}"
             say(f"FAILED  {title}: {type(error).__name__}: {error} ({where})")
     return failed
@@ -124,8 +129,10 @@ def _time_an_epoch(data: Dataset, device: torch.device) -> str:
 
 def _bare_epoch(model: Model, count: int, side: int) -> float:
     """The seconds for the forward and backward passes alone."""
-    backbone, device = model.backbone.train(), model.backbone.device
-    pixels, start = 255 * torch.rand(_BATCH, 3, side, side, device=device), time.perf_counter()
+    backbone = model.backbone.train()
+    device = model.backbone.device
+    pixels = 255 * torch.rand(_BATCH, 3, side, side, device=device)
+    start = time.perf_counter()
     with exact_convolutions(device):
         for _ in range(count // _BATCH):
             with backbone.autocast(choose_precision("auto", device)):

@@ -1,18 +1,18 @@
 """PAS: placenta accreta spectrum ultrasound, from your own table in the HyperCBM paper's terms."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
-
-import numpy as np
+from typing import Any
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.schema import MISSING, Concept, Schema
+from cbmlib.data.schema import Concept, Schema
 from cbmlib.errors import InputError
-from cbmlib.workbench.tables.cells import Cells, read_cells
+from cbmlib.workbench.tables.cells import read_cells
+from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.reader import read_table
-from cbmlib.workbench.tables.vocabulary import count_words
-from cbmlib.workbench.tables.words import few, normalise, normalise_name
+from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois
+from cbmlib.workbench.tables.vocabulary import NOT_LABELLED
+from cbmlib.workbench.tables.words import normalise, normalise_name
 
 # Table 4 of the HyperCBM paper.
 _SCHEMA = Schema(
@@ -31,6 +31,7 @@ _SCHEMA = Schema(
         Concept("vendor", ("GE", "Samsung", "Canon", "Mindray")),
     ]
 )
+_ROLES = ("image", "label", "patient", "split")
 _PLAIN_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "–": "-", " ": ""})
 
 
@@ -43,31 +44,22 @@ def load(folder: Path, download: bool) -> Dataset:
             f"them in {folder} with exactly one table named pas.csv, pas.tsv or pas.xlsx. "
             f"Give it the columns image, label, {', '.join(_SCHEMA.names)}."
         )
-    # The values are known here, so they need not be inferred from the few that a table shows.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The table has no concept")
-        scans = read_table(tables[0], concepts=[])
-    table = read_cells(tables[0], ["image", "label", *_SCHEMA.names], None, None)
-    problems: list[str] = []
-    codes = [_read_codes(table, concept, problems) for concept in _SCHEMA]
-    if problems:
-        raise InputError(f"{tables[0]} does not follow the PAS concept list: {few(problems, 30)}.")
-    return replace(scans, concepts=np.column_stack(codes), schema=_SCHEMA, name="pas")
+    table = read_cells(tables[0], ["image", "label", *_SCHEMA.names])
+    columns = [_column(concept, table.column(concept.name) or []) for concept in _SCHEMA]
+    for title, cells in zip(table.names, table.columns, strict=True):
+        name = normalise_name(title)
+        has_role = name in _ROLES and any(cells) or name == ROI_TITLE and holds_rois(cells)
+        if name not in _SCHEMA.names:
+            columns.append(Column(title, name if has_role else "ignored"))
+    codebook: Any = Codebook(columns, sorted(NOT_LABELLED))
+    return replace(read_table(tables[0], codebook=codebook), name="pas")
 
 
-def _read_codes(table: Cells, concept: Concept, problems: list[str]) -> list[int]:
-    names = [normalise_name(name) for name in table.names]
-    if names.count(concept.name) != 1:
-        problems.append(f"\n- give it one column {concept.name!r}, blank where not labelled")
-        return []
-    cells = table.columns[names.index(concept.name)]
-    code_of = {_plain(value): code for code, value in enumerate(concept.values)}
-    problems += [
-        f"\n- {row_name}, column {concept.name!r}: {cell!r} is not one of {concept.values}"
-        for cell, row_name in zip(cells, table.row_names, strict=True)
-        if _plain(cell) not in code_of and count_words([cell])
-    ]
-    return [code_of.get(_plain(cell), MISSING) for cell in cells]
+def _column(concept: Concept, cells: list[str]) -> Column:
+    """The paper's values, and the ways in which this table spells them."""
+    values = {_plain(value): value for value in concept.values}
+    synonyms = {cell: values[_plain(cell)] for cell in cells if _plain(cell) in values}
+    return Column(concept.name, "concept", list(concept.values), synonyms)
 
 
 def _plain(value: str) -> str:

@@ -1,6 +1,6 @@
 """The training and test sets of the book's stored scores, for scripts that are no sweep."""
 
-from cbmlib.workbench.experiments.run_one import draw_fold
+from cbmlib.data.folds import make_folds
 
 FOLDS, REPEATS = 5, [1, 2, 3, 4]
 
@@ -9,8 +9,8 @@ def draws(data):
     """Each draw's name, training set, test set and seed: BrEaST's folds, or an official split."""
     if data.splits is None:
         for seed in REPEATS:
-            for fold in range(1, FOLDS + 1):
-                yield {"seed": seed, "fold": fold}, *draw_fold(data, seed, FOLDS, fold)
+            for fold in make_folds(data, FOLDS, seed, redraw=True):
+                yield {"seed": seed, "fold": fold.number}, fold.train, fold.test, fold.seed
     else:
         for seed in [1, 2, 42]:
             train, _, test = data.split(seed)

@@ -1,4 +1,4 @@
-"""`suggest` against other ways to choose a few images to label, on BrEaST and the birds.
+"""Ways to choose a few images to label, on BrEaST and the birds.
 
 All start from the same six random images, and add more in three rounds. The published labels play
 the expert. Run: python tests/benchmarks/label_choice.py breast|birds OUT.csv
@@ -55,13 +55,22 @@ def probcover(labeled, distances, classes, random, **_):
         yield np.where(labeled, -1, gains).argmax()
 
 
-def suggest(labeled, model, data, budget, **_):
-    for name in cbmlib.suggest(model, data, int(budget - labeled.sum()))["image"]:
-        yield data.ids.index(name)
+def uncertainty(labeled, doubt, pooled, classes, budget, **_):
+    """The image whose concepts have most entropy, in a class with the fewest labels.
+
+    Images like it are then doubted less. With more classes than choices, the class plays no part.
+    """
+    centred = torch.nn.functional.normalize(pooled - pooled.mean(dim=0)).numpy()
+    classes = classes if budget - labeled.sum() > classes.max() else np.zeros_like(classes)
+    while True:
+        counts = np.bincount(classes, labeled)[classes]
+        best = np.where(~labeled & (counts == counts[~labeled].min()), doubt, -1).argmax()
+        doubt = doubt * (1 - (centred @ centred[best]).clip(0, 1) ** 2)
+        yield best
 
 
 RULES = {"random": at_random, "by class": by_class, "TypiClust": typiclust}
-RULES |= {"ProbCover": probcover, "suggest": suggest}
+RULES |= {"ProbCover": probcover, "uncertainty": uncertainty}
 
 
 def rows_of_draw(full, test, seed, **settings):
@@ -69,6 +78,7 @@ def rows_of_draw(full, test, seed, **settings):
     seen, unseen = (torch.cat(list(model.feature_maps(d, condensed=True))) for d in (full, test))
     vectors = torch.nn.functional.normalize(model.method.pool(seen)).numpy()
     facts = {"vectors": vectors, "distances": np.sqrt(2 * cosine_distances(vectors))}
+    facts["pooled"] = model.method.pool(seen)
 
     def refit(labeled):
         """The concepts are fitted before the first epoch, and only they are scored."""
@@ -77,18 +87,20 @@ def rows_of_draw(full, test, seed, **settings):
         model.method.prepare(
             TrainingSet(targets, lambda: iter([seen]), True, torch.tensor(full.labels))
         )
-        return data
 
     for name, rule in RULES.items():
         random, labeled = np.random.default_rng(seed), np.zeros(len(full), dtype=bool)
         labeled[random.choice(len(full), FIRST, replace=False)] = True
-        data = refit(labeled)
+        refit(labeled)
         for budget in BUDGETS:
-            state = {"model": model, "data": data, "classes": full.labels, "random": random}
+            doubt = full.schema.entropies(model.method.encode(seen).probabilities.numpy()).sum(
+                axis=1
+            )
+            state = {"doubt": doubt, "classes": full.labels, "random": random}
             choices = rule(labeled=labeled, budget=budget, **state, **facts)
             while labeled.sum() < budget:
                 labeled[next(choices)] = True
-            data = refit(labeled)
+            refit(labeled)
             said = model.method.encode(unseen).probabilities.numpy()
             scores = concept_scores(test.schema, test.concepts, said)
             yield {"choice": name, "labels": budget} | {m: scores[m] for m in METRICS}

@@ -11,10 +11,11 @@ import pandas as pd
 import torch
 
 import cbmlib
+from cbmlib.data.folds import make_folds
 from cbmlib.methods import METHODS
 from cbmlib.methods.sscbm import SSCBM
 from cbmlib.workbench.experiments.grids import read_grid
-from cbmlib.workbench.experiments.run_one import _commit, draw_fold
+from cbmlib.workbench.experiments.run_one import _commit
 
 GRID = Path(__file__).parents[2] / "book/results/hypercbm_breast.toml"
 
@@ -31,7 +32,8 @@ def oracle_for(whole):
 
 
 def measure(run):
-    whole, test, seed = draw_fold(run.source().load(), run.settings["seed"], run.folds, run.fold)
+    folds = make_folds(run.source().load(), run.folds, run.settings["seed"], redraw=True)
+    *_, whole, test, seed = list(folds)[run.fold - 1]
     METHODS["oracle"] = oracle_for(whole)
     options = {"method": "oracle", "backbone": run.backbone, "progress": False}
     train = whole.hide_concepts(run.labeled, seed)

@@ -54,7 +54,7 @@ def kind_of(hardware):
 
 
 def store(path, part, table):
-    from cbmlib._storage.files import replacing
+    from cbmlib._storage.files import write_file
 
     if path.exists():
         earlier = pd.read_csv(path, dtype=str, keep_default_na=False)
@@ -62,8 +62,7 @@ def store(path, part, table):
         same = earlier.hardware.map(kind_of) == kind_of(table.hardware.iloc[0])
         table = pd.concat([earlier[~(same & (earlier.part == part))], table])
     table = table.sort_values("part", key=lambda p: p.map(list(PARTS).index), kind="stable")
-    with replacing(path) as draft:
-        table.to_csv(draft, index=False)
+    write_file(path, table.to_csv(index=False).encode())
 
 
 def main():

@@ -41,6 +41,7 @@ def press_through(control):
 
 
 @pytest.mark.parametrize("name", [*PAGES, "genindex", "search"])
+@pytest.mark.thorough
 def test_a_page_is_whole_and_its_panels_follow_the_keyboard(page, book_url, name):
     page.goto(f"{book_url}/{name}.html")
     page.evaluate("window.MathJax?.startup?.promise")

@@ -35,7 +35,7 @@ for chapter in map(Path, sys.argv[2:]):
     print("RAN", chapter.stem, "on the GPU" if gpu.dtypes else "on the CPU")
     os.chdir("..")
 """
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.thorough]
 
 
 def test_no_chapter_leaves_a_tensor_on_the_wrong_device(tmp_path):

@@ -230,6 +230,7 @@ def test_a_chapter_runs_in_an_empty_folder_and_its_page_is_clean(build, tmp_path
     assert not parsed(index).select("a[href*='colab.research']")
 
 
+@pytest.mark.thorough
 def test_with_an_address_a_chapter_opens_in_colab_and_installs_from_there(build, tmp_path):
     setup = (
         nbformat.read(BOOK / "index.ipynb", as_version=4).cells[1].source.split("\n\nfrom cbm")[0]
@@ -256,6 +257,7 @@ def test_an_address_that_colab_cannot_open_is_refused_at_once(build, tmp_path):
     ],
     ids=["error while displaying", "warning"],
 )
+@pytest.mark.thorough
 def test_a_fault_fails_the_build(build, tmp_path, cell, text, message):
     result = build(cell, text=text)
     assert result.returncode != 0

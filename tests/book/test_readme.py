@@ -2,7 +2,7 @@
 
 import re
 import shlex
-import subprocess
+from functools import partial
 from pathlib import Path
 
 import nbformat
@@ -29,13 +29,18 @@ def commands(program):
 
 
 @pytest.mark.slow
-def test_the_python_example_runs(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.thorough)])
+def test_the_python_example_runs(tmp_path, monkeypatch, capsys, whole):
+    if not whole:
+        monkeypatch.setattr(phantom, "load", partial(phantom.load, 24))
     monkeypatch.chdir(tmp_path)
     (example,) = re.findall(r"```python\n(.*?)```", README, flags=re.DOTALL)
     names = {}
     exec(example, names)
     assert "concept_auroc" in capsys.readouterr().out
     assert cbmlib.load("run").method_name == "recipe"
+    if not whole:
+        return
     reading = names["model"].read(names["test"])
     scores, accuracy = reading.scores(), trust.stress_test(reading)["class_accuracy"]
     assert scores["concept_accuracy"] > scores["floor_concept_accuracy"] + 0.1
@@ -57,16 +62,6 @@ def test_the_commands_run(tmp_path, monkeypatch):
             cli.main(words[1:])
     assert len(pd.read_csv("predictions.csv")) == 24
     assert all(Path(f"{page}.html").exists() for page in ("report", "label", "review"))
-
-
-def test_make_book_builds_the_book():
-    """`make test`, which runs this test, has just run the same script in reduced form."""
-    book, test = commands("make")
-    assert test == ["make", "test"]
-    plan = subprocess.run(
-        [*book, "--dry-run"], cwd=ROOT, capture_output=True, text=True, check=True
-    )
-    assert 'book/build.py --data "phantom"' in plan.stdout
 
 
 def whole_recipe():

@@ -11,7 +11,7 @@ from scipy import stats
 from tiny import toy_data, toy_fit
 
 import cbmlib
-from cbmlib.data.splits import deal_folds
+from cbmlib.data.folds import deal_folds
 from cbmlib.methods import METHODS
 from cbmlib.notebook.lesson import paired_gain, results
 from cbmlib.settings.methods import BUILT_IN

@@ -1,10 +1,12 @@
 """What an earlier release stored still opens, and gives what it gave then.
 
-Never regenerate a folder under fixtures/. For a new format version, add one beside the others
-with `PYTHONPATH=tests/support python tests/compat/test_formats.py`.
+Never regenerate a folder under fixtures/. When a format version is released, add one beside the
+others with `PYTHONPATH=tests/support python tests/compat/test_formats.py`.
 """
 
+import ast
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -12,22 +14,21 @@ import numpy as np
 import pandas as pd
 import pytest
 from folders import FIXTURES
-from tiny import same_weights, toy_backbone, toy_data, toy_fit
+from tiny import toy_backbone, toy_data, toy_fit
 from toy_methods import interrupt
 
 import cbmlib
-from cbmlib._storage.description import FORMAT_VERSION
+from cbmlib._storage.migrations import FORMAT_VERSION
+from cbmlib._storage.outputs import Output
 from cbmlib.methods import METHODS
-from cbmlib.training._arguments import resolve
 from cbmlib.workbench.report import publish
 from cbmlib.workbench.runs import run
 from cbmlib.workbench.runs import train as training
 from cbmlib.workbench.runs.data_spec import DataSpec
-from cbmlib.workbench.study import folds
 from cbmlib.workbench.study.held_out import out_of_fold
 from cbmlib.workbench.study.results import join, load_results
 
-VERSIONS = [FIXTURES / f"format_{version}" for version in range(1, FORMAT_VERSION + 1)]
+VERSIONS = sorted(FIXTURES.glob("format_*"))
 DATA = toy_data(24).hide_concepts(0.5)
 CORRECTIONS = {"tone": "mid"}
 
@@ -36,7 +37,8 @@ def name(path):
     return f"{path.parent.name}-{path.name}"
 
 
-def test_the_present_format_has_a_model_of_each_kind_of_layer():
+def test_every_released_format_has_a_fixture_and_the_last_has_each_kind_of_layer():
+    assert FORMAT_VERSION - len(VERSIONS) in (0, 1)  # the present one may not be released yet
     assert {"blackbox", "cbm", "hypercbm", "procosa"} <= {p.name for p in VERSIONS[-1].iterdir()}
 
 
@@ -92,45 +94,35 @@ def test_a_model_of_format_1_keeps_its_grey_levels_even_if_saved_again(tmp_path)
         assert_predicts(model, dark, None, folder / "deep-predictions.csv")
 
 
-def test_a_run_of_format_1_ends_as_it_would_have_with_the_same_call(tmp_path):
-    """It names no method and no schedule, and is stopped once more on the way."""
+def test_a_run_of_format_1_names_its_settings_and_ends_with_them_as_it_would_have(tmp_path):
+    """It is stopped once more on the way."""
     folder = VERSIONS[0]
     backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
     checkpoint = shutil.copy(folder / "cem-checkpoint.safetensors", tmp_path)
-    call = {"method": None, "frozen": True, "backbone": backbone, "epochs": 4}
-    with pytest.warns(UserWarning, match='method="cem"'):
-        with pytest.raises(KeyboardInterrupt):
-            toy_fit(DATA, DATA, checkpoint=checkpoint, after_epoch=interrupt, **call)
-        model = toy_fit(DATA, DATA, checkpoint=checkpoint, **call)
+    call = {"frozen": True, "backbone": backbone, "epochs": 4, "checkpoint": checkpoint}
+    with pytest.raises(cbmlib.InputError, match="goes on with method='cem'"):
+        toy_fit(DATA, DATA, method=None, **call)
+    call |= needed_settings(DATA, DATA, **call)
+    with pytest.raises(KeyboardInterrupt):
+        toy_fit(DATA, DATA, after_epoch=interrupt, **call)
+    model = toy_fit(DATA, DATA, **call)
     assert_predicts(model, DATA.images[:3], CORRECTIONS, folder / "cem-checkpoint-predictions.csv")
 
 
-@pytest.mark.parametrize(
-    ("call", "earlier"),
-    [
-        ({"method": "sscbm"}, {"neighbors": 2}),
-        ({"method": "procosa"}, {"prior_strength": 0.1, "spatial_weight": 0.2}),
-        ({"preset": "procosa"}, {"prior_strength": 0.5, "reduction": "mean"}),
-    ],
-)
-def test_a_run_that_began_with_earlier_defaults_ends_with_them(call, earlier, tmp_path):
-    checkpoint = tmp_path / "run"
-    with pytest.raises(KeyboardInterrupt):
-        toy_fit(DATA, checkpoint=checkpoint, after_epoch=interrupt, **call, **earlier)
-    with pytest.raises(cbmlib.InputError, match="other data or settings"):
-        toy_fit(DATA, checkpoint=checkpoint, **call, **{next(iter(earlier)): 3})
-    assert same_weights(
-        toy_fit(DATA, checkpoint=checkpoint, **call), toy_fit(DATA, **call, **earlier)
-    )
+def needed_settings(*splits, **call):
+    """Those that the refusal of a checkpoint tells the user to pass."""
+    with pytest.raises(cbmlib.InputError, match="goes on with") as refusal:
+        toy_fit(*splits, **call)
+    pairs = re.findall(r"(\w+)=([\w']+(?:\.\d+)?)", str(refusal.value))
+    return {name: ast.literal_eval(value) for name, value in pairs}
 
 
 def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
-    """The same call names no crop, and its table may now give ROIs."""
     folder = VERSIONS[0]
     backbone = cbmlib.load(folder / "recipe", backbone=toy_backbone()).backbone.network
     checkpoint = shutil.copy(folder / "recipe-checkpoint.safetensors", tmp_path)
-    train = replace(DATA, rois=[(5, 5)] * len(DATA))
-    model = toy_fit(train, DATA, method="recipe", backbone=backbone, checkpoint=checkpoint)
+    call = {"method": "recipe", "backbone": backbone, "checkpoint": checkpoint}
+    model = toy_fit(DATA, DATA, **call | needed_settings(DATA, DATA, **call))
     stored, bits = pd.read_csv(folder / "recipe" / "predictions.csv"), DATA.schema.bit_names
     assert np.allclose(model.predict(DATA.images[:3], CORRECTIONS)[bits], stored[bits], atol=1e-3)
     assert len(model.history) == 2
@@ -144,22 +136,12 @@ def test_stored_out_of_fold_predictions_still_open(version):
     pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
 
 
-def test_folds_of_format_2_give_a_report_alone_and_joined_with_later_ones(tmp_path):
+def test_folds_of_format_2_give_a_report_when_joined_with_later_ones(tmp_path):
     old, new = (load_results(version / run.OUT_OF_FOLD)[0] for version in VERSIONS[1:3])
     model = cbmlib.load(VERSIONS[1] / "cbm", backbone=toy_backbone())
     mixed = join([old.subset(old.fold == 1), new.subset(old.fold == 2)])
-    for results in (old, mixed):
-        publish(out_of_fold(model, DATA, results, "c"), tmp_path / "r.html", tmp_path, True, False)
-        assert "regression that was not tuned" in (tmp_path / "r.html").read_text(encoding="utf-8")
-
-
-def test_the_finished_folds_of_format_2_keep_their_names():
-    def named(**settings):
-        return folds._identify(
-            toy_data(24), [2, 1, 1.0], resolve("cem", "resnet18", None, settings)
-        )
-
-    assert named() == "640464d2b0f79b9f" != named(head_first=True)
+    publish(out_of_fold(model, DATA, mixed, "c"), Output(tmp_path, ["r.html"], ""), None, False)
+    assert "regression that was not tuned" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
 def store_folds(folder):
@@ -191,4 +173,4 @@ def store(folder):
 
 
 if __name__ == "__main__":
-    store(VERSIONS[-1])
+    store(FIXTURES / f"format_{FORMAT_VERSION}")

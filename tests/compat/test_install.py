@@ -25,7 +25,7 @@ train, val, test = phantom.load(120).split(seed=1)
 model = cbmlib.fit(train.hide_concepts(0.3), val, image_size=56, progress=False)
 assert "halo" in model.explain(test.image(0))._repr_html_()
 write_report(model, test, "report.html")
-assert len(lesson.results("recipe_breast")) and len(lesson.results("recipe"))
+assert len(lesson.results("recipe_breast"))
 """
 
 
@@ -46,7 +46,7 @@ def source(tmp_path):
     return copy
 
 
-@pytest.mark.parametrize("kind", ["wheel", "git"])
+@pytest.mark.parametrize("kind", ["wheel", pytest.param("git", marks=pytest.mark.thorough)])
 def test_it_trains_explains_and_reports(kind, source, tmp_path, monkeypatch):
     if kind == "git":
         run("git", "init", cwd=source)

@@ -66,8 +66,8 @@ def test_names_may_not_repeat():
 def test_one_string_is_not_taken_for_a_list_of_letters():
     with pytest.raises(InputError, match="as a list"):
         Concept("shape", "round")
-    with pytest.warns(UserWarning, match="Each letter"):
-        assert len(Schema("abc")) == 3  # as in the first release
+    with pytest.raises(InputError, match="as a list"):
+        Schema("abc")
 
 
 def test_y_and_n_are_yes_and_no_either_way_round():

@@ -86,8 +86,8 @@ def test_missing_files_come_with_an_address_and_a_place(name, tmp_path):
 
 
 def test_the_loaders_do_not_import_torch():
-    imports = "; ".join(f"import cbmlib.datasets.{name}" for name in DATASETS)
-    program = f"{imports}; import sys; print('torch' in sys.modules)"
+    imports = "; ".join(f"import cbmlib.datasets.{name}" for name in DATASETS if name != "pas")
+    program = f"{imports}; import sys, cbmlib.workbench.pas; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
 
 
@@ -283,6 +283,7 @@ def test_cub_boxes_end_at_the_images_edge_and_hold_the_clicks(birds, tmp_path):
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 def test_the_birds_are_the_table_that_read_table_gives(real_data):
     folder = real_data("birds")
     named = load_dataset("birds", folder.parent, roi="box")
@@ -393,5 +394,7 @@ def test_pas_keeps_the_papers_values_however_few_the_table_shows(tmp_path, separ
 
 
 def test_pas_lists_every_departure_from_the_concept_list(tmp_path):
-    with pytest.raises(InputError, match=r"(?s)row 2, column 'global flow': 'huge'.*'fluid'"):
+    with pytest.raises(
+        InputError, match=r"(?s)no column 'fluid'.*Row 2, column 'global flow': 'huge'"
+    ):
         load_pas(tmp_path, [line.replace("massive", "huge").replace("fluid", "x") for line in PAS])

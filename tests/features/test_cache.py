@@ -20,7 +20,7 @@ from cbmlib._features.backbones import Backbone
 from cbmlib._features.cache import cached_features
 from cbmlib._features.pretrained import create_backbone
 from cbmlib._images.decoding import fingerprint
-from cbmlib._storage.memo import one_study
+from cbmlib._memo import one_study
 from cbmlib.methods.recipe.summary import summarize
 from cbmlib.notebook.widgets import CaseExplorer
 from cbmlib.settings import TrainingSettings

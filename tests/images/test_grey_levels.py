@@ -10,7 +10,7 @@ from toy_images import GREY, WIDE, assert_shows, write_dicom
 
 import cbmlib
 from cbmlib._images.decoding import read_image
-from cbmlib._storage.format_1 import read_as_format_1
+from cbmlib._images.per_image import read_per_image
 
 pydicom = pytest.importorskip("pydicom")
 TISSUE = (5, 5)
@@ -83,7 +83,7 @@ def test_a_model_of_8_bit_images_warns_that_it_must_guess():
 def test_bits_stored_set_the_scale_of_a_dark_dicom(tmp_path):
     path = write_dicom(tmp_path / "scan.dcm", WIDE * 4 + 1, bits=12)
     assert_shows(path, GREY // 4)
-    np.testing.assert_array_equal(read_as_format_1(path)[..., 0], GREY)
+    np.testing.assert_array_equal(read_per_image(path)[..., 0], GREY)
 
 
 @pytest.mark.parametrize("modality", ["CT", "MR"])

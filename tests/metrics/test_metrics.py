@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier
 from tiny import SCHEMA, toy_data
 
 from cbmlib import Concept, Schema
-from cbmlib.metrics import auroc_within, class_scores, concept_scores, concept_table, score_codes
+from cbmlib.metrics import auroc_within, class_scores, concept_scores, score_codes
 from cbmlib.metrics.bootstrap import resampled_class_scores, resampled_concept_scores
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
@@ -152,8 +152,6 @@ def test_a_worked_example():
     assert scores["floor_concept_value_accuracy"] == pytest.approx(5 / 7)
     assert scores["floor_concept_auroc"] == scores["floor_concept_balanced_accuracy"] == 0.5
     assert scores["class_floor_concept_accuracy"] == scores["concept_auroc"] == 1
-    table = concept_table(schema, truth, bits, labels)
-    assert table["labeled"].to_dict() == {"halo": 4, "shape": 3}
     assert list(scores.to_frame().loc["concept_auroc"]) == [1, 0.5, 1]
 
 

@@ -13,7 +13,7 @@ from tiny import toy_data
 from cbmlib.notebook.panel import Menu, Panel
 from cbmlib.notebook.widgets import CaseExplorer
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.thorough]
 
 PATIENCE_MS = 30_000
 SESSION = "jupyterapp.shell.currentWidget.sessionContext"

@@ -78,6 +78,7 @@ def test_a_panel_fits_a_phone(show_html, html):
     assert page.evaluate("document.documentElement.scrollWidth") <= 320
 
 
+@pytest.mark.thorough
 def test_static_and_live_panels_work_in_jupyterlab(run_in_lab):
     page = run_in_lab([SOURCE, "panel", "panel.widget()", "panel"])
     expect(page.locator(".cbm-panel")).to_have_count(3, timeout=30_000)

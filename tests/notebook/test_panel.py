@@ -140,5 +140,5 @@ def test_an_error_in_a_live_view_is_raised_and_shown():
 
 
 def test_the_panel_needs_no_torch():
-    code = "import sys, cbmlib.panel; sys.exit('torch' in sys.modules)"
+    code = "import sys, cbmlib.notebook.panel; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

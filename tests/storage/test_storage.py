@@ -36,7 +36,7 @@ def load(folder):
 
 
 def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != ".lock"}
 
 
 def describe(folder, **changes):
@@ -67,7 +67,11 @@ def test_a_model_is_overwritten_only_on_request(models, folder):
     assert contents(folder) == before
     models[1].save(folder, overwrite=True)
     assert same_weights(load(folder), models[1])
-    assert sorted(path.suffix for path in folder.iterdir()) == [".json", ".safetensors", ".txt"]
+    assert sorted(Path(name).suffix for name in contents(folder)) == [
+        ".json",
+        ".safetensors",
+        ".txt",
+    ]
 
 
 def test_a_kill_at_any_line_of_a_save_leaves_one_model_whole(models, folder, tmp_path):
@@ -106,7 +110,7 @@ def test_a_kill_at_any_line_of_a_save_leaves_one_model_whole(models, folder, tmp
         (Path, "write_bytes", 1),
         (os, "fsync", 1),
         (Path, "replace", 1),
-        (Path, "write_text", 1),
+        (Path, "write_bytes", 2),
         (os, "fsync", 2),
         (Path, "replace", 2),
     ],

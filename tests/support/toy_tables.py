@@ -6,7 +6,9 @@ import io
 import openpyxl
 from PIL import Image
 
+from cbmlib.workbench.tables.codebook_file import draft_codebook
 from cbmlib.workbench.tables.reader import inspect_table
+from cbmlib.workbench.tables.spreadsheet import as_spreadsheet
 
 
 def draw(folder, *names, shade=None):
@@ -35,6 +37,14 @@ def save_workbook(folder, sheets):
             sheet.append(row)
     book.save(folder / "cases.xlsx")
     return folder / "cases.xlsx"
+
+
+def write_spreadsheet(frame, path):
+    path.write_bytes(as_spreadsheet(frame, path))
+
+
+def write_codebook(notes, path):
+    path.write_text(draft_codebook(notes), encoding="utf-8")
 
 
 def with_column(folder, cells, name="finding", **options):

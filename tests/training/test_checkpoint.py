@@ -55,15 +55,12 @@ def test_a_run_that_trains_the_head_first_resumes(variant, tmp_path):
     check_resuming(tmp_path, frozen=False, head_first=True, **VARIANTS[variant])
 
 
-def test_a_preset_that_began_on_timms_default_weights_ends_on_them(tmp_path):
-    call = {"preset": "sscbm", "pretrained": False, "frozen": True, "image_size": 32}
+def test_a_refusal_names_the_settings_with_which_the_run_goes_on(tmp_path):
+    call = {"method": "sscbm", "checkpoint": tmp_path / "run"}
     with pytest.raises(KeyboardInterrupt):
-        toy_fit(
-            TRAIN, backbone="resnet34", checkpoint=tmp_path / "run", after_epoch=interrupt, **call
-        )
-    for file, name in [("run", "resnet34"), ("new", "resnet34.tv_in1k")]:
-        model = toy_fit(TRAIN, backbone=None, checkpoint=tmp_path / file, **call)
-        assert model.backbone.blueprint["name"] == name
+        toy_fit(TRAIN, neighbors=2, keep="last", after_epoch=interrupt, **call)
+    with pytest.raises(InputError, match=r"goes on with keep='last', neighbors=2\. "):
+        toy_fit(TRAIN, **call)
 
 
 def test_patience_and_the_best_weights_survive(tmp_path):

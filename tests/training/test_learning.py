@@ -84,6 +84,7 @@ def test_on_the_phantom_concepts_beat_the_floor_and_corrections_help(synthetic, 
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 @pytest.mark.parametrize("method", CONCEPT_METHODS)
 def test_on_breast_ultrasound_the_defaults_learn_and_interventions_have_the_right_sign(
     breast, method
@@ -94,12 +95,14 @@ def test_on_breast_ultrasound_the_defaults_learn_and_interventions_have_the_righ
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 def test_early_stopping_would_keep_an_untrained_model_on_those_splits(breast):
     runs = [measure(breast, "cbm", seed, patience=10) for seed in MISLEADING]
     assert max(run["kept_epoch"] for run in runs) <= 3
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 def test_the_frozen_black_box_is_level_with_a_logistic_regression(breast):
     runs = pd.DataFrame(measure(breast, "blackbox", seed) for seed in SEEDS)
     assert runs["regression_auroc"].mean() > 0.7
@@ -107,6 +110,7 @@ def test_the_frozen_black_box_is_level_with_a_logistic_regression(breast):
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 def test_the_cbm_without_an_anchor_reaches_the_floor(real_data):
     real_data("breast")
     gains = []

@@ -57,7 +57,7 @@ PAPERS |= {f"{name}-code": PAPERS[name] | AS_RELEASED for name in PAPERS if "hyp
 
 
 def resolved(preset, method=None, **given):
-    method, backbone, training, own, _ = resolve(method, None, preset, given)
+    method, backbone, training, own = resolve(method, None, preset, given)
     return {"method": method, "backbone": backbone} | asdict(training) | asdict(own)
 
 

@@ -47,7 +47,8 @@ def test_a_method_trains_resumes_predicts_explains_and_is_saved(kind, variant, f
             assert (torch.float16 in gpu.dtypes) == (kind == "cuda")
 
         on_gpu = probabilities(model)
-        assert 0 <= model.evaluate(VAL)["class_accuracy"] <= 1
+        right = model.class_probabilities(VAL).argmax(axis=1) == VAL.labels
+        assert model.evaluate(VAL)["class_accuracy"] == pytest.approx(right.mean())
         if model.has_concepts:
             assert (model.predict(VAL, {"red": True})["red"] == 1).all()
             assert np.isfinite(model.explain(VAL.images[0], {"red": True}).maps).all()

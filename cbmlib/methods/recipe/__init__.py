@@ -8,14 +8,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from cbmlib._features.backbones import Backbone
+from cbmlib._guards.source import Source
+from cbmlib.data.dataset import Dataset
 from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState, masked_mean
 from cbmlib.methods.recipe.drawing import draw_findings
 from cbmlib.methods.recipe.locator import GridROIs, Locator
 from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
+from cbmlib.methods.recipe.propagation import Propagation, propagation_of
+from cbmlib.methods.recipe.rois import fit_locator
+from cbmlib.methods.recipe.source import directions_of
 from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
 from cbmlib.methods.recipe.transfer import Directions
 from cbmlib.methods.weighting import count_prevalence
+from cbmlib.settings import TrainingSettings
 from cbmlib.settings.methods import RecipeSettings
 
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
@@ -48,9 +55,10 @@ class Recipe(ConceptMethod):
     Settings = RecipeSettings
     backbone = "facebook/dinov2-small"
     defaults = {"frozen": True, "depths": 3, "learning_rate": 0.01, "backbone_rate": 0.001}
+    fits_bottleneck_first = True
     bottleneck: MixtureBottleneck
     pseudo_labels: Tensor
-    source: Directions | None = None  # `fit` sets it; a saved model has it in its weights
+    source: Directions | None = None  # a saved model has it in its weights
 
     def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
         locates = sizes.has_rois and settings.pooling == "windows"
@@ -69,13 +77,13 @@ class Recipe(ConceptMethod):
         central = windows(features.shape[2], features.shape[3], features.device)
         return central.expand(len(features), -1, -1)
 
-    def look(self, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
+    def condense_at(self, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
         return summarize(features, self.regions(features, grid_rois))
 
     def condense(self, features: Tensor) -> Tensor:
-        return self.look(features, None) if features.ndim == 4 else features
+        return self.condense_at(features, None) if features.ndim == 4 else features
 
-    def overview(self, features: Tensor) -> Tensor:
+    def channel_means(self, features: Tensor) -> Tensor:
         return self.condense(features).unflatten(1, self.summary_shape)[:, 0, -1]
 
     def pool(self, features: Tensor) -> Tensor:
@@ -83,6 +91,18 @@ class Recipe(ConceptMethod):
 
     def locations(self, features: Tensor) -> Tensor:
         return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
+
+    def before_training(
+        self, backbone: Backbone, train: Dataset, source: Source | None, settings: TrainingSettings
+    ) -> None:
+        if self.locator:
+            fit_locator(self.locator, backbone, train, settings)
+        if source:
+            self.source = directions_of(source, self, backbone, settings)
+
+    def propagation(self, chunks: list[Tensor], error_rate: float) -> Propagation:
+        pooled = torch.cat([self.pool(features) for features in chunks])
+        return propagation_of(self.bottleneck, pooled, self.concepts, error_rate)
 
     def prepare(self, data: TrainingSet) -> None:
         self.prevalence = count_prevalence(data.targets, self.concepts)
@@ -114,8 +134,11 @@ class Recipe(ConceptMethod):
         self.bottleneck.load_state_dict(probe | findings)
 
         # The probe knows its own training images too well, so the head gets held-out scores.
-        device, self.frozen, mixture = self.center.device, data.frozen, self.bottleneck
-        fitted, of_image = [], []
+        device = self.center.device
+        self.frozen = data.frozen
+        mixture = self.bottleneck
+        fitted = []
+        of_image = []
         for rows in torch.arange(len(parts)).split(_ROWS):
             chunk = parts[rows].flatten(1).to(device), scores[rows].to(device)
             fitted.append(mixture(*chunk)[0])
@@ -133,7 +156,8 @@ class Recipe(ConceptMethod):
 
         They are on the CPU, and there is only ever one copy of them, since it may take gigabytes.
         """
-        summaries, start = torch.empty(images, self.sizes.channels), 0
+        summaries = torch.empty(images, self.sizes.channels)
+        start = 0
         for features in feature_maps:
             summaries[start : start + len(features)] = self.condense(features).cpu()
             start += len(features)
@@ -147,7 +171,8 @@ class Recipe(ConceptMethod):
             unused = torch.ones_like(scale, dtype=torch.bool).view(self.summary_shape)
             unused[0, -1] = False
             scale = scale.masked_fill(unused.flatten(), torch.inf)
-        self.center, self.scale = center.to(self.center.device), scale.to(self.center.device)
+        self.center = center.to(self.center.device)
+        self.scale = scale.to(self.center.device)
         return summaries.div_(scale).unflatten(1, (count, -1))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:

@@ -11,10 +11,13 @@ from torch.nn import functional as F
 
 # Lengths are shares of the side of the square that the backbone sees.
 _CLICK = 0.06  # the standard deviation of the bump that a click stands for
-_CORE, _RIM, _SURROUNDINGS = 0.04, 0.06, 0.15
+_CORE = 0.04
+_RIM = 0.06
+_SURROUNDINGS = 0.15
 _LEAST_REACH = 0.25  # how far a lesion may extend from its peak, unless the ROIs are larger
 _RIDGE = 3.0  # the penalty, as a multiple of the channels' mean variance
-_EDGE, _EDGE_WIDTH = 0.45, 0.2  # the lesion fades in from this share of the peak's score
+_EDGE = 0.45  # the lesion fades in from this share of the peak's score
+_EDGE_WIDTH = 0.2
 _LEAST_EXPONENT = -30  # products of smaller bumps are denormal, and a CPU is slow with those
 _FINE = 128  # the side of the grid on which a box is measured
 
@@ -69,7 +72,8 @@ class Lesion(NamedTuple):
         fine = F.interpolate(self.inside[:, None], (_FINE, _FINE), mode="bilinear")[:, 0]
         held = fine >= fine.amax(dim=(1, 2), keepdim=True) / 2
         spans = torch.stack([held.any(dim=1), held.any(dim=2)], dim=1).float()  # (B, 2, _FINE)
-        first, last = spans.argmax(dim=2) / _FINE, 1 - spans.flip(2).argmax(dim=2) / _FINE
+        first = spans.argmax(dim=2) / _FINE
+        last = 1 - spans.flip(2).argmax(dim=2) / _FINE
         return torch.cat([self.centres, first, last], dim=1)
 
 
@@ -93,8 +97,11 @@ class Locator(nn.Module):
             grid_rois.areas.flatten(1)
         )
         centred = (targets - targets.mean()).flatten().numpy()
-        channels, start, origin = len(self.weight), 0, None
-        (total, with_target), products = np.zeros((2, channels)), np.zeros((channels, channels))
+        channels = len(self.weight)
+        start = 0
+        origin = None
+        total, with_target = np.zeros((2, channels))
+        products = np.zeros((channels, channels))
         for maps in feature_maps:
             values = maps.transpose(0, 1).flatten(1).cpu().numpy()  # (C, n * H * W)
             origin = values.mean(axis=1, keepdims=True) if origin is None else origin
@@ -118,7 +125,8 @@ class Locator(nn.Module):
     @torch.no_grad()
     def forward(self, features: Tensor, grid_rois: GridROIs | None = None) -> Lesion:
         """The high scores around the peak, or around a click. A box or a mask is taken as it is."""
-        locations, scores = grid(features), self.scores(features)
+        locations = grid(features)
+        scores = self.scores(features)
         near_peak = (scores.square() + 1e-6) * bump(
             locations[scores.argmax(dim=1)], locations, _CLICK
         )

@@ -104,8 +104,8 @@ def fit_findings(
     """The weights of p(c | x, y), from targets (N, T) and the logits (T,) of their prevalence.
 
     Each effect has one part for each concept, and one that all yes/no concepts share: "this shows
-    more findings". A rare finding so starts from what the others suggest. So it is
-    with the trust in the scores that weights `from_source` (D, T) give.
+    more findings". A rare finding so starts from what the others suggest. The weights
+    `from_source` (D, T) give each finding a score, and the trust in those is shared likewise.
     """
     labeled, bits = ~targets.isnan().all(dim=1), targets.shape[1]
     from_source = torch.zeros(parts[0].numel(), bits) if from_source is None else from_source

@@ -12,12 +12,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cbmlib.errors import InputError
 from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.recipe import Recipe
+from cbmlib.methods.concepts import Layout
+from cbmlib.methods.recipe.mixture import MixtureBottleneck
 
 ERROR_RATE = 0.05  # of the expert's answers, unless another is given
 _TINY = 1e-6
+_OF_ALL_IMAGES = ("of_class", "error_rate")
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Propagation:
     if_one: Tensor  # (N, L, T): the log-probability that the expert sets a bit to 1,
     if_zero: Tensor  # and to 0
     answers: Tensor  # (N, T): those that were given for good, and otherwise NaN
+    of_class: Tensor  # (L, T): what being of a class adds to those logits
     error_rate: float
 
     def subset(self, rows: Tensor | slice) -> "Propagation":
@@ -39,7 +41,7 @@ class Propagation:
         return self._each(lambda part: part.to(device))
 
     def _each(self, change: Callable[[Tensor], Any]) -> "Propagation":
-        tensors = {name: part for name, part in vars(self).items() if name != "error_rate"}
+        tensors = {name: part for name, part in vars(self).items() if name not in _OF_ALL_IMAGES}
         return replace(self, **{name: change(part) for name, part in tensors.items()})
 
     def corrected(self, values: Tensor) -> "Propagation":
@@ -47,7 +49,8 @@ class Propagation:
 
     def classes(self, values: Tensor) -> Tensor:
         """p(y | x, answers), as (N, A, L), for A sets of answers that are NaN where not given."""
-        ones, zeros = values.nan_to_num(0), 1 - values.nan_to_num(1)
+        ones = values.nan_to_num(0)
+        zeros = 1 - values.nan_to_num(1)
         evidence = ones @ self.if_one.mT + zeros @ self.if_zero.mT
         return (self.class_scores[:, None] + evidence).softmax(dim=2)
 
@@ -56,7 +59,8 @@ class Propagation:
         values = self.answers[:, None].where(values.isnan(), values)
         mixed = self.classes(values) @ self.given_class
         # The lean towards rare values, as in `encode`. On logits it would take far longer.
-        leaned, layout = mixed * method.base_logits.exp(), method.layout
+        leaned = mixed * method.base_logits.exp()
+        layout = method.layout
         moved = leaned / (1 + layout.spread(layout.total(leaned - mixed)))
         return moved.where(values.isnan(), values)
 
@@ -66,41 +70,43 @@ class Propagation:
         That is the mutual information of class and answer, so it can be had the other way round:
         the entropy of the answer, less what would be left of it if the class were known.
         """
-        classes, said = self.classes(self.answers[:, None]), self.if_one.exp()
-        left = -classes @ (said * self.if_one + (1 - said) * self.if_zero)
-        chance, is_binary = classes @ said, method.concepts.is_sigmoid
+        classes = self.classes(self.answers[:, None])
+        answered = self.if_one.exp()
+        left = -classes @ (answered * self.if_one + (1 - answered) * self.if_zero)
+        chance = classes @ answered
+        is_binary = method.concepts.is_sigmoid
         entropy = torch.special.entr(chance) + torch.special.entr(1 - chance) * is_binary
         return method.concepts.total(entropy - left)[:, 0]
 
 
-def propagation_of(method: Recipe, summaries: list[Tensor], error_rate: float) -> Propagation:
-    """Take the mixture's factors from the features of N images, which come in chunks."""
-    bottleneck, pooled = method.bottleneck, torch.cat([method.pool(each) for each in summaries])
+def propagation_of(
+    bottleneck: MixtureBottleneck, pooled: Tensor, concepts: Layout, error_rate: float
+) -> Propagation:
+    """Take the mixture's factors from the summaries (N, D) of some images."""
+    if not bottleneck.of_class.any():
+        warnings.warn(
+            "This model's concepts were learned without the class, so no answer moves another.",
+            stacklevel=2,
+        )
     class_scores = pooled @ bottleneck.probe_weight.T + bottleneck.probe_bias
     of_image = bottleneck.of_image(pooled, class_scores)
-    given_class = method.layout.probabilities(of_image[:, None] + bottleneck.of_class)
+    given_class = bottleneck.layout.probabilities(of_image[:, None] + bottleneck.of_class)
 
     # An expert who errs names any other value. Of several values, only the one named is evidence.
-    concepts = method.concepts
     widths = concepts.spread(concepts.membership.sum(dim=0))
     true = given_class / concepts.spread(concepts.total(given_class)).where(~concepts.is_sigmoid, 1)
-    said = (1 - error_rate) * true + error_rate * (1 - true) / (widths - 1).clamp(min=1)
-    said = said.clamp(_TINY, 1 - _TINY)
-    if_one, if_zero = said.log(), (1 - said).log() * concepts.is_sigmoid
+    answered = (1 - error_rate) * true + error_rate * (1 - true) / (widths - 1).clamp(min=1)
+    answered = answered.clamp(_TINY, 1 - _TINY)
+    if_one = answered.log()
+    if_zero = (1 - answered).log() * concepts.is_sigmoid
     unanswered = torch.full_like(of_image, torch.nan)
-    return Propagation(class_scores, of_image, given_class, if_one, if_zero, unanswered, error_rate)
-
-
-def able_to_propagate(method: ConceptMethod, name: str) -> Recipe:
-    """Refuse any method but the recipe, and warn of one whose concepts ignore the class."""
-    if not isinstance(method, Recipe):
-        raise InputError(
-            f"Only the recipe can propagate an answer, since {name} does not model how the "
-            "concepts go with each class. Leave propagate out, or train the recipe."
-        )
-    if not method.bottleneck.of_class.any():
-        message = (
-            "This model's concepts were learned without the class, so no answer moves another."
-        )
-        warnings.warn(message, stacklevel=2)
-    return method
+    return Propagation(
+        class_scores,
+        of_image,
+        given_class,
+        if_one,
+        if_zero,
+        unanswered,
+        bottleneck.of_class,
+        error_rate,
+    )

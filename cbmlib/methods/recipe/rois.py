@@ -45,7 +45,8 @@ def rois_on_grid(
     centres = torch.full((len(rois), 2), torch.nan)
     _, down, across = backbone.shape
     areas = torch.zeros(len(rois), down, across)
-    sizes, names = image_sizes(images, backbone.preprocessing), name_images(images)
+    sizes = image_sizes(images, backbone.preprocessing)
+    names = name_images(images)
     for row, (roi, size, name) in enumerate(zip(rois, sizes, names, strict=True)):
         if roi is None:
             continue

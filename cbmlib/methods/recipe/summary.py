@@ -28,16 +28,19 @@ def summarize(features: Tensor, regions: Tensor | None = None) -> Tensor:
     return torch.cat([mean, variance.sqrt()], dim=1).flatten(1)
 
 
-def shares(features: Tensor, regions: Tensor, usual: Tensor, pulls: Tensor) -> Tensor:
-    """Each location's share (B, T, H * W) in pulls (B, T, D) @ (summary - usual summary (D,))."""
-    values, layout = features.flatten(2), (2, regions.shape[1], features.shape[1], 1)
-    summary, usual = summarize(features, regions).unflatten(1, layout), usual.view(layout)
-    pulls, total = pulls.unflatten(2, layout[:3]), features.new_zeros(())
+def shares(features: Tensor, regions: Tensor, usual: Tensor, gradients: Tensor) -> Tensor:
+    """Each location's share (B, T, H * W) in gradients (B, T, D) @ (summary - usual (D,))."""
+    values = features.flatten(2)
+    layout = (2, regions.shape[1], features.shape[1], 1)
+    summary = summarize(features, regions).unflatten(1, layout)
+    usual = usual.view(layout)
+    gradients = gradients.unflatten(2, layout[:3])
+    total = features.new_zeros(())
     for region, weights in enumerate(regions[:, :, None].unbind(dim=1)):  # each is (B, 1, H * W)
         mean, spread = summary[:, :, region].unbind(dim=1)  # (B, C, 1) each
         squares = (values - mean).square_().add_(1e-8)
         for_each_square = (spread - usual[1, region]) / (squares @ weights.mT)
-        of_mean = pulls[:, :, 0, region] @ (values - usual[0, region])
-        of_spread = (pulls[:, :, 1, region] * for_each_square.mT) @ squares
+        of_mean = gradients[:, :, 0, region] @ (values - usual[0, region])
+        of_spread = (gradients[:, :, 1, region] * for_each_square.mT) @ squares
         total = total + weights * (of_mean + of_spread)
     return total

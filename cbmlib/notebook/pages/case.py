@@ -87,7 +87,8 @@ def case_html(
             for concept, heat in zip(shown.concepts.index, heats, strict=True)
         ],
     )
-    (total, baseline), concepts = shown._log_odds, cards["contribution"].sum()
+    total, baseline = shown._log_odds
+    concepts = cards["contribution"].sum()
     sums = {"baseline": baseline, "concepts": concepts}
     sums |= {"interactions": total - baseline - concepts, "total": total}
     values = diagnosis_values(shown.classes, shown.prediction, shown._decision) | {

@@ -63,7 +63,8 @@ def explorer_html(
 def _pictures(
     image: np.ndarray, saliency: Heatmaps, preprocessing: Preprocessing
 ) -> dict[str, Any]:
-    (height, width), small = image.shape[:2], Image.fromarray(shrink(image, CARD_SIDE))
+    height, width = image.shape[:2]
+    small = Image.fromarray(shrink(image, CARD_SIDE))
     if saliency.lesion is not None:
         place = preprocessing.in_pixels(saliency.lesion, height, width)
         image = boxed(image, pd.Series(place, COORDINATES))

@@ -9,7 +9,6 @@ import numpy as np
 
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
-from cbmlib.methods.recipe import Recipe
 from cbmlib.reading import Reading
 
 MAX_NUMBERS = 10_000_000  # of all the heads in a page, which is about 100 MB
@@ -24,12 +23,14 @@ def linear_heads(reading: Reading) -> list[dict[str, Any]] | None:
     The head is measured and not read from its weights, so this holds for any method. Where all
     images have the same head, as in a CBM, the list has only one.
     """
-    usual, predicted = reading.method.prevalence.cpu().numpy(), reading.concept_probabilities()
+    usual = reading.method.prevalence.cpu().numpy()
+    predicted = reading.concept_probabilities()
     steps = np.vstack([usual, usual + np.eye(len(usual))])
     trials = np.random.default_rng(0).integers(2, size=(_TRIALS, len(usual)))
     heads: list[tuple[np.ndarray, np.ndarray]] = []
     for row in range(len(reading)):
-        case, tried = reading.subset([row]), np.vstack([predicted[row], trials])
+        case = reading.subset([row])
+        tried = np.vstack([predicted[row], trials])
         logits = case.class_logits(tried[None])[0]
         if heads and _gives(*heads[0], tried - usual, logits):
             heads.append(heads[0])
@@ -78,14 +79,15 @@ def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, A
 
 def _propagation(reading: Reading) -> dict[str, Any] | None:
     """The mixture's logits. Its probabilities would be a number for each image, class and bit."""
-    method, propagation = reading.method, reading.propagation
-    if not (propagation and isinstance(method, Recipe)):
+    method = reading.method
+    propagation = reading.propagation
+    if not propagation:
         return None
     groups = method.layout.membership.T
     return {
         "classScores": propagation.class_scores.tolist(),
         "ofImage": propagation.of_image.tolist(),
-        "ofClass": method.bottleneck.of_class.tolist(),
+        "ofClass": propagation.of_class.tolist(),
         "lean": method.base_logits.exp().tolist(),
         "groups": [group.nonzero().flatten().tolist() for group in groups],
         "errorRate": propagation.error_rate,

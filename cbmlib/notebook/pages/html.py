@@ -58,7 +58,8 @@ def picture(source: Figure | np.ndarray, alt: str) -> str:
         alt: What the picture shows, for a reader who cannot see it.
     """
     if isinstance(source, Figure):
-        image, scale = _photograph(source), _SCREEN_DPI / _FIGURE_DPI
+        image = _photograph(source)
+        scale = _SCREEN_DPI / _FIGURE_DPI
     else:
         pixels = np.asarray(source)
         if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in [(), (3,), (4,)]:
@@ -66,7 +67,8 @@ def picture(source: Figure | np.ndarray, alt: str) -> str:
                 "A picture needs a figure, or uint8 pixels of shape (H, W), (H, W, 3) or "
                 f"(H, W, 4), not {pixels.dtype} of shape {pixels.shape}."
             )
-        image, scale = Image.fromarray(pixels), 1
+        image = Image.fromarray(pixels)
+        scale = 1
     return (
         f'<img alt="{escape(" ".join(alt.split()))}" width="{round(image.width * scale)}" '
         f'height="{round(image.height * scale)}" '

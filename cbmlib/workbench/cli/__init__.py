@@ -101,4 +101,7 @@ def _in_words(error: Exception) -> str:
             f"The disk is full, so {file} could not be written. Earlier files are whole. Free "
             "some space, and repeat the command."
         )
-    return f"Cannot use {file}: {error.strerror}. Check the path and its permissions."
+    return (
+        f"Cannot use {file}: {error.strerror}. Close it if it is open, or check the path and its "
+        "permissions."
+    )

@@ -6,8 +6,9 @@ from typing import Annotated
 
 import typer
 
+from cbmlib._storage.outputs import Output
 from cbmlib.errors import InputError
-from cbmlib.workbench.cli import options, outputs
+from cbmlib.workbench.cli import options
 
 
 def compare(
@@ -27,14 +28,16 @@ def compare(
     from cbmlib.metrics.predictions import Predictions
     from cbmlib.workbench.runs.run import Run
     from cbmlib.workbench.study.comparison import AT_A_THRESHOLD, UNTUNED, compare
-    from cbmlib.workbench.tables.spreadsheet import SUFFIXES, write_spreadsheet
+    from cbmlib.workbench.tables.spreadsheet import SUFFIXES, as_spreadsheet
 
     if len({folder.resolve() for folder in folders}) < len(folders):
         raise InputError("A run is given twice. Name each once.")
     runs = {str(each): Run(each, table, images, codebook, None, skip_missing) for each in folders}
-    if out:
-        inputs = [file for run in runs.values() for file in run.files()]
-        outputs.check_out(out, SUFFIXES, overwrite, outputs.holds_comparison, inputs)
+    inputs = [file for run in runs.values() for file in run.files()]
+    subject = [run.subject("compare", run.record.test) for run in runs.values()]
+    output = Output.file(out, SUFFIXES, subject, overwrite, inputs) if out else None
+    from cbmlib.workbench.runs.evaluation import evaluate_run  # torch, after the checks
+
     for saved in [run.description for run in runs.values()]:
         if not positive and (own := saved["decision"].get("positive")) is not None:
             positive = [saved["classes"][position] for position in np.atleast_1d(own)]
@@ -43,13 +46,13 @@ def compare(
     with_threshold = []  # the regressions of such runs have none
     pairs = [(str(folder), str(folders[0])) for folder in folders[1:]]
     for name, run in runs.items():
-        evaluation = run.evaluation(device, positive)
+        evaluation = evaluate_run(run, device, positive)
         regression = f"logistic regression on the features of {name}"
         sides |= {name: evaluation.predictions, regression: evaluation.rivals["regression"]}
         pairs.append((name, regression))
         if evaluation.model.decision.threshold is not None:
             with_threshold.append(regression)
-        if evaluation.results.from_format_2:
+        if "untuned" in evaluation.results.baseline_kind:
             warnings.warn(f"{name}: {UNTUNED}", stacklevel=2)
     result = compare(sides, pairs)
     result = result[
@@ -63,6 +66,6 @@ def compare(
         "From low to high is the 95% interval of the difference. If it holds 0, or is blank for "
         "want of cases, these cases do not tell the two apart."
     )
-    if out:
-        write_spreadsheet(result, out)
+    if output:
+        output.write(as_spreadsheet(result, output.path))
         typer.echo(f"Wrote {out}.")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import cbmlib
+from cbmlib._storage.outputs import PAGES, Output
 from cbmlib.errors import InputError, check_choice, check_count
 from cbmlib.settings.base import boxes
-from cbmlib.workbench.cli import options, outputs
+from cbmlib.workbench.cli import options
 from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.words import count, few
 
@@ -31,7 +31,7 @@ def label(
     ] = None,
     out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("label.html"),
     rows: Annotated[
-        str | None, typer.Option(help="train, val, test or all; by default what `suggest` picks.")
+        str | None, typer.Option(help="train, val, test or all; of a run, by default train.")
     ] = None,
     only: Annotated[
         Path | None, typer.Option(metavar="SHEET", help="Take the images that this sheet names.")
@@ -43,7 +43,6 @@ def label(
     ] = None,
     table: options.MovedTable = None,
     how_to_read: dict[str, Any],
-    device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Write a blind page on which an expert marks each lesion and its findings."""
@@ -58,7 +57,6 @@ def label(
     if rows is not None:
         check_choice("choice of rows", rows, _ROWS)
     boxes(blank or "")
-    outputs.check_page(out, "label", overwrite)
 
     if source.is_dir():
         moved = {
@@ -68,10 +66,11 @@ def label(
         if given := [name.removesuffix("s") for name in how_to_read]:
             raise InputError(f"A run reads its table as it did in training. Drop --{given[0]}.")
         run = Run(source, table, **moved)
-        origin, again_with = run.data_spec, run.command_with("SHEET")
-        blank = run.description["preprocessing"].get("blank") if blank is None else blank
-        data = _part(run, rows or "all") if rows or only else _suggested(run, n, device)
-        work = labelling.of_dataset(data)
+        origin = run.data_spec
+        again_with = run.command_with("SHEET")
+        blank = run.description["preprocessing"]["blank"] if blank is None else blank
+        n = n if rows or only else n or _SUGGESTED
+        work = labelling.of_dataset(_part(run, rows or ("all" if only else "train")))
     elif source.is_file() and not table:
         origin = find_data(str(source), how_to_read)
         sheets = {"more_labels": [*origin.options.get("more_labels", []), "SHEET"], "blank": blank}
@@ -87,7 +86,8 @@ def label(
     if only:
         work = _named_in(only, work, origin.options.get("images") or Path(origin.name).parent)
     work = (work.reopened() if again else work).first(n)
-    asked = labelling.write_label_page(work, blank or "", out)
+    output = Output.file(out, PAGES, ["label", Path(origin.name).resolve()], overwrite)
+    asked = labelling.write_label_page(work, blank or "", output)
     typer.echo(f"Wrote {out}: {count(len(work.ids), 'image')} to label. It holds those images.")
     typer.echo(f"It asks for these findings: {few(asked.names, 20) or 'none'}.")
     if roi_only := int((~work.open_findings.any(axis=1)).sum()):
@@ -103,16 +103,10 @@ def _part(run: "Run", rows: str) -> "Dataset":
     if rows == "val" and run.record.cross_validated:
         raise InputError("A cross-validated run has no validation rows of its own. Take all.")
     if rows == "val":
-        return run.data.split(run.seed)[1]
+        return run.rows_now.data.split(run.seed)[1]
     if rows == "train":
         return run.training_set()
-    return run.test_set() if rows == "test" else run.data
-
-
-def _suggested(run: "Run", n: int | None, device: str | None) -> "Dataset":
-    train = run.to_choose_from()
-    picked = set(cbmlib.suggest(run.model(device), train, n or _SUGGESTED)["image"])
-    return train.subset([row for row, name in enumerate(train.ids) if name in picked])
+    return run.test_set(run.rows_now.data) if rows == "test" else run.rows_now.data
 
 
 def _named_in(sheet: Path, work: "Worklist", folder: str | Path) -> "Worklist":

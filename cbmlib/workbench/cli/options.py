@@ -41,7 +41,7 @@ _TABLE_FLAGS = {  # one for each of TableOptions
         ),
     ],
     "sheet": Annotated[str | None, typer.Option(help="The sheet of a workbook.")],
-    "encoding": Annotated[str | None, typer.Option(help="If not UTF-8, UTF-16 or Windows-1252.")],
+    "encoding": Annotated[str | None, typer.Option(help="If not UTF-8 or UTF-16, as in cp1252.")],
     "more_labels": More,
     "codebook": Annotated[
         Path | None, typer.Option(metavar="FILE", help="Declares each column's role and values.")

@@ -1,13 +1,13 @@
 """`cbmlib predict`: the concepts and the class of images, or of a table's cases."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from cbmlib._storage.outputs import Output
 from cbmlib.errors import InputError
-from cbmlib.workbench.cli import options, outputs
+from cbmlib.workbench.cli import options
 
 
 @options.reads_a_table("images", "image", "sheet", "encoding", "unit", "skip_missing")
@@ -36,23 +36,22 @@ def predict(
 ) -> None:
     """Predict the concepts and the class of images, or of the cases in a table."""
     from cbmlib.data.roi import as_roi
-    from cbmlib.workbench.runs.case_sheet import CHECK, case_sheet
     from cbmlib.workbench.runs.run import Run
     from cbmlib.workbench.runs.second_table import image_column, read_inputs, units_of
     from cbmlib.workbench.tables.corrections import read_corrections
-    from cbmlib.workbench.tables.spreadsheet import SUFFIXES, write_spreadsheet
+    from cbmlib.workbench.tables.spreadsheet import SUFFIXES, as_spreadsheet
     from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 
     run = Run(folder)
-    saved, schema, values = run.description, run.schema, options.pairs(settings, "--set")
+    schema = run.schema
+    values = options.pairs(settings, "--set")
     schema.codes(values)
-    if out:
-        is_ours = partial(outputs.holds_predictions, saved=saved)
-        read = [*inputs, corrections or "", *run.files()]
-        outputs.check_out(out, SUFFIXES, overwrite, is_ours, read)
     unit = how_to_read.pop("unit", None)
     table, files, images = read_inputs(run, inputs, **how_to_read)
     table = table or UnlabeledTable.of_files(files)
+    subject = run.subject("predict", sorted(file.resolve() for file in files))
+    read = [*inputs, corrections or "", *run.files()]
+    output = Output.file(out, SUFFIXES, subject, overwrite, read) if out else None
     units = units_of(run, table, unit)
     if roi is not None and len(files) > 1:
         raise InputError(f"--roi is a place in one image, and {len(files)} are given. Name one.")
@@ -60,7 +59,8 @@ def predict(
     own: list[dict[str, object]] = [{} for _ in files]
     rois: list[Any] = [None] * len(files)
     if corrections:
-        title, skip = image_column(run, corrections, None, None), "skip_missing" in how_to_read
+        title = image_column(run, corrections, None, None)
+        skip = "skip_missing" in how_to_read
         fixes = read_unlabeled(corrections, images, image=title, skip_missing=skip)
         own, rois = read_corrections(fixes, files, schema, images)
     # A row's own correction wins over one for all rows.
@@ -68,8 +68,9 @@ def predict(
     each: list[Any] = [everywhere | row for row in own]
     rois = rois if roi is None else [as_roi(roi)]
 
+    from cbmlib.workbench.runs.case_sheet import case_sheet  # torch, after the checks
+
     result = case_sheet(run.model(device), table, each, rois, propagate, units)
-    if out:
-        write_spreadsheet(result, out)
-    shown = result.drop(columns=CHECK).round(3)
-    typer.echo(f"Wrote {out}." if out else shown.to_string(index=False))
+    if output:
+        output.write(as_spreadsheet(result, output.path))
+    typer.echo(f"Wrote {out}." if out else result.round(3).to_string(index=False))

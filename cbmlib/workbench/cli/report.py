@@ -1,6 +1,5 @@
 """`cbmlib report` and `cbmlib evaluate`: one page on a run, on its test images or on others."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,13 +7,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from cbmlib.errors import InputError
-from cbmlib.workbench.cli import options, outputs
+from cbmlib._storage.outputs import Output
+from cbmlib.workbench.cli import options
+from cbmlib.workbench.study.export import report_outputs
 
 if TYPE_CHECKING:
     from cbmlib.workbench.runs.run import Run
     from cbmlib.workbench.study.held_out import Evaluation
 
+_Outputs = tuple[Output | None, Output | None]  # the page and the export
 Export = Annotated[
     Path | None,
     typer.Option(metavar="DIR", help="Also write figures, tables, a model card and methods here."),
@@ -38,7 +39,6 @@ def report(
     from cbmlib.workbench.runs.run import RECORD, Run
 
     run = Run(folder, table, images, codebook, None, skip_missing)
-    _check(run, out, export, positive, overwrite)
     if table and not (folder / RECORD).exists():  # a model from Python
         given = {
             "images": images,
@@ -46,11 +46,16 @@ def report(
             "group": groups,
             "skip_missing": skip_missing,
         }
-        evaluation = _on_second_table(run, str(table), given, positive, device, only_new=True)
+        evaluation, outputs = _on_table(
+            run, str(table), given, out, export, overwrite, positive, device, only_new=True
+        )
     else:
-        by_image = run.data_spec.groups(groups or [])
-        evaluation = replace(run.evaluation(device, positive), groups=by_image)
-    _write(evaluation, out, export, overwrite)
+        images_scored = sorted(zip(run.record.test, run.record.test_fingerprints, strict=True))
+        outputs = _permit(run, out, export, overwrite, positive, images_scored)
+        from cbmlib.workbench.runs.evaluation import evaluate_run  # torch, after the checks
+
+        evaluation = evaluate_run(run, device, positive, groups or [])
+    _write(evaluation, outputs)
 
 
 @options.reads_a_table(
@@ -80,11 +85,10 @@ def evaluate(
     """Score a model on every row of a second table, for external validation."""
     from cbmlib.workbench.runs.run import Run
 
-    run = Run(folder)
-    subject = str(Path(source).expanduser().absolute()) if Path(source).suffix else source
-    inputs = [subject, how_to_read.get("codebook", "")]
-    _check(run, out, export, positive, overwrite, subject, inputs)
-    evaluation = _on_second_table(run, source, how_to_read | {"group": groups}, positive, device)
+    given = how_to_read | {"group": groups}
+    evaluation, outputs = _on_table(
+        Run(folder), source, given, out, export, overwrite, positive, device
+    )
     typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib.workbench.study.tabulation import groups_as_text
 
@@ -94,74 +98,60 @@ def evaluate(
         typer.echo(
             f"{unfamiliar} of the {len(evaluation.data)} images are unlike those of training."
         )
-    _write(evaluation, out, export, overwrite, subject)
+    _write(evaluation, outputs)
 
 
-def _check(
+def _permit(
     run: "Run",
     out: Path | None,
     export: Path | None,
-    positive: object,
     overwrite: bool,
-    subject: str = "",
+    positive: object,
+    images: Sequence[object],
     inputs: Sequence[str | Path] = (),
-) -> None:
+) -> _Outputs:
     from cbmlib.metrics.clinical import Decision
-    from cbmlib.workbench.study.exported import check_export
 
-    inputs = [*inputs, *run.files()]
-    if out:
-        outputs.check_out(out, [".html", ".htm"], overwrite, outputs.is_report, inputs)
-    if export:
-        check_export(export, overwrite, subject, inputs)
     Decision(**run.description["decision"]).about(positive, run.description["classes"])
+    subject = run.subject("report", images)
+    return report_outputs(out, export, subject, overwrite, [*inputs, *run.files()])
 
 
-def _on_second_table(
+def _on_table(
     run: "Run",
     name: str,
     given: dict[str, Any],
-    positive: object,
-    device: str | None,
-    only_new: bool = False,
-) -> "Evaluation":
-    from cbmlib.workbench.runs.run import RECORD
-    from cbmlib.workbench.runs.second_table import second_source
-
-    source, messages = second_source(run, name, given)
-    study = run.record.data_spec if (run.folder / RECORD).exists() else None
-    data, groups = source.outlined(source.load()), source.groups(study=study)
-    from cbmlib.workbench.study.held_out import on_images  # torch, after the checks
-
-    model = run.model(device)
-    if only_new:
-        trained_on = model.provenance.holds(data)
-        if trained_on.all():
-            raise InputError(f"The model was trained on every image of {name}. Give other images.")
-        typer.echo(
-            f"Scoring the {(~trained_on).sum()} of {len(data)} images that training did not see."
-        )
-        data = data.subset(~trained_on)
-    evaluation = on_images(model, data, positive)
-    if evaluation.predictions.cases.intervals()["high"].get("class_auroc", 1) < 0.5:
-        messages.append(
-            "The diagnosis is clearly worse than a guess. This table may code the classes the "
-            "other way round from the one that the model was trained on."
-        )
-        warnings.warn(messages[-1], stacklevel=2)
-    evaluation = replace(evaluation, groups=groups, design=source.options)
-    return replace(evaluation, warnings=[*evaluation.warnings, *messages])
-
-
-def _write(
-    evaluation: "Evaluation",
     out: Path | None,
     export: Path | None,
     overwrite: bool,
-    subject: str = "",
-) -> None:
-    if out or export:
-        from cbmlib.workbench.report import publish
+    positive: object,
+    device: str | None,
+    only_new: bool = False,
+) -> tuple["Evaluation", _Outputs]:
+    from cbmlib._images.decoding import fingerprint
+    from cbmlib.workbench.runs.second_table import second_source
+    from cbmlib.workbench.study.notes import noting_warnings
 
-        publish(evaluation, out, export, overwrite, subject=subject)
-        typer.echo(f"Wrote {' and '.join(str(path) for path in (out, export) if path)}.")
+    with noting_warnings() as messages:
+        source = second_source(run, name, given)
+    rows = source.read()
+    images = [source.name, *sorted(map(fingerprint, rows.data.images))]
+    inputs = [*source.files(), given.get("codebook") or ""]
+    outputs = _permit(run, out, export, overwrite, positive, images, inputs)
+    from cbmlib.workbench.runs.evaluation import evaluate_rows  # torch, after the checks
+
+    evaluation = evaluate_rows(run, source, rows, device, positive, only_new)
+    if only_new:
+        typer.echo(
+            f"Scored {len(evaluation.data)} of {len(rows.data)} images. Training saw the rest."
+        )
+    return replace(evaluation, warnings=[*evaluation.warnings, *messages]), outputs
+
+
+def _write(evaluation: "Evaluation", outputs: _Outputs) -> None:
+    from cbmlib.workbench.report import publish
+
+    page, export = outputs
+    if written := [*([page.path] if page else []), *([export.folder] if export else [])]:
+        publish(evaluation, page, export)
+        typer.echo(f"Wrote {' and '.join(map(str, written))}.")

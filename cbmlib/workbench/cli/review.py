@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from cbmlib._storage.outputs import PAGES, Output
 from cbmlib.errors import InputError, check_count
-from cbmlib.workbench.cli import options, outputs
+from cbmlib.workbench.cli import options
 
 
 @options.reads_a_table("images", "image", "sheet", "encoding", "skip_missing")
@@ -37,7 +38,6 @@ def review(
 
     if n is not None:
         check_count("The number of images", n)
-    outputs.check_page(out, "review", overwrite)
     run = Run(
         folder, table, how_to_read.get("images"), codebook, None, "skip_missing" in how_to_read
     )
@@ -47,16 +47,20 @@ def review(
     if cases:
         _, sources, images = read_inputs(run, [cases], **how_to_read)
         names: Sequence[str] = [name_in(images.absolute(), file.absolute()) for file in sources]
-        inputs, given = str(cases), how_to_read
+        inputs = str(cases)
+        given = how_to_read
     else:
-        test, inputs = run.test_set(), run.data_spec.name
-        sources, names = test.images, test.ids
+        test = run.test_set()
+        inputs = str(table or run.source.name)
+        sources = test.images
+        names = test.ids
         keys = ("images", "sheet", "encoding", "skip_missing")
-        given = {key: run.data_spec.options.get(key) for key in keys}
+        given = {key: run.source.options.get(key) for key in keys} | how_to_read
     check_images_fit(min(n or len(sources), len(sources)))
+    output = Output.file(out, PAGES, run.subject("review", sorted(names)), overwrite)
     from cbmlib.workbench.expert.reviewing import write_review_page  # torch, after the checks
 
-    shown = write_review_page(run.model(device), sources, names, n, out, propagate)
+    shown = write_review_page(run.model(device), sources, names, n, output, propagate)
     typer.echo(f"Wrote {out}: {count(shown, 'case')} to review. It holds their images and names.")
     if Path(inputs).exists():
         words = ["cbmlib", "predict", str(folder), inputs, "--corrections", "SHEET"]

@@ -74,12 +74,14 @@ def train(
     )
     again |= {"folds": folds, "repeats": repeats if repeats > 1 else None}
     again |= {"labeled": labeled if labeled < 1 else None, "transfer_from": origin and origin.name}
-    predictions, scores = train_run(data, out, labeled, overwrite, given, design, origin, again)
+    predictions, scores, by_image = train_run(
+        data, out, labeled, overwrite, given, design, origin, again
+    )
     named = f", with {' or '.join(positive)} as positive" if positive else ""
     typer.echo(f"{'Out of fold' if design else 'On the test split'}{named}:\n{scores!r}")
     from cbmlib.workbench.study.tabulation import groups_as_text
 
-    if (by_image := data.groups()).size:
+    if by_image.size:
         typer.echo(groups_as_text(predictions, by_image, repeats))
     also = "" if folds is None else ", predictions.csv"
     typer.echo(f"The model{also} and metrics.json are in {out}.")

@@ -5,13 +5,11 @@ import json
 import math
 import os
 import tomllib
-import warnings
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from cbmlib._storage.format_1 import FIRST_DEFAULTS
-from cbmlib.data.splits import check_folds
+from cbmlib.data.folds import check_folds
 from cbmlib.datasets import DATASETS
 from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import InputError, check_choice, check_share
@@ -69,16 +67,20 @@ class SweepRun:
         return DataSpec(locate(self.dataset), self.table_options | paths | roi)
 
     @property
+    def data_key(self) -> str:
+        """A text that two runs share if they read the same data."""
+        return json.dumps([self.dataset, self.table_options, self.roi], sort_keys=True)
+
+    @property
     def identity(self) -> str:
         """A text that two runs share if they ask for the same, by whatever preset or device.
 
-        A setting that is absent counts as what was done before it existed. So a stored run stays
-        finished when a later release adds a setting.
+        A setting that is absent counts as its default, so a stored run stays finished when a
+        setting is added.
         """
-        settings = _defaults(self.method) | FIRST_DEFAULTS | self.settings
-        parts = [self.dataset, self.method, self.backbone, self.labeled, self.hide_by, settings]
-        parts += [self.table_options, self.roi, self.folds, self.fold]
-        return json.dumps(parts, sort_keys=True)
+        settings = _defaults(self.method) | self.settings
+        parts = [self.data_key, self.method, self.backbone, self.labeled, self.hide_by, settings]
+        return json.dumps([*parts, self.folds, self.fold], sort_keys=True)
 
     def __str__(self) -> str:
         plan = resolve(self.method, None, None, {})
@@ -165,8 +167,7 @@ def _check(cell: dict[str, Any]) -> None:
     if cell["folds"] is not None:
         check_folds(cell["folds"], repeats=1)
     given = _settings_in(cell)
-    with warnings.catch_warnings(action="ignore"):  # `resolve` will give them
-        method = _arguments.choose_method(cell["method"], cell["backbone"], cell["preset"], given)
+    method = _arguments.choose_method(cell["method"], cell["preset"])
     if foreign := [name for name in given if name not in _defaults(method)]:
         takers = [other for other in settings_classes() if foreign[0] in _defaults(other)]
         raise InputError(

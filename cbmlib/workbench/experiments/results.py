@@ -4,13 +4,15 @@ import csv
 import io
 import json
 import tempfile
+from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from cbmlib._storage.files import locked, replacing, writing_advice
+from cbmlib._storage.files import locked, write_file
+from cbmlib._storage.migrations import upgrade_settings
 from cbmlib.errors import InputError
 from cbmlib.metrics import CONCEPT_METRICS, WITHIN_CLASS
 from cbmlib.workbench.experiments.grids import SweepRun
@@ -26,9 +28,9 @@ _COLUMNS = [
     *(prefix + name for prefix in ("val_", "floor_") for name in MAIN_METRICS),
     *(f"class_floor_{name}" for name in _CONCEPT),
     *["preset", "hide_by", "roi", "settings", "epochs_run", "device", "threads", "seconds"],
-    *["cbmlib_version", "torch_version", "commit", "format_version"],
+    *["cbmlib_version", "torch_version", "commit", "data", "format_version"],
 ]
-_TEXT = dict.fromkeys(["preset", "roi", "cbmlib_version", "torch_version", "commit"], str)
+_TEXT = dict.fromkeys(["preset", "roi", "cbmlib_version", "torch_version", "commit", "data"], str)
 _LOCK_SECONDS = 60  # another sweep holds the table only while it adds a row
 
 Row = dict[str, Any]
@@ -70,11 +72,20 @@ class ResultTable:
 
     def _identity(self, row: Row, number: int) -> str:
         try:
-            names = row["dataset"], row["method"], row["backbone"]
-            share, settings = float(row["labeled"]), json.loads(row["settings"])
+            share = float(row["labeled"])
+            settings = upgrade_settings(json.loads(row["settings"]))
             options = json.loads(row.get("table_options") or "null")
             roi = row.get("roi") or None
-            run = SweepRun(*names, share, row["hide_by"], settings, table_options=options, roi=roi)
+            run = SweepRun(
+                row["dataset"],
+                row["method"],
+                row["backbone"],
+                share,
+                row["hide_by"],
+                settings,
+                table_options=options,
+                roi=roi,
+            )
             # A spreadsheet, or pandas, may have saved 5 as 5.0.
             folds = {key: int(float(row[key])) for key in ("folds", "fold") if row.get(key)}
             return replace(run, folds=folds.get("folds"), fold=folds.get("fold")).identity
@@ -85,9 +96,17 @@ class ResultTable:
             ) from error
 
     def check_writable(self) -> None:
-        with writing_advice(self.path):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.path.parent).close()
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self.path.parent).close()
+
+    def data_of(self, runs: list[SweepRun]) -> dict[str, set[str]]:
+        """The digests of the data that these runs' finished rows were trained on, by `data_key`."""
+        keys = {run.identity: run.data_key for run in runs}
+        digests = defaultdict(set)
+        for identity, row in zip(self.identities, self.rows, strict=True):
+            if identity in keys and row.get("data"):
+                digests[keys[identity]].add(row["data"])
+        return digests
 
     def add(self, row: Row, order: dict[str, int]) -> None:
         """Store a row. Those of this grid keep to its `order`, whenever they finished."""
@@ -104,8 +123,7 @@ class ResultTable:
         ranked = sorted(ours, key=lambda position: order[self.identities[position]])
         source = dict(zip(ours, ranked, strict=True))
         rows = [self.rows[source.get(position, position)] for position in range(len(self.rows))]
-        with writing_advice(self.path), replacing(self.path.resolve()) as draft:
-            draft.write_text(self._text(rows), encoding="utf-8", newline="")
+        write_file(self.path.resolve(), self._text(rows).encode())
 
     def frame(self, runs: list[SweepRun]) -> pd.DataFrame:
         stored = dict(zip(self.identities, self.rows, strict=True))

@@ -5,47 +5,30 @@ import subprocess
 import time
 import uuid
 import warnings
-from collections.abc import Callable
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import cbmlib
 from cbmlib import trust
 from cbmlib._features.devices import choose_device
-from cbmlib.data.dataset import Dataset
-from cbmlib.data.splits import deal_folds
+from cbmlib.data.folds import make_folds
 from cbmlib.training.fit import fit
 from cbmlib.workbench.experiments.grids import SweepRun
 from cbmlib.workbench.experiments.results import FORMAT_VERSION, MAIN_METRICS, Row
+from cbmlib.workbench.experiments.sources import data_of
 from cbmlib.workbench.jobs.cluster import Outcomes, attempt_on, on_cluster
-from cbmlib.workbench.runs.data_spec import DataSpec
-
-
-@lru_cache(maxsize=2)  # reading a table checks all its images
-def _loaded(name: str, options: str, sweep: str) -> tuple[DataSpec, Dataset]:
-    """A worker outlives a sweep, and the table may be edited before the next one."""
-    source = DataSpec(name, json.loads(options))
-    return source, source.load()
-
-
-def draw_fold(data: Dataset, seed: int, folds: int, fold: int) -> tuple[Dataset, Dataset, int]:
-    """One of the folds that `cross_validate` deals: its training set, test set and own seed."""
-    parts = deal_folds(data.labels, data.patient_ids, folds, np.random.default_rng(seed))
-    kept, held = parts[fold - 1]
-    own_seed = np.random.SeedSequence([seed, fold]).generate_state(1)[0]
-    return data.subset(kept), data.subset(held), int(own_seed)
 
 
 def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
-    commit, seed = _commit(), run.settings["seed"]
-    source = run.source()
-    source, data = _loaded(source.name, json.dumps(source.options), sweep)
+    commit = _commit()
+    seed = run.settings["seed"]
+    source, data, digest = data_of(run, sweep)
     if run.folds and run.fold:
-        train, test, seed = draw_fold(data, seed, run.folds, run.fold)
-        train, val = train.hide_concepts(run.labeled, seed, run.hide_by), None
+        folds = make_folds(data, run.folds, seed, 1, run.labeled, run.hide_by, redraw=True)
+        *_, train, test, seed = next(fold for fold in folds if fold.number == run.fold)
+        val = None
     else:
         train, val, test = data.split_and_hide(run.labeled, seed, run.hide_by)
     start = time.perf_counter()
@@ -84,6 +67,7 @@ def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
         "cbmlib_version": cbmlib.__version__,
         "torch_version": str(torch.__version__),
         "commit": commit,
+        "data": digest,
         "format_version": FORMAT_VERSION,
     }
 
@@ -112,18 +96,9 @@ def _commit() -> str:
         return ""
 
 
-def attempt_all(runs: list[SweepRun], scheduler: str | None) -> Outcomes[SweepRun, Row]:
-    work = partial(attempt, sweep=uuid.uuid4().hex)
-    return _in_this_process(runs, work) if scheduler is None else on_cluster(runs, scheduler, work)
-
-
-def _in_this_process(
-    runs: list[SweepRun], work: Callable[[SweepRun], Row | str]
-) -> Outcomes[SweepRun, Row]:
+def attempt_all(runs: list[SweepRun], scheduler: str | None, sweep: str) -> Outcomes[SweepRun, Row]:
+    if scheduler is not None:
+        return on_cluster(runs, scheduler, partial(attempt, sweep=sweep))
     for name in {run.device for run in runs}:
         choose_device(name)
-    try:
-        for run in runs:
-            yield run, work(run)
-    finally:
-        _loaded.cache_clear()
+    return ((run, attempt(run, sweep=sweep)) for run in runs)

@@ -5,14 +5,15 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
 from cbmlib._images.decoding import ImageSource, read_image
 from cbmlib._images.pixels import GreyRange, blanked
+from cbmlib._storage.outputs import Output
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Schema
+from cbmlib.data.splits import order_to_label
 from cbmlib.errors import InputError
 from cbmlib.workbench.expert.page import check_images_fit, with_pictures, write_page
 from cbmlib.workbench.tables import blind, case_columns, image_search, reader, roi_column
@@ -24,7 +25,7 @@ from cbmlib.workbench.tables.words import normalise_name
 
 @dataclass(frozen=True)
 class Worklist:
-    """Images, and what is still to be asked of each. It holds no class and no answer."""
+    """Images, and what is still to be asked of each. It holds no answer."""
 
     images: Sequence[ImageSource]
     ids: Sequence[str]
@@ -32,6 +33,7 @@ class Worklist:
     open_findings: np.ndarray  # (N, K)
     open_rois: np.ndarray  # (N,)
     grey_range: GreyRange | None
+    labels: np.ndarray  # (N,) the classes, to draw within; all 0 if they are not known
 
     def subset(self, rows: Sequence[int] | np.ndarray) -> Worklist:
         chosen = np.arange(len(self.ids))[rows]
@@ -41,6 +43,7 @@ class Worklist:
             ids=[self.ids[row] for row in chosen],
             open_findings=self.open_findings[chosen],
             open_rois=self.open_rois[chosen],
+            labels=self.labels[chosen],
         )
 
     def reopened(self) -> Worklist:
@@ -50,19 +53,27 @@ class Worklist:
     def first(self, n: int | None) -> Worklist:
         """Take up to n of the images with a question. Those that lack findings come first.
 
-        They are drawn at random, because a table is often sorted by its class.
+        They are drawn at random within the classes, as by `suggest`.
         """
         lacks_findings = self.open_findings.sum(axis=1) > 0
-        rows = np.random.default_rng(0).permutation(np.flatnonzero(lacks_findings | self.open_rois))
+        masks = lacks_findings, self.open_rois & ~lacks_findings
+        rows = np.concatenate([order_to_label(self.labels, waiting) for waiting in masks])
         if not len(rows):
             raise InputError("Nothing is left to ask of these images. To ask anyway, add --again.")
-        return self.subset(rows[np.argsort(~lacks_findings[rows], kind="stable")][:n])
+        return self.subset(rows[:n])
 
 
 def of_dataset(data: Dataset) -> Worklist:
     has_room = roi_column.ROI_TITLE not in map(normalise_name, data.schema.names)
-    questions = data.concepts == MISSING, ~data.has_roi & has_room
-    return Worklist(data.images, data.ids, data.schema, *questions, data.grey_range)
+    return Worklist(
+        data.images,
+        data.ids,
+        data.schema,
+        data.concepts == MISSING,
+        ~data.has_roi & has_room,
+        data.grey_range,
+        data.labels,
+    )
 
 
 def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
@@ -85,12 +96,15 @@ def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
     has_room = options.roi != NO_ROI and not is_taken
     open_rois = np.array([has_room and roi is None for roi in rows.rois or [None] * len(files)])
     ids = [image_search.name_in(rows.folder, file) for file in files]
-    greys = rows.grey_range
-    work = Worklist(files, ids, Schema(notes.concepts), codes == MISSING, open_rois, greys)
+    classes = rows.table.column(notes.roles["label"]) if "label" in notes.roles else None
+    labels = np.unique(classes or [""] * len(files), return_inverse=True)[1]
+    work = Worklist(
+        files, ids, Schema(notes.concepts), codes == MISSING, open_rois, rows.grey_range, labels
+    )
     return work.subset(np.array(splits) == split) if split else work
 
 
-def write_label_page(work: Worklist, blank: str, out: Path) -> Schema:
+def write_label_page(work: Worklist, blank: str, out: Output) -> Schema:
     """Write the page, and return the findings that it asks for. `blank` is that setting."""
     check_images_fit(len(work.ids))
     used = np.flatnonzero(work.open_findings.any(axis=0))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from cbmlib._storage.files import replacing
+from cbmlib._storage.outputs import Output
 from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError
 from cbmlib.notebook.pages.html import as_json, data_address
@@ -58,7 +58,7 @@ def with_pictures(
 
 
 def write_page(
-    out: Path,
+    out: Output,
     kind: str,
     schema: Schema,
     cases: Sequence[dict[str, Any]],
@@ -76,7 +76,7 @@ def write_page(
         model: For a review, what `model_for_page` gives.
         **shown: Further values for the template.
     """
-    identity = identity_of(out, kind) or uuid.uuid4().hex
+    identity = identity_of(out.path, kind) or uuid.uuid4().hex
     findings = [
         {
             "name": concept.name,
@@ -96,8 +96,7 @@ def write_page(
     values = {"kind": kind, "identity": identity, "schema": schema, "count": len(cases)}
     values |= {"limits": (MAX_IMAGES, MAX_MEGABYTES), "data": as_json(data)}
     page = TEMPLATES.get_template(f"{kind}.html").render(values | shown)
-    with replacing(out) as draft:
-        draft.write_text(page, "utf-8", errors="replace")
+    out.write(page.encode(errors="replace"))
 
 
 def _sheet_name(

@@ -2,13 +2,13 @@
 
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit
 
 from cbmlib._images.decoding import ImageSource, fingerprint
+from cbmlib._storage.outputs import Output
 from cbmlib.metrics.clinical import Decision, risk_of
 from cbmlib.model import Model
 from cbmlib.notebook.pages.case import diagnosis_values
@@ -31,7 +31,7 @@ def write_review_page(
     images: Sequence[ImageSource],
     names: Sequence[str],
     n: int | None,
-    out: Path,
+    out: Output,
     propagate: bool = False,
 ) -> int:
     """Write a page of the n most doubtful images, or of all, and return their number.
@@ -47,7 +47,8 @@ def write_review_page(
 
     corners = ["x0", "y0", "x1", "y1"]
     regions = model.locate(chosen)[corners].to_numpy().tolist() if model.locates else None
-    unfamiliar, trained_on = model.unfamiliar(chosen), set(model.provenance.images)
+    unfamiliar = model.unfamiliar(chosen)
+    trained_on = set(model.provenance.images)
     cases = [
         {
             "code": blind_code(images[row], names[row]),

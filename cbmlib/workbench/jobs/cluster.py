@@ -63,7 +63,6 @@ def _hand_out(runs: list[Run], client: Any, attempt: _Attempt[Run, Row]) -> Outc
         raise InputError(
             f"Install this cbmlib for the scheduler and for every worker ({error})."
         ) from error
-    options = {"resources": plugins.ONE_RUN, "retries": _RETRIES, "pure": False}
     waiting = deque(runs)
     submitted: dict[Any, Run] = {}
     while waiting or submitted:
@@ -71,7 +70,16 @@ def _hand_out(runs: list[Run], client: Any, attempt: _Attempt[Run, Row]) -> Outc
         workers = client.run_on_scheduler(plugins.count_equipped)
         while waiting and len(submitted) < workers:
             run = waiting.popleft()
-            submitted[client.submit(plugins.with_slot, attempt, run, **options)] = run
+            submitted[
+                client.submit(
+                    plugins.with_slot,
+                    attempt,
+                    run,
+                    resources=plugins.ONE_RUN,
+                    retries=_RETRIES,
+                    pure=False,
+                )
+            ] = run
         for future in [future for future in submitted if future.done()]:
             yield submitted.pop(future), _outcome(future)
         time.sleep(_POLL_SECONDS)

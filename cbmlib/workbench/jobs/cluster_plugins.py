@@ -14,14 +14,16 @@ ONE_RUN = {"cbmlib-run": 1}  # a Dask resource: each worker has one, and each ru
 class EquipWorker(WorkerPlugin):
     """Gives a worker the resource, and a slot: a number that no other on its machine has."""
 
-    name, idempotent = "cbmlib-worker", True
+    name = "cbmlib-worker"
+    idempotent = True
 
     async def setup(self, worker: Worker) -> None:
         # The system frees a lock when its process dies, so a successor takes the same slot.
         scratch = Path(worker.local_directory).parent
         for slot in itertools.count():
             path = scratch / f"cbmlib-{socket.gethostname()}-{slot}.lock"
-            self.slot, self.lock = slot, FileLock(path, thread_local=False)
+            self.slot = slot
+            self.lock = FileLock(path, thread_local=False)
             try:
                 self.lock.acquire(blocking=False)
                 break
@@ -36,7 +38,8 @@ class EquipWorker(WorkerPlugin):
 class ExpectResource(SchedulerPlugin):
     """Dask looks for a waiting run as a worker joins, before `EquipWorker` has had its turn."""
 
-    name, idempotent = "cbmlib-scheduler", True
+    name = "cbmlib-scheduler"
+    idempotent = True
 
     def add_worker(self, scheduler: Scheduler, worker: str) -> None:
         scheduler.add_resources(worker, ONE_RUN)

@@ -14,13 +14,17 @@ from cbmlib.notebook.pages.html import picture, shrink
 from cbmlib.workbench.report.wording import named, positive_of
 from cbmlib.workbench.study.held_out import Evaluation
 
-_SIDE, _SMALLEST_SIDE = 640, 320  # pixels, so that burned-in text can be read
-_OF_A_KIND, _MOST_FINDINGS, _MOST_MAPS = 3, 12, 40
+_SIDE = 640
+_SMALLEST_SIDE = 320  # pixels, so that burned-in text can be read
+_OF_A_KIND = 3
+_MOST_FINDINGS = 12
+_MOST_MAPS = 40
 
 
 def views(evaluation: Evaluation) -> list[dict[str, str]]:
     """An image of each of two classes, beside the square that the backbone gets of it."""
-    preprocessing, data = evaluation.model.backbone.preprocessing, evaluation.data
+    preprocessing = evaluation.model.backbone.preprocessing
+    data = evaluation.data
     return [
         {
             "name": Path(str(data.ids[row])).name,
@@ -33,13 +37,16 @@ def views(evaluation: Evaluation) -> list[dict[str, str]]:
 
 def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
     """Choose the cases to show, by title. The errors that the model was surest of come first."""
-    predictions, classes = evaluation.predictions, evaluation.data.classes
-    labels, first = predictions.data.labels, predictions.case_rows
+    predictions = evaluation.predictions
+    classes = evaluation.data.classes
+    labels = predictions.data.labels
+    first = predictions.case_rows
     first = first[evaluation.results.repeat[first] == 1]
     order = first[np.argsort(predictions.probabilities[first, labels[first]], kind="stable")]
     wrong, right = (order[(predictions.predicted == labels)[order] == ok] for ok in (False, True))
     if (name := positive_of(evaluation)) is not None:
-        truth, called = predictions.truth[wrong], predictions.called[wrong]
+        truth = predictions.truth[wrong]
+        called = predictions.called[wrong]
         kinds = {f"Missed: {name}": wrong[truth & ~called]}
         kinds[f"False alarms: called {name}"] = wrong[called & ~truth]
         kinds["Other errors"] = wrong[truth == called]
@@ -49,7 +56,8 @@ def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
         }
     else:
         kinds = {"Errors": wrong}
-    most, shown = 2 * _OF_A_KIND // min(2, len(kinds)), {}
+    most = 2 * _OF_A_KIND // min(2, len(kinds))
+    shown = {}
     for title, rows in kinds.items():
         extent = f"the {most} worst of {len(rows)}" if len(rows) > most else f"all {len(rows)}"
         shown[f"{title} ({extent})" if len(rows) > 1 else title] = rows[:most]
@@ -62,11 +70,14 @@ def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
 
 
 def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
-    model, predictions, data = evaluation.model, evaluation.predictions, evaluation.predictions.data
+    model = evaluation.model
+    predictions = evaluation.predictions
+    data = evaluation.predictions.data
     image = model.backbone.preprocessing.read(data.images[row])
     scale = np.clip(max(image.shape), _SMALLEST_SIDE, _SIDE) / max(image.shape[:2])
     size = max(1, round(scale * image.shape[1])), max(1, round(scale * image.shape[0]))
-    scan, location = np.asarray(Image.fromarray(image).resize(size)), evaluation.results.places[row]
+    scan = np.asarray(Image.fromarray(image).resize(size))
+    location = evaluation.results.places[row]
     if not np.isnan(location).any():
         scan = boxed(scan, pd.Series(scale * location, COORDINATES))
     findings = _findings(evaluation, row)
@@ -88,10 +99,10 @@ def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
 
 def _findings(evaluation: Evaluation, row: int) -> list[dict[str, Any]]:
     """What the model said of each, and the label. Of many, the wrong ones come first."""
-    predictions, schema = evaluation.predictions, evaluation.data.schema
+    predictions = evaluation.predictions
+    schema = evaluation.data.schema
     if predictions.concepts is None:
         return []
-    codes = schema.decide(predictions.concepts[row]), predictions.data.concepts[row]
     chances = [each.max() for each in schema.distributions(predictions.concepts[row])]
     added = evaluation.results.contributions[row].tolist() or [None] * len(schema)
     rows = [
@@ -103,6 +114,13 @@ def _findings(evaluation: Evaluation, row: int) -> list[dict[str, Any]]:
             "label": None if truth == MISSING else concept.choices[truth],
             "wrong": truth not in (MISSING, code),
         }
-        for concept, code, truth, chance, adds in zip(schema, *codes, chances, added, strict=True)
+        for concept, code, truth, chance, adds in zip(
+            schema,
+            schema.decide(predictions.concepts[row]),
+            predictions.data.concepts[row],
+            chances,
+            added,
+            strict=True,
+        )
     ]
     return rows if len(rows) <= _MOST_FINDINGS else sorted(rows, key=lambda row: not row["wrong"])

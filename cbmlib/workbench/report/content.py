@@ -53,8 +53,12 @@ class Content:
 
 
 def gather(evaluation: Evaluation, bar: bool) -> Content:
-    model, predictions, results = evaluation.model, evaluation.predictions, evaluation.results
-    cases, repeats, nothing = predictions.cases, results.repeats, pd.DataFrame()
+    model = evaluation.model
+    predictions = evaluation.predictions
+    results = evaluation.results
+    cases = predictions.cases
+    repeats = results.repeats
+    nothing = pd.DataFrame()
     # Of two classes, the second has the risks unless one is named.
     risky = replace(cases, positive=1) if cases.positive is None else cases
     has_risks = cases.positive is not None or len(model.classes) == 2
@@ -67,7 +71,8 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
     # The backbone of a cross-validation's final model has learned every image, unless it is frozen.
     with_backbone = model.training_settings.frozen or not evaluation.cross_validated
     with progress_bar(None, bar, desc="Scoring", total=2, unit="step", leave=False) as progress:
-        scores, baselines = predictions.intervals(), _baselines(evaluation)
+        scores = predictions.intervals()
+        baselines = _baselines(evaluation)
         by_finding = findings(predictions, evaluation.rivals, taught, repeats)
         progress.update()
         progress.set_description("Looking for shortcuts")
@@ -120,16 +125,18 @@ def _effects(evaluation: Evaluation, taught: np.ndarray | None) -> pd.DataFrame:
 
 def _corrections(evaluation: Evaluation) -> pd.DataFrame:
     """The diagnosis after each answer, on the cases that had labels when they were predicted."""
-    results, rows = evaluation.results, []
+    results = evaluation.results
+    rows = []
     if not results.answered.size or (results.answered == MISSING).all():
         return pd.DataFrame()
     answered = np.flatnonzero(results.answered[:, 0, 0] != MISSING)
     labelled = evaluation.predictions.subset(answered)
-    answered, cases = answered[labelled.case_rows], labelled.cases
+    answered = answered[labelled.case_rows]
+    cases = labelled.cases
     for column, policy in enumerate(POLICIES):
         diagnoses = dict(enumerate([results.predicted, *results.answered[:, column].T]))
-        for answers, said in (diagnoses | {len(cases.data.schema): results.corrected}).items():
-            shares = replace(cases, predicted=said[answered]).shares()
+        for answers, after in (diagnoses | {len(cases.data.schema): results.corrected}).items():
+            shares = replace(cases, predicted=after[answered]).shares()
             row = {"policy": policy, "answers": answers, "cases": len(answered) // results.repeats}
             scores = {
                 name: right[among].mean() for name, (among, right) in shares.items() if among.any()
@@ -146,10 +153,12 @@ def _pointing(evaluation: Evaluation) -> pd.DataFrame:
 
 def _bottleneck(evaluation: Evaluation) -> dict[str, float]:
     """How far the diagnosis really comes from the findings."""
-    cases, rows = evaluation.predictions.cases, evaluation.predictions.case_rows
+    cases = evaluation.predictions.cases
     values = {
         "soft": auroc(cases.data.labels, cases.probabilities),
-        "hard": auroc(cases.data.labels, evaluation.results.hardened[rows]),
+        "hard": auroc(
+            cases.data.labels, evaluation.results.hardened[evaluation.predictions.case_rows]
+        ),
     }
     if not evaluation.cross_validated:
         values["leakage"] = trust.leakage(evaluation.model.read(evaluation.data))

@@ -14,18 +14,23 @@ from cbmlib.workbench.study.held_out import shortfalls
 from cbmlib.workbench.tables.words import count, few
 
 _FEW_CASES = 30  # of a class, below which its rate is uncertain by more than about 15 points
-_SOFT_LEAKAGE, _LEAKAGE = 0.05, 0.2  # from which they are worth a warning
+# From these up, a leak is worth a warning.
+_SOFT_LEAKAGE = 0.05
+_LEAKAGE = 0.2
 _NEARLY_ALL = 0.95
 
 
 def warnings_of(content: Content) -> list[str]:
     parts = _of_the_diagnosis, _of_shortcuts, _of_the_images, _of_the_findings
-    return [*content.evaluation.warnings, *(text for part in parts for text in part(content))]
+    found = [text for part in parts for text in part(content)]
+    return list(dict.fromkeys([*content.evaluation.warnings, *found]))
 
 
 def _of_the_diagnosis(content: Content) -> list[str]:
-    evaluation, scores = content.evaluation, content.scores
-    cases, repeats = evaluation.predictions.cases, evaluation.results.repeats
+    evaluation = content.evaluation
+    scores = content.scores
+    cases = evaluation.predictions.cases
+    repeats = evaluation.results.repeats
     messages = shortfalls(evaluation.model.decision, evaluation.results)
     if "class_auroc" in scores.index:
         low, high = scores.T["class_auroc"][["low", "high"]]
@@ -56,11 +61,12 @@ def _of_the_diagnosis(content: Content) -> list[str]:
         if row["low"] > 0 if row["metric"] == "brier" else row["high"] < 0:
             title = titles(evaluation)[row["metric"]].removesuffix(" (lower is better)")
             messages.append(f"{title}: the model is clearly worse than {SIDES[row['against']]}.")
-    return [*messages, UNTUNED] if evaluation.results.from_format_2 else messages
+    return [*messages, UNTUNED] if "untuned" in evaluation.results.baseline_kind else messages
 
 
 def _of_shortcuts(content: Content) -> list[str]:
-    table, messages = content.audit.table, []
+    table = content.audit.table
+    messages = []
     flagged = [part for part in table.index if table["suspicious"][part]]
 
     def opening(part: str, what: str) -> str:
@@ -92,7 +98,9 @@ def _of_shortcuts(content: Content) -> list[str]:
 
 
 def _of_the_images(content: Content) -> list[str]:
-    evaluation, results, messages = content.evaluation, content.evaluation.results, []
+    evaluation = content.evaluation
+    results = content.evaluation.results
+    messages = []
     if len(odd := pd.unique(results.ids[results.unfamiliar])):
         messages.append(
             f"{len(odd)} of the {len(evaluation.data)} images {'are' if odd[1:].size else 'is'} "
@@ -106,15 +114,18 @@ def _of_the_images(content: Content) -> list[str]:
 
 
 def _of_the_findings(content: Content) -> list[str]:
-    evaluation, messages = content.evaluation, []
-    if evaluation.cross_validated and evaluation.design.get("more_labels"):
-        messages.append(
-            "Some findings were labelled in a later round, and are scored with the rest. If the "
-            "model chose those images for its doubt, the findings' scores are too low."
-        )
+    evaluation = content.evaluation
+    messages = []
     if unchecked := evaluation.model.provenance.source.get("unchecked"):
-        tested = evaluation.data.schema.names, (evaluation.data.concepts != MISSING).any(axis=0)
-        scored = {name for name, has_labels in zip(*tested, strict=True) if has_labels}
+        scored = {
+            name
+            for name, has_labels in zip(
+                evaluation.data.schema.names,
+                (evaluation.data.concepts != MISSING).any(axis=0),
+                strict=True,
+            )
+            if has_labels
+        }
         messages.append(
             f"No training image has a label for {few(unchecked)}. These findings were learned on "
             "the source alone, and nothing in training has checked that they carry over."

@@ -16,9 +16,12 @@ from cbmlib.workbench.study.shortcuts import BORDER, SIDES
 from cbmlib.workbench.tables.words import count
 
 MOST_CLASSES = 10  # in a confusion matrix
-_MOST_EFFECTS, _FEWEST_LABELS = 15, 5
+_MOST_EFFECTS = 15
+_FEWEST_LABELS = 5
 _MOST_MEANS = 2
-_FOR, _AGAINST, _GREY = "#d55e00", "#3d95d1", plots.COLORS["floor"]
+_FOR = "#d55e00"
+_AGAINST = "#3d95d1"
+_GREY = plots.COLORS["floor"]
 
 
 def figures(content: Content) -> dict[str, Figure]:
@@ -62,7 +65,8 @@ def _color(content: Content) -> str:
 
 
 def _roc(content: Content) -> Figure:
-    table, scores = content.roc, content.scores["score"]
+    table = content.roc
+    scores = content.scores["score"]
     name = as_text(named(table["class"].iloc[0]), 24)
     labels = {"xlabel": "1 − specificity", "ylabel": f"sensitivity for {name}"}
     labels["title"] = scored_cases(content.evaluation)
@@ -78,7 +82,8 @@ def _roc(content: Content) -> Figure:
 
 
 def _calibration(content: Content) -> Figure:
-    table, evaluation = content.calibration, content.evaluation
+    table = content.calibration
+    evaluation = content.evaluation
     cases = scored_cases(evaluation)
     if evaluation.positive is None:
         labels = {"xlabel": "probability given to the likeliest class", "ylabel": "share right"}
@@ -95,9 +100,14 @@ def _calibration(content: Content) -> Figure:
 
 
 def _confusion(content: Content) -> Figure:
-    counts, names = content.confusion.to_numpy(), [as_text(n, 14) for n in content.confusion]
-    labels = {"xlabel": "the model's diagnosis", "ylabel": "the true class"}
-    figure, ax = _canvas("Confusion matrix", **labels, title=scored_cases(content.evaluation))
+    counts = content.confusion.to_numpy()
+    names = [as_text(n, 14) for n in content.confusion]
+    figure, ax = _canvas(
+        "Confusion matrix",
+        xlabel="the model's diagnosis",
+        ylabel="the true class",
+        title=scored_cases(content.evaluation),
+    )
     ax.pcolormesh(counts, cmap="Blues", vmin=0, vmax=2 * counts.max())  # pale, under black text
     for (row, column), cases in np.ndenumerate(counts):
         ax.text(column + 0.5, row + 0.5, number(cases), ha="center", va="center")
@@ -109,9 +119,14 @@ def _confusion(content: Content) -> Figure:
 
 
 def _decision(content: Content) -> Figure:
-    table, name = content.decision, as_text(named(content.roc["class"].iloc[0]), 24)
-    labels = {"xlabel": f"risk of {name} from which one acts", "ylabel": "net benefit"}
-    figure, ax = _canvas("Decision curve", **labels, title=scored_cases(content.evaluation))
+    table = content.decision
+    name = as_text(named(content.roc["class"].iloc[0]), 24)
+    figure, ax = _canvas(
+        "Decision curve",
+        xlabel=f"risk of {name} from which one acts",
+        ylabel="net benefit",
+        title=scored_cases(content.evaluation),
+    )
     ax.plot(table["threshold"], table["model"], color=_color(content), label="follow the model")
     ax.plot(table["threshold"], table["always"], "--", color=_GREY, label="always act")
     ax.plot(table["threshold"], table["never"], ":", color="black", label="never act")
@@ -124,8 +139,10 @@ def _decision(content: Content) -> Figure:
 
 def _effects(content: Content) -> Figure:
     """Plot the effects on the positive class, the last of two, or the class that moves most."""
-    table, evaluation = content.effects, content.evaluation
-    classes, counts = list(evaluation.data.classes), evaluation.model.provenance.counts
+    table = content.effects
+    evaluation = content.evaluation
+    classes = list(evaluation.data.classes)
+    counts = evaluation.model.provenance.counts
     position = 1 if len(classes) == 2 else int(table[classes].abs().max().argmax())
     if evaluation.positive is not None:
         position = np.atleast_1d(evaluation.positive)[-1]
@@ -140,7 +157,8 @@ def _effects(content: Content) -> Figure:
     names = [
         as_text(name if name in binary else f"{name}: {value}", 22) for name, value in effects.index
     ]
-    lines, name = max(len(each.splitlines()) for each in names), named(classes[position])
+    lines = max(len(each.splitlines()) for each in names)
+    name = named(classes[position])
     figure, ax = _canvas(
         f"What each finding does to the odds of {name}",
         1.2 + (0.12 + 0.15 * lines) * len(names),
@@ -151,9 +169,16 @@ def _effects(content: Content) -> Figure:
         if known:
             ax.barh(row, effect, color=_FOR if effect > 0 else _AGAINST)
         else:
-            place = {"transform": ax.get_yaxis_transform(), "ha": "center", "va": "center"}
             ax.text(
-                0.5, row, "too few labels", color=_GREY, backgroundcolor="white", size=9, **place
+                0.5,
+                row,
+                "too few labels",
+                color=_GREY,
+                backgroundcolor="white",
+                size=9,
+                transform=ax.get_yaxis_transform(),
+                ha="center",
+                va="center",
             )
     ax.set_yticks(range(len(names)), names, fontsize=9)
     ax.axvline(0, color="black", linewidth=0.8, zorder=0)
@@ -164,12 +189,13 @@ def _effects(content: Content) -> Figure:
 def _corrections(content: Content) -> Figure:
     table = content.corrections
     noun = "labelled image" if content.evaluation.data.units is None else "labelled case"
-    labels = {
-        "xlabel": "findings that the expert has answered",
-        "ylabel": "accuracy of the diagnosis",
-    }
     label = "Accuracy of the diagnosis as findings are corrected"
-    figure, ax = _canvas(label, **labels, title=count(table["cases"].iloc[0], noun))
+    figure, ax = _canvas(
+        label,
+        xlabel="findings that the expert has answered",
+        ylabel="accuracy of the diagnosis",
+        title=count(table["cases"].iloc[0], noun),
+    )
     for policy, curve in table.groupby("policy"):
         key = "in random order" if policy == "random" else "the most informative first"
         ax.plot(
@@ -190,9 +216,14 @@ def _shortcuts(content: Content) -> Figure:
     table, means = content.audit
     figure = Figure((4.6, 3.0), layout="constrained", label="The mean image of each of two classes")
     shown = list(means.items())[:_MOST_MEANS]
-    greys = {"cmap": "gray", "vmin": 0, "vmax": max(1, *(mean.max() for _, mean in shown))}
     for ax, (name, mean) in zip(figure.subplots(1, len(shown)), shown, strict=True):
-        ax.imshow(mean, extent=(0, 1, 0, 1), **greys)
+        ax.imshow(
+            mean,
+            extent=(0, 1, 0, 1),
+            cmap="gray",
+            vmin=0,
+            vmax=max(1, *(mean.max() for _, mean in shown)),
+        )
         inner = 1 - 2 * BORDER
         ax.add_patch(Rectangle((BORDER, BORDER), inner, inner, fill=False, ec="#f0e442", ls="--"))
         ax.set(xticks=[], yticks=[])

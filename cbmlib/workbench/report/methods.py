@@ -50,7 +50,8 @@ def references(paragraphs: dict[str, str]) -> list[str]:
 def _design(content: Content) -> list[str]:
     evaluation = content.evaluation
     unit = "Images" if evaluation.data.patients is None else "Patients"
-    counts, sentences = evaluation.model.provenance.counts, []
+    counts = evaluation.model.provenance.counts
+    sentences = []
     if evaluation.cross_validated:
         sentences.append(f"{unit} were dealt into the folds at random, stratified by class.")
     elif evaluation.own_split and evaluation.data.splits is not None:
@@ -67,6 +68,7 @@ def _design(content: Content) -> list[str]:
         sentences.append(
             f"On purpose, training kept the findings' labels of only {100 * labeled:g}% of the "
             "labelled images, drawn at random within each class. The others were hidden from it."
+            + (" Each fold drew its own." if evaluation.design.get("redraw") else "")
         )
     if evaluation.design.get("skip_missing"):
         sentences.append("Any row of the table whose image was absent was left out.")
@@ -102,7 +104,8 @@ def _images(model: Model) -> list[str]:
 
 
 def _training(model: Model) -> list[str]:
-    settings, sentences = model.training_settings, []
+    settings = model.training_settings
+    sentences = []
     if source := model.provenance.source:
         kind = "synthetic image" if source["name"] in SYNTHETIC else "image"
         sentences.append(
@@ -121,12 +124,13 @@ def _training(model: Model) -> list[str]:
 
 
 def _only_its_head(model: Model) -> bool:
-    return model.method_name == "recipe" and model.training_settings.frozen
+    return model.method.fits_bottleneck_first and model.training_settings.frozen
 
 
 def used_settings(model: Model) -> dict[str, object]:
     """The settings, without those that had no effect on this model."""
-    training, unused = model.training_settings, []
+    training = model.training_settings
+    unused = []
     if training.frozen:
         unused += ["backbone_rate", "tuned_blocks", "head_first"]
     if training.frozen or training.tuned_blocks:
@@ -142,7 +146,7 @@ def used_settings(model: Model) -> dict[str, object]:
 
 
 def _threshold(content: Content) -> list[str]:
-    model, decision = content.evaluation.model, content.evaluation.model.decision
+    decision = content.evaluation.model.decision
     if decision.threshold is None:
         return ["The diagnosis was the class with the highest probability."]
     aim = f"to reach a sensitivity of {decision.sensitivity:.0%}"
@@ -155,7 +159,7 @@ def _threshold(content: Content) -> list[str]:
         ]
     if content.evaluation.cross_validated:
         how = "by three inner folds of its training images"
-        if content.evaluation.results.from_format_2:
+        if "set aside" in content.evaluation.results.threshold_kind:
             how = "on a fifth of its training images, which were set aside"
         return [
             f"Each fold's threshold was chosen {aim} {how}. The final model diagnoses {rule}, a "
@@ -163,14 +167,18 @@ def _threshold(content: Content) -> list[str]:
             *rank,
         ]
     held_out = (
-        "validation images" if model.provenance.counts["validation"] else "out-of-fold predictions"
+        "validation images"
+        if content.evaluation.model.provenance.counts["validation"]
+        else "out-of-fold predictions"
     )
     return [f"The model diagnoses {rule}. That was chosen {aim} on {held_out}.", *rank]
 
 
 def _baselines(content: Content) -> list[str]:
-    evaluation, rivals, sentences = content.evaluation, content.evaluation.rivals, []
-    if "regression" in rivals and evaluation.results.from_format_2:
+    evaluation = content.evaluation
+    rivals = content.evaluation.rivals
+    sentences = []
+    if "regression" in rivals and "untuned" in evaluation.results.baseline_kind:
         sentences.append("We compared with an untuned logistic regression on the mean features.")
     elif "regression" in rivals:
         sentences.append(

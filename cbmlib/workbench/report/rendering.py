@@ -33,7 +33,8 @@ _EDITABLE_TEXT = {"svg.fonttype": "none", "pdf.fonttype": 42}  # journals refuse
 
 def _words(content: Content) -> dict[str, Any]:
     """What the page and the model card share, so that neither is kinder than the other."""
-    evaluation, paragraphs = content.evaluation, methods.methods_paragraphs(content)
+    evaluation = content.evaluation
+    paragraphs = methods.methods_paragraphs(content)
     return {
         "content": content,
         "evaluation": evaluation,
@@ -58,10 +59,12 @@ def _words(content: Content) -> dict[str, Any]:
 
 
 def as_page(content: Content) -> str:
-    evaluation, groups = content.evaluation, []
+    evaluation = content.evaluation
+    groups = []
     if len(content.groups):
         for (column, group), part in content.groups.groupby(["column", "group"], sort=False):
-            name, rows = f"{column}: {group}", part.set_index("metric")
+            name = f"{column}: {group}"
+            rows = part.set_index("metric")
             groups.append({"name": name, "images": part["images"].max(), "rows": rows})
     with warnings.catch_warnings(action="ignore"):  # the page itself names unfamiliar images
         shown = cases.cases(evaluation)
@@ -111,8 +114,8 @@ def _picture(figure: Figure, as_vectors: bool) -> str:
 def _tables(content: Content) -> dict[str, pd.DataFrame]:
     evaluation = content.evaluation
     rows = evaluation.results.table(evaluation.predictions)
-    patients, unfamiliar = evaluation.predictions.data.patients, evaluation.results.unfamiliar
-    rows.insert(1, "unfamiliar", unfamiliar, allow_duplicates=True)
+    patients = evaluation.predictions.data.patients
+    rows.insert(1, "unfamiliar", evaluation.results.unfamiliar, allow_duplicates=True)
     if patients is not None and evaluation.data.patients is not None:
         rows.insert(1, "patient", list(patients), allow_duplicates=True)
     by_patient = titled(content.patients, evaluation) if len(content.patients) else content.patients

@@ -21,7 +21,9 @@ _MOST_FINDINGS_NAMED = 8
 
 def of_the_data(content: Content) -> list[str]:
     evaluation = content.evaluation
-    data, counts, results = evaluation.data, evaluation.model.provenance.counts, evaluation.results
+    data = evaluation.data
+    counts = evaluation.model.provenance.counts
+    results = evaluation.results
     sizes = content.confusion.sum(axis=1)
     classes = few(f"{number(size)} {_of(name)}" for name, size in sizes.items())
     if len(data.classes) > _MOST_CLASSES_NAMED:
@@ -60,11 +62,14 @@ def _of(label: object) -> str:
 
 
 def of_the_results(content: Content) -> list[str]:
-    evaluation, confusion, scores = content.evaluation, content.confusion, content.scores
-    repeats, cases = evaluation.results.repeats, evaluation.predictions.cases
+    evaluation = content.evaluation
+    confusion = content.confusion
+    repeats = evaluation.results.repeats
+    cases = evaluation.predictions.cases
     subject = "On average over the repeats, it" if repeats > 1 else "It"
     if (name := positive_of(evaluation)) is not None:
-        truth, called = cases.truth, cases.called
+        truth = cases.truth
+        called = cases.called
         missed, ill, alarms, others = (
             number(rows.sum() / repeats)
             for rows in (truth & ~called, truth, called & ~truth, ~truth)
@@ -79,7 +84,8 @@ def of_the_results(content: Content) -> list[str]:
                 f"{subject} called {alarms} of the {others} cases {name}.",
             ]
     else:
-        totals, right = confusion.sum(axis=1), pd.Series(np.diag(confusion), confusion.index)
+        totals = confusion.sum(axis=1)
+        right = pd.Series(np.diag(confusion), confusion.index)
         worst = (right / totals).dropna().sort_values(kind="stable").index
         shown = worst if len(worst) <= _MOST_CLASSES_NAMED else worst[:3]
         misses = [
@@ -88,7 +94,7 @@ def of_the_results(content: Content) -> list[str]:
         listed = " and ".join([", ".join(misses[:-1]), misses[-1]] if misses[1:] else misses)
         ending = "." if len(shown) == len(worst) else ", which are its worst classes."
         sentences = [f"{subject} missed {listed}{ending}"]
-    score, low, high, floor = scores.T["class_accuracy"][["score", "low", "high", "floor"]]
+    score, low, high, floor = content.scores.T["class_accuracy"][["score", "low", "high", "floor"]]
     return [
         *sentences,
         _of_the_threshold(content),

@@ -103,7 +103,8 @@ def titled(
     table.loc[table.index == "concept_auroc_within_class", floors] = np.nan
     table["verdict"] = [verdict(str(name), row) for name, row in table.iterrows()]
     if folds is not None and len(folds):
-        table["fold mean"], table["fold sd"] = folds.mean(), folds.std()
+        table["fold mean"] = folds.mean()
+        table["fold sd"] = folds.std()
     return table
 
 

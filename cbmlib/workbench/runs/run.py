@@ -1,4 +1,4 @@
-"""A run's folder: its model, and in `run.json` the data that it was trained and tested on."""
+"""A run's folder: its model, and in `run.json` the rows that it was trained and tested on."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import shlex
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,36 +16,56 @@ import numpy as np
 
 import cbmlib
 from cbmlib._images.decoding import fingerprint
-from cbmlib._storage import format_1
-from cbmlib._storage.description import (
-    DESCRIPTION,
-    FORMAT_VERSION,
-    check_version,
-    read_description,
-    schema_of,
-)
-from cbmlib._storage.files import write_json
+from cbmlib._storage.description import DESCRIPTION, read_description, schema_of
+from cbmlib._storage.migrations import upgrade_run
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.schema import MISSING, Schema
+from cbmlib.data.schema import Schema
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
 from cbmlib.workbench.runs.data_spec import DataSpec, find_data
+from cbmlib.workbench.runs.rows import StudyRows
+from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.codebook_file import read_codebook
 
 if TYPE_CHECKING:
     from cbmlib.model import Model
-    from cbmlib.workbench.study.held_out import Evaluation
 
-CHECKPOINT, METRICS, RECORD = "checkpoint.safetensors", "metrics.json", "run.json"
+CHECKPOINT = "checkpoint.safetensors"
+METRICS = "metrics.json"
+RECORD = "run.json"
 # Of a cross-validated run only. The folder of folds is there while the run is unfinished.
-PREDICTIONS, OUT_OF_FOLD, FOLDS = "predictions.csv", "out-of-fold.npz", "unfinished-folds"
+PREDICTIONS = "predictions.csv"
+OUT_OF_FOLD = "out-of-fold.npz"
+FOLDS = "unfinished-folds"
+
+
+@dataclass(frozen=True)
+class Record:
+    """The content of `run.json`. What is None was not recorded, or does not apply."""
+
+    format_version: int
+    weights_sha256: str  # of the model that it belongs to
+    source: dict[str, Any]  # a `DataSpec`
+    files: dict[str, str]  # the fingerprint of the table, of its codebook and of each sheet
+    flags: dict[str, Any]  # the other options of the command
+    labeled: float
+    cross_validated: bool
+    warnings: list[str]
+    codebook: dict[str, Any] | None
+    rows: dict[str, Any] | None  # as from `StudyRows.to_save`
+    test: list[str]
+    test_fingerprints: list[str | None]
+    trained_on: list[str] | None
+    labels_kept: list[str] | None
+    with_covariates: dict[str, Any] | None  # for each test image of one split
 
 
 @dataclass(frozen=True)
 class Run:
     """A finished run. Each part is read when it is first needed, and only the model needs torch.
 
-    `table`, `images` and `codebook` say where its data has moved to. Labels are read as they are
-    now, with those of `more_labels`.
+    `table`, `images` and `codebook` say where its data has moved to. `more_labels` are sheets to
+    read with the table as it is now.
     """
 
     folder: Path
@@ -72,27 +92,7 @@ class Run:
         return cbmlib.load(self.folder, device=device)
 
     @cached_property
-    def _source(self) -> DataSpec:
-        """Its data as recorded, unchecked. A model that was saved from Python has none."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            source = json.loads((self.folder / RECORD).read_bytes())["source"]
-            return DataSpec(source["name"], dict(source["options"]))
-        return DataSpec("", {})
-
-    @property
-    def table_options(self) -> dict[str, Any]:
-        return self._source.options
-
-    def files(self) -> list[str | Path]:
-        """What no command on this run may replace: its tables, and its own predictions."""
-        recorded = self._source.files()
-        moved = [self.table, self.codebook, *map(self._find, recorded), *(self.more_labels or [])]
-        own = [self.folder / PREDICTIONS] if (self.folder / OUT_OF_FOLD).exists() else []
-        return [*filter(None, moved), *own]
-
-    @cached_property
-    def record(self) -> _Record:
-        """The checked content of `run.json`."""
+    def record(self) -> Record:
         path = self.folder / RECORD
         if not path.is_file():
             raise InputError(
@@ -102,79 +102,105 @@ class Run:
                 "cbmlib.suggest(model, train)."
             )
         try:
-            saved = json.loads(path.read_bytes())
-            check_version(saved, path)
-            format_1.migrate_record(saved)
-            test = dict(zip(saved["test"], saved["test_fingerprints"], strict=False))
-            design = saved["labeled"], saved.get("cross_validated", False)
-            record = _Record(
-                DataSpec(**saved["source"]), *design, test, saved["weights_sha256"], saved
-            )
+            record = Record(**upgrade_run(json.loads(path.read_bytes()), path, self.table))
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
-        if (self.folder / DESCRIPTION).exists():
-            self._check_model(record.weights_sha256)
+        # A kill during --overwrite can leave a new model beside the record of the old one.
+        has_model = (self.folder / DESCRIPTION).exists()
+        if has_model and record.weights_sha256 != self.description["weights_sha256"]:
+            raise InputError(
+                f"{path} belongs to another model than the one beside it, so this model's test "
+                "images are unknown. If training was interrupted, repeat its command."
+            )
         return record
 
-    def _check_model(self, checksum: str | None) -> None:
-        """A kill during --overwrite can leave a new model beside the record of the old one."""
-        model = self.description
-        # A record without a checksum is as old as a model that knows no training image.
-        if model["weights_sha256"] != checksum if checksum else model["trained_on"]:
-            raise InputError(
-                f"{self.folder / RECORD} belongs to another model than the one beside it, so this "
-                "model's test images are unknown. If training was interrupted, repeat its command."
-            )
-        if not checksum and (self.folder / CHECKPOINT).exists():
-            warnings.warn(
-                f"{self.folder} holds an unfinished run, so its test images may be those of "
-                "another model. Repeat the train command to finish it.",
-                stacklevel=3,
-            )
+    @cached_property
+    def source(self) -> DataSpec:
+        """Its data as recorded. A model that was saved from Python has none."""
+        with suppress(InputError):
+            return DataSpec(**self.record.source)
+        return DataSpec("", {})
+
+    def files(self) -> list[str | Path]:
+        """What no command on this run may replace: its tables, and its own predictions."""
+        recorded = self.source.files()
+        moved = [self.table, self.codebook, *map(self.find, recorded), *(self.more_labels or [])]
+        own = [self.folder / PREDICTIONS] if (self.folder / OUT_OF_FOLD).exists() else []
+        return [*recorded, *filter(None, moved), *own]
+
+    def find(self, recorded: str) -> Path:
+        """Where one of the run's files is: moved with its images or its table, or as recorded."""
+        path = Path(recorded)
+        beside_table = Path(self.source.name).parent
+        now_beside = self.table and self.table.parent
+        moves = [(self.source.options.get("images", beside_table), self.images)]
+        moves += [(beside_table, now_beside), (path.parent, now_beside)]
+        places = [
+            new / path.relative_to(old) for old, new in moves if new and path.is_relative_to(old)
+        ]
+        return next(filter(Path.is_file, places), path)
+
+    def own_codebook(self) -> Codebook | None:
+        """The codebook that read the run's table."""
+        if self.source.name and (saved := self.record.codebook):
+            return replace(Codebook(**saved), columns=[Column(**c) for c in saved["columns"]])
+        named = self.source.options.get("codebook")
+        if named and not Path(named).is_file():
+            raise InputError(f"There is no codebook {named}. If it has moved, give --codebook.")
+        return read_codebook(named) if named else None
 
     @cached_property
     def data_spec(self) -> DataSpec:
         """The run's table or dataset, with the paths that hold now."""
-        name, options = self.record.data_spec.name, dict(self.record.data_spec.options)
+        name = self.record.source["name"]
+        options = dict(self.record.source["options"])
         if not self.table and name not in DATASETS and not Path(name).is_file():
             raise InputError(f"The run's table was {name}. If it has moved, give --table.")
-        sheets = {sheet: self._find(sheet) for sheet in options.get("more_labels", [])}
-        for gone in [sheet for sheet, path in sheets.items() if not path]:
-            message = f"{gone} is gone, so its labels count only if they are now in the table."
-            warnings.warn(message, stacklevel=3)
-        options["more_labels"] = [*filter(None, sheets.values()), *(self.more_labels or [])]
+        sheets = list(map(self.find, options.get("more_labels", [])))
+        for gone in [sheet for sheet in sheets if not sheet.is_file()]:
+            warnings.warn(f"{gone} is gone. Copy its labels into the table.", stacklevel=3)
+        options["more_labels"] = [*filter(Path.is_file, sheets), *(self.more_labels or [])]
         options["images"] = self.images or options.get("images")
         if self.skip_missing and name not in DATASETS:
             options["skip_missing"] = True
         recorded = options.get("codebook")
-        options["codebook"] = self.codebook or (recorded and self._find(recorded))
-        if recorded and not options["codebook"]:
+        options["codebook"] = self.codebook or (recorded and self.find(recorded))
+        if recorded and not self.codebook and not options["codebook"].is_file():
             raise InputError(
                 f"The run's codebook was {recorded}. If it has moved, give --codebook."
             )
         return find_data(str(self.table or name), options)
 
-    def _find(self, recorded: str) -> Path | None:
-        """Look for a file of the run where it was, and then beside the moved table."""
-        paths = [Path(recorded), *([self.table.parent / Path(recorded).name] if self.table else [])]
-        return next((path for path in paths if path.is_file()), None)
+    @cached_property
+    def rows_now(self) -> StudyRows:
+        """The table as it is now, which is what the next run would be trained on."""
+        return self.data_spec.read()
 
     @cached_property
-    def data(self) -> Dataset:
-        return self.data_spec.load()
+    def rows(self) -> StudyRows:
+        """The rows as training read them, where the run holds a copy."""
+        if self.record.rows is None:
+            return self.rows_now
+        return StudyRows.from_saved(self.record.rows, self.find, lambda: self.rows_now.data)
 
-    def test_set(self) -> Dataset:
-        """The images that it was tested on. After cross-validation, those are all."""
-        data, stored = self.data, self.record.test
-        if lost := sorted(stored.keys() - set(data.ids)):
+    def test_set(self, data: Dataset | None = None) -> Dataset:
+        """The rows of `data`, by default the run's own, that were tested: with folds, all."""
+        data = data or self.rows.data
+        stored = dict(zip(self.record.test, self.record.test_fingerprints, strict=True))
+        test = data.subset(np.isin(data.ids, self.record.test))
+        found = {
+            name: image
+            for name, image in zip(test.ids, test.images, strict=True)
+            if is_there(image)
+        }
+        if lost := sorted(stored.keys() - found.keys()):
             raise InputError(
-                f"{len(lost)} of the run's {len(stored)} test images, such as {lost[0]}, are no "
-                "longer in the table. Put their rows back, or train again."
+                f"{len(lost)} of the run's {len(stored)} test images, such as {lost[0]}, are not "
+                "there. If they have moved, give --images or --table. Otherwise put them and their "
+                "rows back, or train again."
             )
-        test = data.subset(np.array([name in stored for name in data.ids]))
-        pairs = zip(test.ids, test.images, strict=True)
         if changed := [
-            name for name, image in pairs if stored[name] not in (None, fingerprint(image))
+            n for n, image in found.items() if stored[n] not in (None, fingerprint(image))
         ]:
             outcome = "They are scored as they are now."
             if self.record.cross_validated:
@@ -188,65 +214,30 @@ class Run:
 
     def training_set(self) -> Dataset:
         """The training split, as the same command would draw it today, less any of the test set."""
-        seed, record = self.seed, self.record
+        data = self.rows_now.data
+        record = self.record
         if record.cross_validated:
-            return self.data.hide_concepts(record.labeled, seed)
-        train = self.data.split_and_hide(record.labeled, seed)[0]
-        return train.subset(np.array([name not in record.test for name in train.ids]))
-
-    def to_choose_from(self) -> Dataset:
-        """The images among which the model may choose the next to label."""
-        if self.record.cross_validated:
-            warnings.warn(
-                "Under cross-validation every row is also a test row, so findings that are "
-                "labelled where the model is unsure will score too low. For scores to publish, "
-                "label rows at random, with: cbmlib label RUN --rows all -n 20",
-                stacklevel=2,
-            )
-        return self.training_set()
-
-    def evaluation(self, device: str | None, positive: object) -> Evaluation:
-        """The model's results on the test images, or the stored out-of-fold ones."""
-        outlined, record = self.data_spec.outlined, self.record
-        test, covariates = outlined(self.test_set()), self.data_spec.covariates()
-        from cbmlib.workbench.study import held_out  # torch, after the checks
-        from cbmlib.workbench.study.results import load_results
-
-        model, path = self.model(device), self.folder / OUT_OF_FOLD
-        if record.cross_validated:
-            results, more = load_results(path)
-            if more.get("weights_sha256") != self.description["weights_sha256"]:
-                raise InputError(f"{path} belongs to another model. Train the run again.")
-            result = held_out.out_of_fold(model, test, results, positive)
-        else:
-            result = held_out.on_images(model, test, positive)
-            results = held_out.with_regressions(
-                result.results, model, self._trained_on(), result.data
-            )
-            if joined := record.saved.get("with_covariates"):
-                results = replace(results, with_covariates=np.array([joined[n] for n in test.ids]))
-            # A tuned backbone may know its training images by heart, so they cannot be audited.
-            audited = outlined(self.data) if model.training_settings.frozen else result.audited
-            result = replace(result, results=results, audited=audited, own_split=True)
-        design = {"labeled": record.labeled, "labels_kept": record.saved.get("labels_kept")}
-        return replace(result, covariates=covariates, design=record.data_spec.options | design)
-
-    def _trained_on(self) -> Dataset:
-        """The training set with no later label, so that a baseline has what the model had."""
-        names = self.record.saved.get("trained_on")
-        train = self.data.subset(np.isin(self.data.ids, names)) if names else self.training_set()
-        kept = np.isin(train.ids, self.record.saved.get("labels_kept", train.ids))
-        return replace(train, concepts=np.where(kept[:, None], train.concepts, MISSING))
+            return data.hide_concepts(record.labeled, self.seed)
+        train = data.split_and_hide(record.labeled, self.seed)[0]
+        return train.subset(~np.isin(train.ids, record.test))
 
     def command_with(self, sheet: str) -> str:
         """The command that trains as this run was trained, with one more sheet of labels."""
-        spec, settings = self.data_spec, self.description["training_settings"]
-        earlier = {"seed": self.seed, "blank": settings["blank"]}  # format 2 recorded no more
-        earlier["folds"] = 5 if self.record.cross_validated else None
-        options = spec.options | self.record.saved.get("flags", earlier)
+        options = self.data_spec.options | self.record.flags
+        options |= {"seed": self.seed, "blank": self.description["preprocessing"]["blank"]}
         options["more_labels"] = [*options.get("more_labels", []), sheet]
         out = f"{self.folder.resolve()}-2"
-        return shlex.join(["cbmlib", "train", spec.name, *as_flags(options), "--out", out])
+        return shlex.join(
+            ["cbmlib", "train", self.data_spec.name, *as_flags(options), "--out", out]
+        )
+
+    def subject(self, kind: str, names: Sequence[object]) -> list[object]:
+        """What an output of this kind, on these images, is about. See `Output`."""
+        return [kind, self.folder.resolve(), list(names)]
+
+
+def is_there(image: object) -> bool:
+    return not isinstance(image, Path) or image.is_file()
 
 
 def as_flags(options: dict[str, Any]) -> list[str]:
@@ -258,34 +249,3 @@ def as_flags(options: dict[str, Any]) -> list[str]:
             if value is not None and value is not False and value != "":
                 words += [flag] if value is True else [flag, str(value)]
     return words
-
-
-@dataclass(frozen=True)
-class _Record:
-    data_spec: DataSpec
-    labeled: float
-    cross_validated: bool
-    test: dict[str, str | None]  # each test image's name, and its fingerprint if that was stored
-    weights_sha256: str | None
-    saved: dict[str, Any]  # all of the file, with what only format 3 has
-
-
-def write_record(
-    folder: Path,
-    data_spec: DataSpec,
-    labeled: float,
-    test: Dataset,
-    cross_validated: bool,
-    **more: object,
-) -> None:
-    """Write `run.json` for the model that the folder holds now."""
-    record = {
-        "format_version": FORMAT_VERSION,
-        "weights_sha256": read_description(folder)["weights_sha256"],
-        "source": asdict(data_spec),
-        "labeled": labeled,
-        "cross_validated": cross_validated,
-        "test": list(test.ids),
-        "test_fingerprints": [fingerprint(image) for image in test.images],
-    }
-    write_json(folder / RECORD, record | more)

@@ -65,12 +65,11 @@ def image_column(run: Run, table: Path, sheet: str | None, encoding: str | None)
 
 
 def column_of(run: Run, role: str) -> str | None:
-    """The name of the column that had this role in the run's table, if it was named."""
-    options = run.table_options
+    """The name of the column that had this role in the run's table, if that is known."""
     with suppress(InputError):
-        if "codebook" in options and (own := read_codebook(options["codebook"]).with_role(role)):
-            return own.name
-    return options.get(role)
+        if (codebook := run.own_codebook()) and (column := codebook.with_role(role)):
+            return column.name
+    return run.source.options.get(role)
 
 
 def units_of(run: Run, table: UnlabeledTable, asked: str | None) -> list[str] | None:
@@ -87,20 +86,18 @@ def units_of(run: Run, table: UnlabeledTable, asked: str | None) -> list[str] | 
     return [f"alone {row}" if word in BLANK_WORDS else f"case {word}" for row, word in words]
 
 
-def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec, list[str]]:
+def second_source(run: Run, name: str, given: dict[str, Any]) -> DataSpec:
     """Say how to read the table, and warn of values that the model does not know.
 
     Nothing is guessed. The table is read by the run's codebook, or else by the model's concepts.
     """
-    source, recorded = find_data(name, given), run.table_options
+    source = find_data(name, given)
+    recorded = run.source.options
     if source.name in DATASETS:
-        return source, []
+        return source
     options = dict(source.options)
-    own = options.get("codebook") or recorded.get("codebook")
-    if own and not Path(own).is_file():
-        raise InputError(f"There is no codebook {own}. If it has moved, give --codebook.")
-    codebook = read_codebook(own) if own else _from_model(run)
-
+    own = read_codebook(options["codebook"]) if "codebook" in options else run.own_codebook()
+    codebook = own or _from_model(run)
     known = {column.role: column.name for column in codebook.columns if own}
     known |= {role: recorded[role] for role in _ROLES if role in recorded}
     expected = [*_ROLES, *known.values(), *(options[r] for r in _ROLES if r in options)]
@@ -108,10 +105,9 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec,
     table = read_cells(Path(source.name), expected, options.get("sheet"), encoding)
 
     columns = {normalise_name(title): Column(title, "ignored") for title in table.names}
-    messages: list[str] = []
     for column in codebook.columns:
         if column.role == "concept" and (cells := table.column(column.name)) is not None:
-            columns[normalise_name(column.name)] = _forgiving(column, cells, codebook, messages)
+            columns[normalise_name(column.name)] = _forgiving(column, cells, codebook)
     of_rois = codebook.with_role("roi") or Column(ROI_TITLE, "roi")
     in_columns = bool(of_rois.columns) and all(map(table.column, of_rois.columns))
     if in_columns and "roi" not in options:
@@ -123,13 +119,11 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> tuple[DataSpec,
             usual = codebook.with_role(role) or Column(title, role)
             columns[normalise_name(title)] = replace(usual, name=title, columns=[])
     if run.description["counts"].get("units") and all(c.role != "unit" for c in columns.values()):
-        messages.append(_NO_UNITS)
-    for message in messages:
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(_NO_UNITS, stacklevel=2)
     groups = [each for each in recorded.get("group", []) if normalise_name(each) in columns]
     options["group"] = options.get("group", groups)
     options["codebook"] = replace(codebook, columns=list(columns.values()))
-    return DataSpec(source.name, options), messages
+    return DataSpec(source.name, options)
 
 
 def _from_model(run: Run) -> Codebook:
@@ -152,7 +146,7 @@ def _title(
     return role if is_free and (role != ROI_TITLE or holds_rois(table.column(role) or [])) else None
 
 
-def _forgiving(column: Column, cells: list[str], codebook: Codebook, messages: list[str]) -> Column:
+def _forgiving(column: Column, cells: list[str], codebook: Codebook) -> Column:
     """The column, with whatever it does not declare as a mark for "not labelled"."""
     if column.separator or column.round:
         return column
@@ -165,8 +159,9 @@ def _forgiving(column: Column, cells: list[str], codebook: Codebook, messages: l
     marks = not_known_marks(count_words(cells))
     if new := [word for word in unknown if word not in marks]:
         rows = sum(normalise(cell) in new for cell in cells)
-        messages.append(
+        warnings.warn(
             f"The model does not know the value {few(quote(unknown[word]) for word in new)} of "
-            f"{column.name!r}. It is left out of {rows} of these images."
+            f"{column.name!r}. It is left out of {rows} of these images.",
+            stacklevel=3,
         )
     return replace(column, not_labelled=[*column.not_labelled, *unknown.values()])

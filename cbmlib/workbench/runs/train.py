@@ -6,21 +6,24 @@ import shutil
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-import numpy as np
 import pandas as pd
 
 import cbmlib
 from cbmlib._guards.source import as_source
+from cbmlib._images.decoding import fingerprint
 from cbmlib._storage.description import DESCRIPTION, read_description
-from cbmlib._storage.files import locked, spare_inputs, write_json
+from cbmlib._storage.files import digest, locked, write_file, write_json
+from cbmlib._storage.migrations import FORMAT_VERSION
+from cbmlib._storage.outputs import spare_inputs
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.splits import check_folds
+from cbmlib.data.folds import check_folds
 from cbmlib.errors import InputError, check_share
-from cbmlib.training._arguments import check_arguments, choose_method
+from cbmlib.training._arguments import check_arguments
 from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.runs.run import (
     CHECKPOINT,
@@ -29,9 +32,10 @@ from cbmlib.workbench.runs.run import (
     OUT_OF_FOLD,
     PREDICTIONS,
     RECORD,
-    write_record,
+    Record,
 )
-from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
+from cbmlib.workbench.study.notes import noting_warnings
+from cbmlib.workbench.tables.spreadsheet import as_csv
 
 if TYPE_CHECKING:
     from cbmlib.metrics import Scores
@@ -40,6 +44,7 @@ if TYPE_CHECKING:
 
 _RUN_FILES = (DESCRIPTION, METRICS, RECORD)
 _DRAFT = ".draft-run"
+_BEGUN = ".unfinished-"  # an empty folder, whose name ends in a digest of the command
 _Result = TypeVar("_Result")
 
 
@@ -52,82 +57,100 @@ def train_run(
     design: dict[str, Any] | None = None,
     origin: DataSpec | None = None,
     flags: dict[str, Any] | None = None,
-) -> tuple[Predictions, Scores | CrossValidation]:
+) -> tuple[Predictions, Scores | CrossValidation, pd.DataFrame]:
     """Train, test and save. An unfinished run in `folder` goes on where it stopped.
 
     `options` are those of `fit`. With a `design`, of `folds`, `repeats` and a `scheduler`, the run
     is cross-validated, and otherwise it is tested on one split. `origin` is what to transfer from.
-    The command's own `flags` are recorded, so that it can be offered again.
+    The command's own `flags` are recorded, so that it can be offered again. The last result is
+    each image's groups.
     """
     if design:
         check_folds(design["folds"], design["repeats"])
+    check_share("--labeled", labeled)
+    seed = check_arguments(**options).seed
     files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD) if design else _RUN_FILES
     replaced = [*files, *([PREDICTIONS] if (folder / OUT_OF_FOLD).exists() else [])]
     inputs = [*source.files(), *(origin.files() if origin else [])]
     spare_inputs([folder / name for name in replaced], inputs)
-    data, seed = _check(source, folder, labeled, overwrite, options, files)
-    if origin:
-        method = options["method"] = choose_method(
-            options.get("method"), options.get("backbone"), options.get("preset"), options
-        )
-        # Against all the data, since `fit` does not see the test images.
-        options["transfer_from"] = as_source(origin.load_as_source(), [data], method, True)
-    splits = None if design else data.split_and_hide(labeled, seed)
-    covariates = source.covariates()
-    more: dict[str, Any] = {"flags": flags} if flags else {}
+    command = [
+        asdict(source),
+        labeled,
+        options | {"device": None},
+        design and design | {"scheduler": None},
+        origin,
+    ]
+    begun = folder / f"{_BEGUN}{digest(command)}"
+    _check_folder(begun, overwrite, files)
+    if labeled < 1 and "more_labels" in source.options:
+        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=2)
+
+    fingerprints = {name: fingerprint(name) for name in source.files() if Path(name).is_file()}
+    with noting_warnings() as messages:
+        rows = source.read()
+        data = rows.data
+        groups = rows.groups(source.options.get("group", []))
+        covariates = rows.covariates(source.options.get("covariate", []))
+        from cbmlib.metrics.clinical import plan_decision  # scikit-learn, after the quicker checks
+
+        plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
+        if origin:  # against all the data, since `fit` does not see the test images
+            options["transfer_from"] = as_source(origin.load_as_source(), [data], True)
+        splits = None if design else data.split_and_hide(labeled, seed)
 
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _check_folder(folder, overwrite, files)  # another command may have ended meanwhile
+        _check_folder(begun, overwrite, files)  # another command may have ended meanwhile
+        begun.mkdir(exist_ok=True)
+        joined = None
         if splits:
             train, val, test = splits
             fit = partial(cbmlib.fit, train, val, checkpoint=folder / CHECKPOINT, **options)
-            model = _resuming(fit, overwrite)
+            with noting_warnings() as of_training:
+                model = _resuming(fit, overwrite)
             predictions = model.predictions(test)
             scores = predictions.scores()
             scores.notes += model.warn_if_trained_on(test)
-            more |= {"trained_on": train.ids, "labels_kept": list(train.subset(train.labeled).ids)}
             if covariates.size:
-                more["with_covariates"] = _with_covariates(train, predictions, covariates, options)
+                joined = _with_covariates(train, predictions, covariates, options)
         else:
             own: dict[str, Any] = {"labeled": labeled, "seed": seed, "checkpoint": folder / FOLDS}
             own["covariates"] = covariates if covariates.size else None
             validate = partial(cbmlib.cross_validate, data, **options | (design or {}) | own)
             result = _resuming(validate, overwrite)
-            more["labels_kept"] = result.design["labels_kept"]
-            model, test, scores = result.model, data, result.scores
+            train = data.hide_concepts(labeled, seed)
+            test = data
+            model = result.model
+            scores = result.scores
+            of_training = result.warnings
             predictions = result.held_out.with_labels(data, model.decision.positive)
+
         with _replacing_run(folder) as draft:
             model.save(draft)
+            weights = read_description(draft)["weights_sha256"]
             if not splits:
-                weights = np.array(read_description(draft)["weights_sha256"])
                 result.held_out.save(draft / OUT_OF_FOLD, weights_sha256=weights)
-                write_spreadsheet(result.predictions, draft / PREDICTIONS)
-            write_record(draft, source, labeled, test, cross_validated=not splits, **more)
+                write_file(draft / PREDICTIONS, as_csv(result.predictions))
+            record = Record(
+                format_version=FORMAT_VERSION,
+                weights_sha256=weights,
+                source=asdict(source),
+                files=fingerprints,
+                flags=flags or {},
+                labeled=labeled,
+                cross_validated=not splits,
+                warnings=messages + of_training,
+                codebook=asdict(rows.codebook) if rows.codebook else None,
+                rows=rows.to_save([*groups, *covariates]),
+                test=list(test.ids),
+                test_fingerprints=[fingerprint(image) for image in test.images],
+                trained_on=list(train.ids),
+                labels_kept=list(train.subset(train.labeled).ids),
+                with_covariates=joined,
+            )
+            write_json(draft / RECORD, vars(record))
             write_json(draft / METRICS, scores)
-    return predictions, scores if splits else result
-
-
-def _check(
-    source: DataSpec,
-    folder: Path,
-    labeled: float,
-    overwrite: bool,
-    options: dict[str, Any],
-    files: Sequence[str],
-) -> tuple[Dataset, int]:
-    """Refuse what can be refused without torch, and give the data and the seed."""
-    check_share("--labeled", labeled)
-    seed = check_arguments(**options).seed
-    _check_folder(folder, overwrite, files)
-    if labeled < 1 and "more_labels" in source.options:
-        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=3)
-    data = source.load()
-    source.groups()
-    from cbmlib.metrics.clinical import plan_decision  # scikit-learn, after the quicker checks
-
-    plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
-    return data, seed
+    return predictions, scores if splits else result, groups
 
 
 def _with_covariates(
@@ -139,19 +162,25 @@ def _with_covariates(
     test = predictions.data
     parts = covariates.loc[list(train.ids)], covariates.loc[list(test.ids)]
     risks = inner_predictions(train, options).probabilities, predictions.probabilities
-    said = with_covariates(train, test, parts, risks)
-    return dict(zip(test.ids, said.tolist(), strict=True))
+    return dict(zip(test.ids, with_covariates(train, test, parts, risks).tolist(), strict=True))
 
 
-def _check_folder(folder: Path, overwrite: bool, files: Sequence[str]) -> None:
+def _check_folder(begun: Path, overwrite: bool, files: Sequence[str]) -> None:
+    """A command that has `begun` in a folder was allowed to, and may go on. No other is."""
+    folder = begun.parent
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out the name of a folder.")
-    taken = [name for name in files if (folder / name).exists()]
-    unfinished = FOLDS if OUT_OF_FOLD in files else CHECKPOINT
-    if taken and not overwrite and not (folder / unfinished).exists():
+    if overwrite or begun.exists():
+        return
+    if taken := [name for name in files if (folder / name).exists()]:
         what = PREDICTIONS if taken == [PREDICTIONS] else "a run"
         raise InputError(
             f"{folder} already holds {what}. Choose another --out, or add --overwrite."
+        )
+    if any(folder.glob(f"{_BEGUN}*")) and any(folder.glob(f"{FOLDS}/*")):
+        raise InputError(
+            f"{folder} holds unfinished folds with other data or settings. Repeat that command to "
+            "go on with it, choose another --out, or add --overwrite."
         )
 
 
@@ -179,12 +208,13 @@ def _replacing_run(folder: Path) -> Iterator[Path]:
     # The signs of an unfinished run go last, so that the same command mends a save cut short.
     for path in [*folder.glob(f".draft-*-{CHECKPOINT}"), folder / CHECKPOINT]:
         path.unlink(missing_ok=True)
-    shutil.rmtree(folder / FOLDS, ignore_errors=True)
+    for path in [folder / FOLDS, *folder.glob(f"{_BEGUN}*")]:
+        shutil.rmtree(path, ignore_errors=True)
 
 
 def _resuming(train: Callable[[], _Result], overwrite: bool) -> _Result:
     """With `overwrite`, a checkpoint that cannot be gone on from is deleted."""
-    from cbmlib._storage.checkpoints import UnusableCheckpointError
+    from cbmlib.training._checkpoint import UnusableCheckpointError
 
     while True:
         try:

@@ -1,26 +1,63 @@
 """The simple rivals that a model must beat, each trained on the model's own rows."""
 
 import warnings
+from collections import defaultdict
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.folds import deal_folds
 from cbmlib.data.schema import MISSING
+from cbmlib.errors import InputError
 from cbmlib.metrics.predictions import by_unit
 from cbmlib.model import Model
 
 # Each is scikit-learn's C times the number of inputs: the variance of the prior on a logit.
 PRIOR_VARIANCES = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000)
-_UNTUNED, _INNER_FOLDS = 30, 3
-_MOST_TO_TUNE_ON, _MOST_COMPONENTS = 2_000, 1_000
+INNER_FOLDS = 3
+_UNTUNED = 30
+_MOST_TO_TUNE_ON = 2_000  # images
+_MOST_FEATURES = 2_000
+_MOST_COMPONENTS = 1_000
 _LOGIT_SCALE = 4  # near one half, a logit changes so many times as fast as its probability
 _TINY = 1e-6
+
+
+Folds = list[tuple[np.ndarray, np.ndarray]]  # the training rows and the held-out rows of each
+
+
+def standardised(inputs: np.ndarray, new: np.ndarray) -> list[np.ndarray]:
+    """Both at about unit length. Very many features are rotated onto their main directions."""
+    sample = inputs[_sample(len(inputs))]
+    rotation = PCA(min(len(sample), _MOST_COMPONENTS), svd_solver="full")
+    steps = make_pipeline(StandardScaler(), rotation if inputs.shape[1] > _MOST_FEATURES else None)
+    with np.errstate(invalid="ignore"):  # features that never vary explain 0 / 0 of the variance
+        steps.fit(sample)
+    return [steps.transform(each) / inputs.shape[1] ** 0.5 for each in (inputs, new)]
+
+
+def inner_folds(labels: np.ndarray, patients: np.ndarray) -> Folds:
+    """Folds of a sample of the rows, on which to choose a penalty. Too few patients give none."""
+    rows = _sample(len(labels))
+    with suppress(InputError):
+        parts = deal_folds(labels[rows], patients[rows], INNER_FOLDS)
+        return [(rows[kept], rows[held]) for kept, held in parts]
+    return []
+
+
+def _sample(count: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(count)[:_MOST_TO_TUNE_ON])
 
 
 def regress(
@@ -28,94 +65,11 @@ def regress(
     labels: np.ndarray,
     new: np.ndarray,
     classes: int,
-    patients: np.ndarray | None = None,
+    variance: float = _UNTUNED,
 ) -> np.ndarray:
-    """Fit a logistic regression, and give the class probabilities (N, L) of new inputs.
-
-    Given the inputs' patients, it chooses its penalty by inner folds that keep each one whole.
-    """
-    inputs, new = _standardised(inputs, new)
-    sample = _sample(inputs)
-    variance: float = _UNTUNED
-    if patients is not None and len(set(patients[sample])) >= _INNER_FOLDS:
-        variance = _best_variance(inputs[sample], labels[sample], patients[sample], classes)
-    return _fitted(inputs, labels, new, classes, variance)
-
-
-def ridge(
-    inputs: np.ndarray, targets: np.ndarray, new: np.ndarray, patients: np.ndarray
-) -> np.ndarray:
-    """Fit a ridge regression to one-hot targets (N, V), with its penalty chosen by inner folds.
-
-    It ranks as a logistic regression does, and is quick enough for hundreds of findings.
-    """
-    inputs, new = _standardised(inputs, new)
-    sample, values = _sample(inputs), targets.shape[1]
-    penalties, errors = _LOGIT_SCALE / np.array(PRIOR_VARIANCES), np.zeros(len(PRIOR_VARIANCES))
-    x, y = inputs[sample], np.tile(targets[sample], len(penalties))  # once for each penalty
-    for held in inner_folds(targets[sample].argmax(axis=1), patients[sample]):
-        if not held.all():
-            said = (
-                Ridge(penalties.repeat(values), solver="svd")
-                .fit(x[~held], y[~held])
-                .predict(x[held])
-            )
-            errors += np.square(said - y[held]).sum(axis=0).reshape(-1, values).sum(axis=1)
-    return Ridge(penalties[errors.argmin()]).fit(inputs, targets).predict(new)
-
-
-def _standardised(inputs: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs of about unit length. Many are rotated onto their main directions, only for speed."""
-    sample = inputs[_sample(inputs)].astype(float)  # 32 bits would lose the small directions
-    mean, spread = sample.mean(axis=0), sample.std(axis=0)
-    varies = spread > 1e-12 * np.abs(mean)
-    scale = np.where(varies, spread, 1) * inputs.shape[1] ** 0.5
-    rotation = None
-    if inputs.shape[1] > min(len(inputs), _MOST_COMPONENTS) > 1 and varies.any():
-        centred = (sample - mean) / scale  # its (n, n) products are quicker than an SVD
-        variances, vectors = np.linalg.eigh(centred @ centred.T)
-        main = np.flatnonzero(variances > 1e-10 * variances[-1])[-_MOST_COMPONENTS:]
-        rotation = centred.T @ (vectors[:, main] / np.sqrt(variances[main]))
-
-    def transform(rows: np.ndarray) -> np.ndarray:
-        blocks = np.split(rows, range(_MOST_TO_TUNE_ON, len(rows), _MOST_TO_TUNE_ON))
-        scaled = ((block - mean) / scale for block in blocks)
-        return np.vstack([each if rotation is None else each @ rotation for each in scaled])
-
-    return transform(inputs), transform(new)
-
-
-def _sample(inputs: np.ndarray) -> np.ndarray:
-    return np.sort(np.random.default_rng(0).permutation(len(inputs))[:_MOST_TO_TUNE_ON])
-
-
-def inner_folds(labels: np.ndarray, patients: np.ndarray) -> list[np.ndarray]:
-    """Masks of the rows that each inner fold holds out. Patients are dealt out class by class."""
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    turns = pd.Index(pd.unique(patients[shuffled[labels[shuffled].argsort(kind="stable")]]))
-    folds = turns.get_indexer(pd.Index(patients)) % _INNER_FOLDS
-    return [folds == fold for fold in np.unique(folds)]
-
-
-def _best_variance(
-    inputs: np.ndarray, labels: np.ndarray, patients: np.ndarray, classes: int
-) -> float:
-    folds, losses = inner_folds(labels, patients), dict[float, float]()
-    for variance in PRIOR_VARIANCES:
-        losses[variance] = 0
-        for held in folds:
-            said = _fitted(inputs[~held], labels[~held], inputs[held], classes, variance)
-            losses[variance] -= np.log(said[np.arange(len(said)), labels[held]] + _TINY).sum()
-        best = min(losses, key=losses.__getitem__)
-        if variance >= 10 * best:  # a weaker penalty will not be better, and is slower to fit
-            break
-    return best
-
-
-def _fitted(
-    inputs: np.ndarray, labels: np.ndarray, new: np.ndarray, classes: int, variance: float
-) -> np.ndarray:
-    probabilities, present = np.zeros((len(new), classes)), np.unique(labels)
+    """Fit a logistic regression, and give the class probabilities (N, L) of new inputs."""
+    probabilities = np.zeros((len(new), classes))
+    present = np.unique(labels)
     probabilities[:, present] = 1
     if len(present) > 1:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
@@ -124,19 +78,61 @@ def _fitted(
     return probabilities
 
 
+def tuned_regression(inputs: np.ndarray, train: Dataset, new: np.ndarray) -> np.ndarray:
+    """`regress` on the classes of `train`, with the penalty that does best in inner folds.
+
+    scikit-learn's own search fails where a fold lacks a rare class.
+    """
+    labels = train.labels
+    classes = len(train.classes)
+    folds = inner_folds(labels, train.patient_ids)
+    losses: dict[float, float] = defaultdict(float)
+    best: float = _UNTUNED
+    for variance in PRIOR_VARIANCES if folds else []:
+        for kept, held in folds:
+            predicted = regress(inputs[kept], labels[kept], inputs[held], classes, variance)
+            losses[variance] -= np.log(predicted[np.arange(len(held)), labels[held]] + _TINY).sum()
+        best = min(losses, key=losses.__getitem__)
+        if variance >= 10 * best:  # a weaker penalty will not be better, and is slower to fit
+            break
+    return regress(inputs, labels, new, classes, best)
+
+
+def ridge(inputs: np.ndarray, targets: np.ndarray, new: np.ndarray, folds: Folds) -> np.ndarray:
+    """Fit a ridge regression to one-hot targets (N, V), with the penalty that does best in folds.
+
+    It ranks as a logistic regression does. One fit tries every penalty, each on its own copy of the
+    targets, which is quick enough for hundreds of findings.
+    """
+    penalties = _LOGIT_SCALE / np.array(PRIOR_VARIANCES)
+    copies = np.tile(targets, len(penalties))
+    errors = np.zeros(copies.shape[1])
+    for kept, held in folds:
+        regression = Ridge(penalties.repeat(targets.shape[1]), solver="svd")
+        predicted = regression.fit(inputs[kept], copies[kept]).predict(inputs[held])
+        errors += np.square(predicted - copies[held]).sum(axis=0)
+    best = errors.reshape(len(penalties), -1).sum(axis=1).argmin()
+    return Ridge(penalties[best]).fit(inputs, targets).predict(new)
+
+
 def regressions(model: Model, train: Dataset, test: Dataset) -> tuple[np.ndarray, np.ndarray]:
     """What tuned regressions on the model's features say of the classes and of the bits (N, T)."""
-    known, new, patients = model.features(train), model.features(test), train.patient_ids
-    classes = regress(known, train.labels, new, len(train.classes), patients)
+    known, new = standardised(model.features(train), model.features(test))
+
+    @cache  # most findings are labelled on the same images
+    def folds_of(*rows: int) -> Folds:
+        return inner_folds(train.labels[list(rows)], train.patient_ids[list(rows)])
+
     bits = [np.zeros((len(test), 0))]
     for concept, codes in zip(train.schema, train.concepts.T, strict=True):
-        values, rows = len(concept.choices), codes != MISSING
-        said = np.full((len(test), values), 1 / values)
-        if rows.any() and model.has_concepts:
-            scores = ridge(known[rows], np.eye(values)[codes[rows]], new, patients[rows])
-            said = softmax(_LOGIT_SCALE / 2 * scores, axis=1)
-        bits.append(said[:, 1:] if concept.binary else said)
-    return by_unit(classes, test.units), np.hstack(bits)
+        values = len(concept.choices)
+        rows = np.flatnonzero(codes != MISSING)
+        scores = np.zeros((len(test), values))
+        if len(rows) and model.has_concepts:
+            scores = ridge(known[rows], np.eye(values)[codes[rows]], new, folds_of(*rows))
+        predicted = softmax(_LOGIT_SCALE / 2 * scores, axis=1)
+        bits.append(predicted[:, 1:] if concept.binary else predicted)
+    return by_unit(tuned_regression(known, train, new), test.units), np.hstack(bits)
 
 
 def looked_up(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -161,14 +157,15 @@ def with_covariates(
     """
     imputer: Any = SimpleImputer(strategy="median", add_indicator=True, keep_empty_features=True)
     known, new = (pd.get_dummies(part, dtype=float).to_numpy() for part in covariates)
-    known, new = imputer.fit_transform(known), imputer.transform(new)
+    known = imputer.fit_transform(known)
+    new = imputer.transform(new)
     parts = zip((known, new), probabilities, strict=True)
     joined = tuple(np.hstack([inputs, _logits(risks)]) for inputs, risks in parts)
-    said = [
-        regress(inputs, train.labels, others, len(train.classes), train.patient_ids)
-        for inputs, others in [(known, new), joined]
+    predicted = [
+        tuned_regression(inputs, train, others)
+        for inputs, others in (standardised(known, new), standardised(*joined))
     ]
-    return by_unit(np.stack(said, axis=1), test.units)
+    return by_unit(np.stack(predicted, axis=1), test.units)
 
 
 def _logits(probabilities: np.ndarray) -> np.ndarray:

@@ -23,12 +23,11 @@ from cbmlib.metrics.predictions import Predictions
 COLUMNS = ["run", "against", "metric", "score", "other", "difference", "low", "high"]
 AT_A_THRESHOLD = ["class_accuracy", "sensitivity", "specificity"]
 UNTUNED = (
-    "An earlier release made these folds, with a logistic regression that was not tuned and saw "
+    "These folds were stored with a logistic regression that was not tuned, and that saw "
     "only the mean features. That flatters the model. Train again for a fair comparison."
 )
 _METRICS = ["class_auroc", "positive_auroc", "brier", *AT_A_THRESHOLD]
 _OF_CONCEPTS = ["concept_auroc", "concept_auroc_within_class", "concept_balanced_accuracy"]
-METRICS = [*_METRICS, *_OF_CONCEPTS]
 
 
 def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
@@ -59,17 +58,20 @@ def differences(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str
         name: side.resampled(times_drawn[:, [patient_of[image] for image in side.data.ids]])
         for name, side in sides.items()
     }
-    rows, by_fold = [], {name: side.by_fold() for name, side in sides.items()}
+    rows = []
+    by_fold = {name: side.by_fold() for name, side in sides.items()}
     for one, other in pairs:
         same_concepts = sides[one].data.schema == sides[other].data.schema
-        gains, (own_folds, folds) = drawn[one] - drawn[other], by_fold[one]
+        gains = drawn[one] - drawn[other]
+        own_folds, folds = by_fold[one]
         inflations = pd.Series(max(sides[one].inflation, sides[other].inflation), gains.columns)
         if np.array_equal(np.asarray(sides[one].folds), np.asarray(sides[other].folds)):
             fold_gains = own_folds - by_fold[other][0]
             inflations += between_models(fold_gains, gains, folds, times_drawn.shape[1])
         for metric in _METRICS + _OF_CONCEPTS if same_concepts else _METRICS:
             if metric in scores[one] and metric in scores[other]:
-                ours, theirs = scores[one][metric], scores[other][metric]
+                ours = scores[one][metric]
+                theirs = scores[other][metric]
                 evidence = sides[one].support(metric), inflations[metric]
                 ends = around_difference(ours - theirs, gains[metric], *evidence)
                 rows.append([one, other, metric, ours, theirs, ours - theirs, *ends])

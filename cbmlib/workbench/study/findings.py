@@ -11,8 +11,10 @@ from cbmlib.metrics.bootstrap import resampled_auroc
 from cbmlib.metrics.intervals import around, around_difference, draw_patients, support_of
 from cbmlib.metrics.predictions import Predictions
 
-SEEN, INFERRED = "seen in the image", "only inferred from the diagnosis"
-NOT_SEEN, UNKNOWN = "not seen", "too few labels to tell"
+SEEN = "seen in the image"
+INFERRED = "only inferred from the diagnosis"
+NOT_SEEN = "not seen"
+UNKNOWN = "too few labels to tell"
 MATERIAL = 0.1  # a gain in AUROC that the interval must exclude, before a finding is called unseen
 
 
@@ -30,18 +32,19 @@ def findings(
     """
     if predictions.concepts is None:
         return pd.DataFrame()
-    data, schema, rows = predictions.data, predictions.data.schema, []
+    data = predictions.data
+    schema = predictions.data.schema
+    rows = []
     sides = {"auroc": predictions, "from_class": rivals["predicted class"]}
     sides |= {name: rivals[name] for name in rivals.keys() & {"regression"}}
     scores = {name: side.concepts for name, side in sides.items() if side.concepts is not None}
-    decided, weights = (
-        schema.decide(predictions.concepts),
-        draw_patients(data.patient_ids.max() + 1),
-    )
+    decided = schema.decide(predictions.concepts)
+    weights = draw_patients(data.patient_ids.max() + 1)
     for k, (concept, span) in enumerate(zip(schema, schema.spans, strict=True)):
         known = data.concepts[:, k] != MISSING
         for bit, (code, title) in enumerate(concept.findings().items(), start=span.start):
-            truth, called = data.concepts[known, k] == code, decided[known, k] == code
+            truth = data.concepts[known, k] == code
+            called = decided[known, k] == code
             counts = {"present": truth, "found": truth & called}
             counts |= {"absent": ~truth, "false_alarms": ~truth & called}
             row: dict[str, object] = {"finding": title}
@@ -75,9 +78,11 @@ def _judged(
     row = dict.fromkeys([*scores, *ends], np.nan)
     if len(set(truth)) < 2:
         return row
-    labels, patients = predictions.data.labels[known], predictions.data.patient_ids[known]
-    folds = 0 * labels if predictions.folds is None else predictions.folds[known]
-    codes, both = 1 * truth, {name: np.column_stack([-p, p]) for name, p in scores.items()}
+    labels = predictions.data.labels[known]
+    patients = predictions.data.patient_ids[known]
+    folds = np.zeros_like(labels) if predictions.folds is None else predictions.folds[known]
+    codes = 1 * truth
+    both = {name: np.column_stack([-p, p]) for name, p in scores.items()}
     row |= {name: auroc_within(codes, each, folds) for name, each in both.items()}
     drawn = {}
     for name in ("auroc", "from_class"):
@@ -87,7 +92,8 @@ def _judged(
         drawn[name] = resampled_auroc(codes, both[name], folds, weights[:, patients])
     evidence = support_of(truth, patients), predictions.inflation
     row["low"], row["high"] = around(row["auroc"], drawn["auroc"], *evidence)
-    row["gain"], gains = row["auroc"] - row["from_class"], drawn["auroc"] - drawn["from_class"]
+    row["gain"] = row["auroc"] - row["from_class"]
+    gains = drawn["auroc"] - drawn["from_class"]
     row["gain_low"], row["gain_high"] = around_difference(row["gain"], gains, *evidence)
     return row
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -21,6 +20,7 @@ from cbmlib.metrics.predictions import Predictions, by_unit
 from cbmlib.model import Model
 from cbmlib.reading import Reading
 from cbmlib.workbench.study import baselines
+from cbmlib.workbench.study.notes import noting_warnings
 from cbmlib.workbench.study.pointing import pointing_hits
 from cbmlib.workbench.study.results import POLICIES, HeldOutResults
 
@@ -33,7 +33,8 @@ def predict_held_out(
     model: Model, data: Dataset, most_pointed: int = MOST_POINTED
 ) -> HeldOutResults:
     """Predict each image. `data` must use the model's classes and concepts."""
-    count, (_, probabilities, unfamiliar, concepts, reading) = len(data), model.outputs(data)
+    count = len(data)
+    _, probabilities, unfamiliar, concepts, reading = model.outputs(data)
     places = np.full((count, len(COORDINATES)), np.nan)
     if model.locates:
         places = model.locate(data)[COORDINATES].to_numpy(dtype=float)
@@ -50,6 +51,8 @@ def predict_held_out(
         fold=np.ones(count, dtype=int),
         repeat=np.ones(count, dtype=int),
         threshold_patients=np.full((count, 1), model.decision.patients or 0),
+        baseline_kind=np.full(count, "tuned"),
+        threshold_kind=np.full(count, "inner folds"),
     )
     if reading is None or concepts is None:
         return results
@@ -77,22 +80,23 @@ def predict_held_out(
 
 def _answered(reading: Reading, data: Dataset) -> np.ndarray:
     """The diagnoses (N, policies, A) after 1 to A answers; MISSING where there is no label."""
-    rows, most = np.flatnonzero(data.labeled), min(_MOST_ANSWERS, len(data.schema))
+    rows = np.flatnonzero(data.labeled)
+    most = min(_MOST_ANSWERS, len(data.schema))
     diagnoses = np.full((len(data), len(POLICIES), most), MISSING)
     for column, policy in enumerate(POLICIES if len(rows) else []):
         order = question_order(reading.subset(rows), data.concepts[rows], policy, most=most)
         given = np.full_like(data.concepts, MISSING)
         for turn, asked in enumerate(order.T):
             given[rows, asked] = data.concepts[rows, asked]
-            said = by_unit(reading.class_probabilities(data.schema.to_bits(given)), data.units)
-            diagnoses[rows, column, turn] = reading.decision(said)[rows]
+            after = by_unit(reading.class_probabilities(data.schema.to_bits(given)), data.units)
+            diagnoses[rows, column, turn] = reading.decision(after)[rows]
     return diagnoses
 
 
 def shortfalls(decision: Decision, results: HeldOutResults) -> list[str]:
     """The warnings that the model's threshold, or the folds', had too few cases to go by."""
     messages = [decision.shortfall()]
-    if results.folds > 1 and not results.from_format_2 and not messages[0]:
+    if results.folds > 1 and results.threshold_patients.size and not messages[0]:
         of_folds = replace(decision, patients=int(results.threshold_patients.min()))
         if message := of_folds.shortfall("One fold's threshold"):
             messages.append(
@@ -118,7 +122,7 @@ class Evaluation:
         audited: The images in which to look for shortcuts.
         positive: The positive classes.
         groups: The groups of each image, from `read_groups`.
-        warnings: These name what training saw, and values that the model does not know.
+        warnings: Those of reading the data and of training, and of images that training saw.
         own_split: Whether the run itself held these images out of its table.
         covariates: The clinical variables of each image, from `read_covariates`.
         design: What is known of the study: the share `labeled` of the labels that training kept,
@@ -147,12 +151,18 @@ class Evaluation:
     @cached_property
     def rivals(self) -> dict[str, Predictions]:
         """The baselines that are known, on the same rows. None of them has a threshold."""
-        results, ours, rivals = self.results, self.predictions, {}
+        results = self.results
+        ours = self.predictions
+        rivals = {}
 
         def saying(classes: np.ndarray, bits: np.ndarray | None = None) -> Predictions:
             has_bits = ours.concepts is not None and bits is not None and bits.size
-            said = {"probabilities": classes, "concepts": bits if has_bits else None}
-            return replace(ours, predicted=classes.argmax(axis=1), **said)  # type: ignore[arg-type]
+            return replace(
+                ours,
+                probabilities=classes,
+                predicted=classes.argmax(axis=1),
+                concepts=bits if has_bits else None,
+            )
 
         if results.baseline.size:
             rivals["regression"] = saying(results.baseline, results.regressed)
@@ -171,13 +181,9 @@ class Evaluation:
 
 def on_images(model: Model, data: Dataset, positive: object = None) -> Evaluation:
     position = model.decision.about(positive, model.classes).positive
-    with warnings.catch_warnings(record=True) as caught:  # a report must repeat them
-        warnings.simplefilter("always")
+    with noting_warnings() as messages:
         data = data.recoded(model.schema, model.classes)
-    unknown_values = [str(each.message) for each in caught]
-    for message in unknown_values:
-        warnings.warn(message, stacklevel=2)
-    messages = model.warn_if_trained_on(data) + unknown_values
+        model.warn_if_trained_on(data)
     return Evaluation(model, data, predict_held_out(model, data), data, position, warnings=messages)
 
 

@@ -19,7 +19,8 @@ def lesion_of(roi: ROI, height: int, width: int) -> np.ndarray:
     """Draw the lesion as a mask (height, width). A click becomes a disc."""
     if not roi.is_click:
         return roi.pixels(height, width)
-    (x, y), (down, across) = roi.coordinates, np.ogrid[:height, :width]
+    x, y = roi.coordinates
+    down, across = np.ogrid[:height, :width]
     return (across - x) ** 2 + (down - y) ** 2 <= (_CLICK_REACH * max(height, width)) ** 2
 
 
@@ -32,7 +33,8 @@ def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
     rows = np.sort(np.random.default_rng(0).permutation(np.flatnonzero(data.has_roi))[:most])
     if not (model.has_concepts and data.rois and len(rows)):
         return hits
-    method, preprocessing = model.concept_method(), model.backbone.preprocessing
+    method = model.concept_method()
+    preprocessing = model.backbone.preprocessing
     judged = data.subset(rows)
     waiting = zip(rows, image_sizes(judged.images, preprocessing), strict=True)
     for features in model.feature_maps(judged):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from cbmlib._storage.files import replacing
+from cbmlib._storage.files import write_file
+from cbmlib._storage.migrations import FORMAT_VERSION, upgrade_results
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError
 from cbmlib.metrics.clinical import Positive
 from cbmlib.metrics.predictions import Predictions, prediction_table
 
 POLICIES = ("information", "random")
-_FORMAT_2 = 12  # it has the first so many fields, and no checksum
 
 
 @dataclass(frozen=True, eq=False)
 class HeldOutResults:
     """A row for each prediction. It holds no label, so that labels added later count.
 
-    A field that does not apply, or that an earlier release did not store, has no columns.
+    A field that does not apply, or that was not stored, has no columns.
     """
 
     ids: np.ndarray
@@ -37,7 +37,7 @@ class HeldOutResults:
     unfamiliar: np.ndarray
     places: np.ndarray  # (N, 6) as from `Model.locate`, or NaN
     hits: np.ndarray  # (N, 3) as from `pointing_hits`
-    baseline: np.ndarray  # (N, L) from a logistic regression, which format 2 did not tune
+    baseline: np.ndarray  # (N, L) from a logistic regression
     fold: np.ndarray  # from 1
     repeat: np.ndarray
     regressed: np.ndarray  # (N, T) from a ridge regression for each concept
@@ -46,6 +46,8 @@ class HeldOutResults:
     answered: np.ndarray  # (N, POLICIES, A) the diagnoses after 1 to A answers, or MISSING
     contributions: np.ndarray  # (N, K)
     threshold_patients: np.ndarray  # (N, 1) the positive ones on which its threshold was chosen
+    baseline_kind: np.ndarray  # "tuned", or "untuned" and on the mean features alone
+    threshold_kind: np.ndarray  # what a fold's was chosen on: "inner folds", or images "set aside"
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> HeldOutResults:
@@ -60,10 +62,6 @@ class HeldOutResults:
     def repeats(self) -> int:
         return int(self.repeat.max())
 
-    @property
-    def from_format_2(self) -> bool:
-        return not self.threshold_patients.size
-
     def with_labels(self, data: Dataset, positive: Positive | None) -> Predictions:
         """Add the true labels, from a dataset of these images with the model's own classes."""
         row_of = {str(name): row for row, name in enumerate(data.ids)}
@@ -74,8 +72,9 @@ class HeldOutResults:
             data = replace(data, patients=list(map(str, range(len(data)))))
         concepts = self.concepts if self.concepts.shape[1] else None
         folds = self.folds * self.repeat + self.fold if self.folds > 1 else None
-        said = self.probabilities, self.predicted, concepts
-        return Predictions(data.subset(rows), *said, positive, folds)
+        return Predictions(
+            data.subset(rows), self.probabilities, self.predicted, concepts, positive, folds
+        )
 
     def table(self, predictions: Predictions) -> pd.DataFrame:
         """The columns of `Model.predict`, with the true `label`, and any `unit` and `fold`."""
@@ -83,8 +82,15 @@ class HeldOutResults:
         own: dict[str, Any] = {"label": [data.classes[label] for label in data.labels]}
         own |= {"unit": data.units} if data.units is not None else {}
         own |= {"fold": self.fold, "repeat": self.repeat} if self.folds > 1 else {}
-        said = data.classes, self.probabilities, self.predicted, data.schema, predictions.concepts
-        table = prediction_table(data.ids, *said, reserved=["fold", "repeat", *own])
+        table = prediction_table(
+            data.ids,
+            data.classes,
+            self.probabilities,
+            self.predicted,
+            data.schema,
+            predictions.concepts,
+            reserved=["fold", "repeat", *own],
+        )
         for position, (title, values) in enumerate(own.items(), start=1):
             table.insert(position, title, values)
         return table
@@ -93,35 +99,28 @@ class HeldOutResults:
         return HeldOutResults(**{name: values[rows] for name, values in vars(self).items()})
 
     def save(self, path: Path, **more: Any) -> None:
-        arrays = vars(self) | more
-        with replacing(path) as draft, draft.open("wb") as file:
-            np.savez(file, **arrays, checksum=_checksum(arrays))
+        content = io.BytesIO()
+        np.savez(content, format_version=FORMAT_VERSION, **vars(self), **more)
+        write_file(path, content.getvalue())
 
 
 def load_results(path: Path) -> tuple[HeldOutResults, dict[str, np.ndarray]]:
     """Read what `HeldOutResults.save` wrote, and the further arrays that it was given."""
-    damaged = InputError(f"{path} is missing or damaged. Copy the run's folder again.")
     try:
         with np.load(path) as archive:
-            arrays = dict(archive)
+            if archive.zip.testzip():
+                raise ValueError("a checksum is wrong")
+            arrays = upgrade_results(dict(archive), path)
+        own = {each.name: arrays.pop(each.name) for each in fields(HeldOutResults)}
+    except InputError:
+        raise
     except Exception as error:  # a flipped bit in a header can raise nearly anything
-        raise damaged from error
-    names = [each.name for each in fields(HeldOutResults)]
-    is_format_2 = [name for name in names if name in arrays] == names[:_FORMAT_2]
-    if not is_format_2 and str(arrays.pop("checksum", "")) != _checksum(arrays):
-        raise damaged
-    return HeldOutResults.of(**arrays), {k: v for k, v in arrays.items() if k not in names}
+        raise InputError(f"{path} is missing or damaged. Copy the run's folder again.") from error
+    return HeldOutResults(**own), arrays
 
 
 def join(parts: Sequence[HeldOutResults]) -> HeldOutResults:
-    """One after another. A field that an earlier release left out of any part is left out."""
+    """One after another. A field that any part lacks is left out."""
     columns = {name: [vars(part)[name] for part in parts] for name in vars(parts[0])}
     whole = {name: each for name, each in columns.items() if len({a.shape[1:] for a in each}) == 1}
     return HeldOutResults.of(**{name: np.concatenate(each) for name, each in whole.items()})
-
-
-def _checksum(arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256()
-    for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.shape} {array.dtype}".encode() + array.tobytes())
-    return digest.hexdigest()

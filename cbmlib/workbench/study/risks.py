@@ -10,7 +10,8 @@ from sklearn.metrics import roc_curve
 from cbmlib.metrics.clinical import name_of, wilson
 from cbmlib.metrics.predictions import Predictions
 
-_RISK_GROUPS, _FEWEST_IN_A_RISK_GROUP = 10, 15
+_RISK_GROUPS = 10
+_FEWEST_IN_A_RISK_GROUP = 15
 _FEWEST_FOR_A_LINE = 10  # cases of each kind
 _THRESHOLDS = np.arange(2, 92, 2) / 100
 
@@ -24,7 +25,9 @@ def roc(cases: Predictions) -> pd.DataFrame:
 
 def risk_groups(cases: Predictions, repeats: int = 1) -> pd.DataFrame:
     """`predicted` against `observed` risk, with its interval, in groups of about equal size."""
-    truth, risk, table = cases.truth, cases.risk, []
+    truth = cases.truth
+    risk = cases.risk
+    table = []
     for rows in by_risk(risk, repeats):
         ends = wilson(truth[rows], cases.data.patient_ids[rows], inflation=cases.inflation)
         table.append([rows.sum() / repeats, risk[rows].mean(), truth[rows].mean(), *ends])
@@ -42,10 +45,12 @@ def calibration_line(cases: Predictions, repeats: int = 1) -> dict[str, float]:
 
     They are empty if there are too few cases, or if the risks separate them and no slope is best.
     """
-    truth, predicted = cases.truth, logit(cases.risk.clip(1e-9, 1 - 1e-9))
+    truth = cases.truth
+    predicted = logit(cases.risk.clip(1e-9, 1 - 1e-9))
     if min(truth.sum(), (~truth).sum()) < _FEWEST_FOR_A_LINE * repeats:
         return {}
-    ours, others = predicted[truth], predicted[~truth]
+    ours = predicted[truth]
+    others = predicted[~truth]
     if ours.min() >= others.max() or others.min() >= ours.max():
         return {}
     slope = LogisticRegression(C=1e9, tol=1e-8).fit(predicted[:, None], truth).coef_.item()
@@ -58,7 +63,8 @@ def decision_curve(cases: Predictions) -> pd.DataFrame:
 
     Who would act from a risk t up holds one false alarm to cost t / (1 - t) of a case found.
     """
-    truth, called = cases.truth, cases.risk >= _THRESHOLDS[:, None]
+    truth = cases.truth
+    called = cases.risk >= _THRESHOLDS[:, None]
     cost = _THRESHOLDS / (1 - _THRESHOLDS)
     model = (called & truth).mean(axis=1) - cost * (called & ~truth).mean(axis=1)
     always = truth.mean() - cost * (~truth).mean()

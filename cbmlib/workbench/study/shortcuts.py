@@ -1,5 +1,6 @@
 """Does the class show where it should not, as in a caption or in one scanner's frame?"""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,24 +10,27 @@ import pandas as pd
 import torch
 from PIL import Image
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.model_selection import GroupKFold
 
 from cbmlib._features.cache import cached_features, identify, image_sizes
+from cbmlib._features.store import measured
 from cbmlib._images.decoding import ImageSource, fingerprint
-from cbmlib._storage.store import measured
 from cbmlib.data.dataset import Dataset
+from cbmlib.data.folds import deal_folds
 from cbmlib.data.roi import ROI
 from cbmlib.metrics import auroc
 from cbmlib.metrics.intervals import around, draw_patients
 from cbmlib.metrics.predictions import Predictions
 from cbmlib.model import Model
-from cbmlib.workbench.study.baselines import regress
+from cbmlib.workbench.study.baselines import regress, standardised
 from cbmlib.workbench.study.pointing import lesion_of
 
 BORDER = 0.15  # of each side of what the model sees
 SUSPICIOUS = 0.75  # the share of the whole image's lead over chance that a shortcut keeps
 SIDES = ("top", "bottom", "left", "right")
-MOST_IMAGES, _MOST_CLASSES, _FEWEST_PATIENTS, _FOLDS = 300, 8, 20, 5
+MOST_IMAGES = 300
+_MOST_CLASSES = 8
+_FEWEST_PATIENTS = 20
+_FOLDS = 5
 _MARGIN = 0.25  # around the lesion's box, as a share of its sides, so that its rim goes too
 _FITTING = 0.75  # the share of the lesions whose width, and whose height, the blanked box holds
 _PIXELS = 96  # the side of the grey square whose strips are read
@@ -51,11 +55,14 @@ def audit(model: Model, data: Dataset, with_backbone: bool = True) -> Audit:
     sample = _sample(data)
     if not _is_enough(sample):
         return Audit(pd.DataFrame(), {})
-    preprocessing, rows, whole = model.backbone.preprocessing, {}, np.nan
+    preprocessing = model.backbone.preprocessing
+    rows = {}
+    whole = np.nan
 
     def border(image: np.ndarray, _: int) -> None:
         left, top, right, bottom = preprocessing.window(*image.shape[:2])
-        across, down = round(BORDER * (right - left)), round(BORDER * (bottom - top))
+        across = round(BORDER * (right - left))
+        down = round(BORDER * (bottom - top))
         image[top + down : bottom - down, left + across : right - across] = 0
 
     if with_backbone:
@@ -77,7 +84,8 @@ def audit(model: Model, data: Dataset, with_backbone: bool = True) -> Audit:
     greys = measured(sample.images, measures, _PIXELS**2, grey_squares).reshape(
         -1, _PIXELS, _PIXELS
     )
-    sizes, width = np.array(image_sizes(sample.images, preprocessing)), round(BORDER * _PIXELS)
+    sizes = np.array(image_sizes(sample.images, preprocessing))
+    width = round(BORDER * _PIXELS)
     strips = greys[:, :width], greys[:, -width:], greys[:, :, :width], greys[:, :, -width:]
     for side, strip in zip(SIDES, strips, strict=True):
         rows[side] = _judged(sample, strip.reshape(len(strip), -1), whole)
@@ -90,7 +98,10 @@ def audit(model: Model, data: Dataset, with_backbone: bool = True) -> Audit:
 
 
 def _is_enough(data: Dataset) -> bool:
-    return len(set(data.patient_ids)) >= _FEWEST_PATIENTS and len(set(data.labels)) > 1
+    sizes = Counter(data.labels).values()
+    return (
+        len(set(data.patient_ids)) >= _FEWEST_PATIENTS and len(sizes) > 1 and max(sizes) >= _FOLDS
+    )
 
 
 def _sample(data: Dataset) -> Dataset:
@@ -109,7 +120,8 @@ def _without_lesion(model: Model, data: Dataset) -> dict[str, dict[str, float]]:
     sides = np.ptp(boxes, axis=2) * (1 + 2 * _MARGIN)
     size = np.quantile(sides, _FITTING, axis=0, method="higher").clip(max=1)
     fits = (sides.clip(max=1) <= size).all(axis=1)
-    data, corners = data.subset(fits), (boxes[fits].mean(axis=2) - size / 2).clip(0, 1 - size)
+    data = data.subset(fits)
+    corners = (boxes[fits].mean(axis=2) - size / 2).clip(0, 1 - size)
     if not _is_enough(data):
         return {}
 
@@ -152,7 +164,8 @@ def _altered_features(
     model: Model, data: Dataset, alter: Callable[[np.ndarray, int], None], alterations: list[Any]
 ) -> np.ndarray:
     """The same of altered images. `alterations` says, for the cache, what is done to each."""
-    backbone, precision = model.backbone, _precision(model)
+    backbone = model.backbone
+    precision = _precision(model)
 
     def measure(rows: list[int]) -> np.ndarray:
         images = [backbone.preprocessing.read(data.images[row]).copy() for row in rows]
@@ -187,17 +200,17 @@ def _judged(
 
 def _probe(data: Dataset, vectors: np.ndarray, classify: _Classifier = regress) -> pd.Series:
     """The out-of-fold class AUROC, with its interval."""
-    patient_ids, labels, folds = data.patient_ids, data.labels, np.zeros(len(data), dtype=int)
-    patient_ids = np.random.default_rng(0).permutation(patient_ids.max() + 1)[patient_ids]
+    patient_ids = data.patient_ids
+    labels = data.labels
+    folds = np.zeros(len(data), dtype=int)
     probabilities = np.zeros((len(data), len(data.classes)))
-    for fold, (kept, held) in enumerate(GroupKFold(_FOLDS).split(vectors, groups=patient_ids)):
-        probabilities[held] = classify(
-            vectors[kept], labels[kept], vectors[held], len(data.classes)
-        )
+    for fold, (kept, held) in enumerate(deal_folds(labels, patient_ids, _FOLDS)):
+        known, new = standardised(vectors[kept], vectors[held])
+        probabilities[held] = classify(known, labels[kept], new, len(data.classes))
         folds[held] = fold
-    said = Predictions(replace(data, units=None), probabilities, labels, folds=folds)
+    predicted = Predictions(replace(data, units=None), probabilities, labels, folds=folds)
     # No final model is at stake here, so what differs between the folds' models does not count.
-    drawn = said.resampled(draw_patients(patient_ids.max() + 1)[:, patient_ids])["class_auroc"]
+    drawn = predicted.resampled(draw_patients(patient_ids.max() + 1)[:, patient_ids])["class_auroc"]
     score = auroc(labels, probabilities)
-    low, high = around(score, drawn, said.support("class_auroc"), said.inflation)
+    low, high = around(score, drawn, predicted.support("class_auroc"), predicted.inflation)
     return pd.Series({"score": score, "low": low, "high": high})

@@ -62,8 +62,10 @@ def fold_scores(results: HeldOutResults, predictions: Predictions) -> pd.DataFra
 
 def confusion(predictions: Predictions, repeats: int = 1) -> pd.DataFrame:
     """The true classes in rows and the diagnoses in columns, as a mean over the repeats."""
-    classes, truth = list(predictions.data.classes), predictions.data.labels
-    counts = confusion_matrix(truth, predictions.predicted, labels=range(len(classes)))
+    classes = list(predictions.data.classes)
+    counts = confusion_matrix(
+        predictions.data.labels, predictions.predicted, labels=range(len(classes))
+    )
     return pd.DataFrame(counts / repeats, classes, classes)
 
 
@@ -74,8 +76,14 @@ def by_patient(predictions: Predictions) -> Predictions:
     case is. Their risk is that of their riskiest case. Otherwise the probabilities are averaged,
     and the true class is that of most of their cases.
     """
-    data, rows, labels, probabilities, predicted = predictions.data, [], [], [], []
-    truth, called, risk = predictions.truth, predictions.called, predictions.risk
+    data = predictions.data
+    rows = []
+    labels = []
+    probabilities = []
+    predicted = []
+    truth = predictions.truth
+    called = predictions.called
+    risk = predictions.risk
     folds = 0 if predictions.folds is None else predictions.folds
     keys = pd.DataFrame({"fold": folds, "patient": data.patient_ids})
     for own in map(np.asarray, keys.groupby(["fold", "patient"]).indices.values()):
@@ -92,8 +100,14 @@ def by_patient(predictions: Predictions) -> Predictions:
             labels[-1] = data.labels[own[truth[own].argmax()]]
     firsts = predictions.subset(np.array(rows))
     patients = replace(firsts.data, labels=np.array(labels), units=None)
-    said = np.array(probabilities), np.array(predicted)
-    return Predictions(patients, *said, None, predictions.positive, firsts.folds)
+    return Predictions(
+        patients,
+        np.array(probabilities),
+        np.array(predicted),
+        None,
+        predictions.positive,
+        firsts.folds,
+    )
 
 
 def by_group(predictions: Predictions, groups: pd.DataFrame, repeats: int = 1) -> pd.DataFrame:
@@ -101,7 +115,8 @@ def by_group(predictions: Predictions, groups: pd.DataFrame, repeats: int = 1) -
 
     With units, a case belongs to the group of its first image, and `images` counts the cases.
     """
-    tables, classes_only = [], predictions.cases
+    tables = []
+    classes_only = predictions.cases
     for column, values in groups.loc[list(classes_only.data.ids)].reset_index(drop=True).items():
         for group, own in values.groupby(values, observed=True):
             table = classes_only.subset(own.index.to_numpy()).intervals()

@@ -30,12 +30,6 @@ def folder_of_copies(sheet: Path) -> Path:
     return sheet.with_name(f"{sheet.stem}-images")
 
 
-def check_new(sheet: Path, blind: bool) -> None:
-    for path in [sheet, folder_of_copies(sheet)] if blind else [sheet]:
-        if path.exists():
-            raise InputError(f"{path} exists, and may hold an expert's work. Choose another name.")
-
-
 def holds_codes(cells: Sequence[str]) -> bool:
     return any(cells) and all(_CODE.match(cell) for cell in cells if cell)
 

@@ -24,7 +24,7 @@ def read_classes(table: Cells, declared: Column | None, notes: Inspection) -> li
     """Each row's class. The classes are the declared ones, or else those of the cells, sorted."""
     if "label" not in notes.roles:
         return []
-    column, row_names = notes.roles["label"], table.row_names
+    column = notes.roles["label"]
     mend = "Every image needs a class: fill it in, or delete the row."
     classes, names = _read_names("label", table, declared, mend, notes)
     words = count_words(table.column(column) or [])
@@ -37,7 +37,7 @@ def read_classes(table: Cells, declared: Column | None, notes: Inspection) -> li
         return []
     sizes = Counter(names)
     notes.classes = {name: sizes[name] for name in classes}
-    if lonely := [f"{n!r} ({row_names[names.index(n)]})" for n in classes if sizes[n] == 1]:
+    if lonely := [f"{n!r} ({table.row_names[names.index(n)]})" for n in classes if sizes[n] == 1]:
         notes.warnings.append(f"Only one image has the class {few(lonely)}. Check, or add more.")
     code_of = {name: code for code, name in enumerate(classes)}
     return [code_of.get(name, MISSING) for name in names]
@@ -59,7 +59,8 @@ def read_units(
     if "unit" not in notes.roles:
         return []
     mend = "Name the case in every row; make up a new name for an image that stands alone."
-    units, first_row = _read_names("unit", table, None, mend, notes)[1], dict[str, int]()
+    units = _read_names("unit", table, None, mend, notes)[1]
+    first_row = dict[str, int]()
     columns: dict[str, Sequence[object]] = {"patient": patients, "class": labels}
     for row, unit in enumerate(units):
         first = first_row.setdefault(unit, row)

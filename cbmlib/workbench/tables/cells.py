@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import re
 import warnings
 import zipfile
@@ -13,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
-from bs4 import UnicodeDammit
 from openpyxl.utils import get_column_letter
 
 from cbmlib.errors import InputError, check_choice
@@ -29,11 +29,13 @@ _LINES_SEARCHED = 1_000  # for the header, with empty lines among them
 _LETTERS_SEARCHED = 1_000_000
 _LONGEST_LINE = 100_000  # the csv module refuses a cell that is much longer
 _LAST_EXCEL_COLUMN = 16_384
-_OLD_EXCEL_START, _ZIP_START = b"\xd0\xcf\x11\xe0", b"PK\x03\x04"
+_OLD_EXCEL_START = b"\xd0\xcf\x11\xe0"
+_ZIP_START = b"PK\x03\x04"
 # Real sheets unpack to some 10 or 20 times their size. Small parts may go far beyond that.
-_MOST_EXPANSION, _SMALL_PART = 100, 20_000_000
+_MOST_EXPANSION = 100
+_SMALL_PART = 20_000_000
 _SEPARATORS = ",;\t|"
-_NOT_TEXT = re.compile("[\x00-\x08\x80-\x84\x86-\x9f\ufffd]")
+
 _NumberedRow = tuple[int, list[str]]
 
 
@@ -47,7 +49,6 @@ class Cells:
         row_names: Where a person finds each row, such as "row 7".
         too_long: The names of the rows with more cells than the header. They are set aside.
         too_short: The names of the rows with fewer. They are filled up with blanks.
-        code_page: The encoding that was named or assumed, if the file is not Unicode.
     """
 
     names: list[str]
@@ -55,7 +56,6 @@ class Cells:
     row_names: list[str]
     too_long: list[str] = field(default_factory=list)
     too_short: list[str] = field(default_factory=list)
-    code_page: str | None = None
 
     def column(self, name: str) -> list[str] | None:
         """The cells of the first column of this name, if there is one."""
@@ -83,8 +83,7 @@ def read_cells(
             return _read_workbook(content, wanted, sheet)
         if sheet is not None:
             raise InputError("it is a text file and has no sheets. Name no sheet.")
-        text, code_page = _decode(content, encoding)
-        return replace(_read_text(text, wanted), code_page=code_page)
+        return _read_text(_decode(content, encoding), wanted)
     except InputError as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     except OSError as error:
@@ -93,19 +92,17 @@ def read_cells(
         ) from error
 
 
-def _decode(content: bytes, encoding: str | None) -> tuple[str, str | None]:
-    """The text, and the encoding that was named or assumed for it."""
-    # A byte-order mark decides first. Latin-1 takes any bytes, so the library never guesses.
-    usual = ["utf-8", "windows-1252", "latin-1"]
-    decoded = UnicodeDammit(content, user_encodings=[encoding, *usual] if encoding else usual)
-    text = decoded.unicode_markup or ""
-    if _NOT_TEXT.search(text) or (encoding and len(decoded.tried_encodings) > 1):
+def _decode(content: bytes, encoding: str | None) -> str:
+    """A byte-order mark outranks the `encoding`, since cbmlib's own sheets are always UTF-8."""
+    marked = json.detect_encoding(content)  # "utf-8" if there is no mark
+    try:
+        return content.decode(encoding if encoding and marked == "utf-8" else marked)
+    except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"it is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. "
-            "Save it as 'CSV UTF-8' or .xlsx, or name its encoding."
-        )
-    used = decoded.original_encoding or ""
-    return text, encoding or (None if used.startswith("utf") else used)
+            f"it is not text in {encoding or 'UTF-8 or UTF-16'}. Save it as 'CSV UTF-8' or .xlsx, "
+            "or name its encoding, as with --encoding cp1252 for Excel's plain CSV in Western "
+            "Europe and the Americas."
+        ) from error
 
 
 def _read_text(text: str, wanted: set[str]) -> Cells:

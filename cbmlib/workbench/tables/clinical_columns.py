@@ -7,22 +7,22 @@ import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
 from cbmlib.errors import InputError
-from cbmlib.workbench.tables.unlabeled import UnlabeledTable
+from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.vocabulary import BLANK_WORDS, as_number
 from cbmlib.workbench.tables.words import few, normalise, quote, spellings
 
 NOT_GIVEN = "not given"
-_MOST_GROUPS, _MOST_CODES = 30, 6  # more different numbers than that are measurements
+_MOST_GROUPS = 30
+_MOST_CODES = 6  # more different numbers than that are measurements
 
 
-def read_groups(
-    table: UnlabeledTable, columns: Sequence[str], study: UnlabeledTable | None = None
-) -> pd.DataFrame:
+def read_groups(table: Cells, columns: Sequence[str], study: Cells | None = None) -> pd.DataFrame:
     """Each image's group in each column. A measurement is cut into thirds, as in any `study`."""
     groups = {}
     for name in columns:
         cells = _cells(table, name, "to group by")
-        group_of, values = _words(cells), _measurements(cells)
+        group_of = _words(cells)
+        values = _measurements(cells)
         if len(theirs := _measurements((study and study.column(name)) or [])):
             values = _numbers(cells)
         if len(values):  # any word among them, such as ">89", stays a group of its own
@@ -30,15 +30,16 @@ def read_groups(
             for _, third in values.groupby(edges.searchsorted(values.to_numpy())):
                 group_of |= dict.fromkeys(third.index, f"{third.min():g} to {third.max():g}")
         groups[name] = _categories(name, cells, group_of)
-    return pd.DataFrame(groups, index=table.ids)
+    return pd.DataFrame(groups)
 
 
-def read_covariates(table: UnlabeledTable, columns: Sequence[str]) -> pd.DataFrame:
+def read_covariates(table: Cells, columns: Sequence[str]) -> pd.DataFrame:
     """Each column as numbers, with NaN for a blank, if it is a measurement; else as categories."""
     covariates: dict[str, object] = {}
     for name in columns:
         cells = _cells(table, name, "to compare with")
-        words, values = _words(cells), _measurements(cells)
+        words = _words(cells)
+        values = _measurements(cells)
         if len(words) < 2:
             raise InputError(f"Column {name!r} has fewer than two values. Drop that --covariate.")
         if values.empty:
@@ -51,12 +52,12 @@ def read_covariates(table: UnlabeledTable, columns: Sequence[str]) -> pd.DataFra
                     "number. Write a number there, or leave it blank."
                 )
         covariates[name] = np.array([as_number(normalise(cell)) for cell in cells], dtype=float)
-    return pd.DataFrame(covariates, index=table.ids)
+    return pd.DataFrame(covariates)
 
 
-def _cells(table: UnlabeledTable, name: str, purpose: str) -> list[str]:
+def _cells(table: Cells, name: str, purpose: str) -> list[str]:
     if (cells := table.column(name)) is None:
-        titles = few(map(repr, table.columns), 30)
+        titles = few(map(repr, table.names), 30)
         raise InputError(f"There is no column {name!r} {purpose}. The table has {titles}.")
     return cells
 

@@ -13,7 +13,6 @@ import tomlkit
 
 from cbmlib._images.masks import check_foreground
 from cbmlib._images.pixels import GreyWindow
-from cbmlib._storage.files import replacing
 from cbmlib.errors import InputError, check_choice
 from cbmlib.workbench.tables.codebook import MAX_CLASSES, MAX_VALUES, SINGLE_ROLES, Codebook, Column
 from cbmlib.workbench.tables.inspection import Inspection
@@ -230,46 +229,25 @@ def _repeated(words: Iterable[str]) -> str:
     return few(repr(word) for word, number in Counter(words).items() if number > 1)
 
 
-def check_target(path: Path, overwrite: bool) -> None:
-    """Refuse to write over a table, which never ends in .toml, or over someone's edits."""
-    if path.suffix.lower() != ".toml":
-        raise InputError(f"A codebook's name must end in .toml, which {path} does not.")
-    if path.exists() and not overwrite:
-        raise InputError(
-            f"{path} exists, and may hold your edits. Choose another name, or add --overwrite."
-        )
-
-
-def write_codebook(notes: Inspection, path: str | Path, overwrite: bool = False) -> None:
-    """Write the codebook by which a table was read, with the reader's doubts as comments."""
-    path = Path(path).expanduser()
-    check_target(path, overwrite)
-    if notes.codebook is None:
+def draft_codebook(notes: Inspection) -> str:
+    """The codebook by which a table was read, with the reader's doubts as comments."""
+    if (codebook := notes.codebook) is None:
         raise InputError("No codebook was written, since the table could not be read.")
-    try:
-        with replacing(path) as draft:
-            draft.write_text(_as_text(notes.codebook, notes), encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
-
-
-def _as_text(codebook: Codebook, notes: Inspection) -> str:
     lines = [_INTRODUCTION]
     for role in ("image", "label"):
         if role not in notes.roles:
             lines += _comment(f'CHECK: No {role} column was found. Give one role = "{role}".')
     lines.append("# In every concept, these cells and a blank mean not labelled.")
     lines += _assignments({"not_labelled": codebook.not_labelled})
-    if codebook.encoding:
-        lines.append("# The code page of the table. CHECK that accented letters below look right.")
-    lines += _assignments({"encoding": codebook.encoding})
-    lines += _assignments({"ignored_images": codebook.ignored_images})
+    lines += _assignments(
+        {"encoding": codebook.encoding, "ignored_images": codebook.ignored_images}
+    )
     for column in codebook.columns:
         lines += ["", f"[columns.{tomlkit.key(column.name).as_string()}]"]
         if column.role == "ignored":
             lines += _comment(f"Left out: {notes.left_out.get(column.name, 'see below')}.")
-        for warn_of_column in notes.column_warnings.get(column.name, []):
-            lines += _comment(f"CHECK: {warn_of_column}")
+        for doubt in notes.column_warnings.get(column.name, []):
+            lines += _comment(f"CHECK: {doubt}")
         lines += _entry(column)
         if column.name in notes.proposals:
             lines.append("# If so, use these lines in place of those above:")

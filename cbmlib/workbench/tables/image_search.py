@@ -40,9 +40,11 @@ def locate_images(
     first_row: dict[Path, int] = {}
     for row, (cell, files) in enumerate(zip(cells, matches, strict=True)):
         if not cell:
-            kind, fault = "rows without an image", "it is blank. Name the image, or delete the row."
+            kind = "rows without an image"
+            fault = "it is blank. Name the image, or delete the row."
         elif not files:
-            kind, fault = "missing images", f"there is no {cell!r} in {folder}. "
+            kind = "missing images"
+            fault = f"there is no {cell!r} in {folder}. "
             if row in near_misses:
                 fault += f"Did you mean {name_in(folder, near_misses[row])!r}? "
             fault += "Mend the name or the images folder, delete the row, or add --skip-missing."
@@ -185,9 +187,11 @@ def follow(folder: Path, paths: list[str], key: NameKey) -> list[list[Path]]:
         exact = folder / typed
         if os.path.isfile(exact):  # noqa: PTH113 (unlike Path.is_file, it takes over-long names)
             return [Path(os.path.normpath(exact)) if ".." in typed else exact]
-        reached, parts = [folder], Path(typed).parts
+        reached = [folder]
+        parts = Path(typed).parts
         if Path(typed).is_absolute():
-            reached, parts = [Path(parts[0])], parts[1:]
+            reached = [Path(parts[0])]
+            parts = parts[1:]
         for part in parts:
             reached = [child for parent in reached for child in children(parent, part)]
         files = [path for path in reached if path.is_file()]

@@ -8,6 +8,7 @@ import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept
+from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.words import count, few
 
@@ -24,6 +25,7 @@ class Inspection:
         dataset: The dataset, or None if there are problems.
         warnings: What deserves a look, but does not stop training.
         rows: The number of rows under the header.
+        cells: Those rows, as they were typed.
         roles: The column that gives the image, label, patient, split and ROI.
         classes: The number of images in each class.
         splits: The number of images in each given split.
@@ -42,6 +44,7 @@ class Inspection:
     dataset: Dataset | None = None
     warnings: list[str] = field(default_factory=list)
     rows: int = 0
+    cells: Cells = field(default_factory=lambda: Cells([], [], []))
     roles: dict[str, str] = field(default_factory=dict)
     classes: dict[str, int] = field(default_factory=dict)
     splits: dict[str, int] = field(default_factory=dict)

@@ -109,7 +109,8 @@ def _with_titles(
     known = {normalise_name(title): title for title in titles}
     known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
     known |= {role: roles[role] for role in ("image", "label", "roi") if role in roles}
-    matched, strangers = Cells([], [], sheet.row_names), []
+    matched = Cells([], [], sheet.row_names)
+    strangers = []
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         if normalise_name(name) in known:
             matched.names.append(known[normalise_name(name)])
@@ -180,7 +181,8 @@ def _copy(
             continue
         target = table.columns[table.names.index(name)]
         for line, row in rows.items():
-            old, new = target[row], cells[line]
+            old = target[row]
+            new = cells[line]
             if normalise(new) in NOT_LABELLED & blanks[name] or _meaning(new) == _meaning(old):
                 continue
             if normalise(old) in blanks[name]:

@@ -1,40 +1,40 @@
 """A picture of a sample of a table's images as a model sees them, with their ROIs."""
 
+import io
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
+from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib._images.decoding import decode
 from cbmlib._images.masks import lesion_in
-from cbmlib._storage.files import replacing
+from cbmlib._storage.outputs import Output
 from cbmlib.data.roi import ROI
 from cbmlib.errors import InputError
 from cbmlib.settings import TrainingSettings
 from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.reader import Rows
 
-_ACROSS, _DOWN = 4, 4
-_GAP, _CAPTION, _LETTERS = 8, 36, 28
-_YELLOW, _TINT = (255, 213, 0), 0.2
+_ACROSS = 4
+_DOWN = 4
+_GAP = 8
+_CAPTION = 36
+_LETTERS = 28
+_YELLOW = (255, 213, 0)
+_TINT = 0.2
 _CLICK_RADIUS = 6
-_MARK = {"Software": "cbmlib preview"}
 
 
-def is_preview(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as picture:
-        return _MARK.items() <= picture.info.items()
-    return False
-
-
-def write_preview(rows: Rows, notes: Inspection, blank: str, path: Path) -> int:
+def write_preview(rows: Rows, notes: Inspection, blank: str, out: Output) -> int:
     """Draw up to 16 images with the default settings, and return their number."""
     usual = TrainingSettings()
-    side, greys = usual.image_size, rows.grey_range
-    preprocessing = Preprocessing(side, usual.resize, (), (), grey_range=greys, blank=blank)
+    side = usual.image_size
+    preprocessing = Preprocessing(
+        side, usual.resize, (), (), grey_range=rows.grey_range, blank=blank
+    )
     tiles = {}
     for row in _in_order_of_interest(rows, notes.doubted):
         with suppress(InputError):  # an unreadable image is a problem already
@@ -46,13 +46,17 @@ def write_preview(rows: Rows, notes: Inspection, blank: str, path: Path) -> int:
     if not tiles:
         raise InputError("No preview was drawn, since no image could be read.")
 
-    width, height = side + _GAP, side + _CAPTION + _GAP
-    across, down = min(len(tiles), _ACROSS), -(-len(tiles) // _ACROSS)
+    width = side + _GAP
+    height = side + _CAPTION + _GAP
+    across = min(len(tiles), _ACROSS)
+    down = -(-len(tiles) // _ACROSS)
     sheet = Image.new("RGB", (across * width + _GAP, down * height + _GAP), "white")
-    pen, font = ImageDraw.Draw(sheet), ImageFont.load_default(14)
+    pen = ImageDraw.Draw(sheet)
+    font = ImageFont.load_default(14)
     labels = rows.table.column(notes.roles["label"]) if "label" in notes.roles else None
     for position, (row, tile) in enumerate(sorted(tiles.items())):
-        left, top = _GAP + position % _ACROSS * width, _GAP + position // _ACROSS * height
+        left = _GAP + position % _ACROSS * width
+        top = _GAP + position // _ACROSS * height
         sheet.paste(tile, (left, top))
         about = rows.table.row_names[row].partition(" (")[0] + (
             f": {labels[row]}" if labels else ""
@@ -60,10 +64,8 @@ def write_preview(rows: Rows, notes: Inspection, blank: str, path: Path) -> int:
         lines = [" ".join(about.split())[:_LETTERS], rows.located[row].name[-_LETTERS:]]
         colour = "#b00000" if row in notes.doubted else "black"
         pen.text((left, top + side + 2), "\n".join(lines), colour, font, spacing=2)
-    about_file = PngImagePlugin.PngInfo()
-    about_file.add_text("Software", _MARK["Software"])
-    with replacing(path) as draft:
-        sheet.save(draft, "png", pnginfo=about_file)
+    sheet.save(content := io.BytesIO(), "png")
+    out.write(content.getvalue())
     return len(tiles)
 
 
@@ -75,7 +77,8 @@ def _in_order_of_interest(rows: Rows, doubted: list[int]) -> list[int]:
 
 
 def _tile(file: Path, roi: ROI | None, preprocessing: Preprocessing) -> Image.Image:
-    pixels, side = preprocessing.square(file).copy(), preprocessing.size
+    pixels = preprocessing.square(file).copy()
+    side = preprocessing.size
     height, width = decode(file).values.shape[:2]
     if roi and roi.mask is not None:
         with suppress(InputError):  # drawn unchecked, since it may be what a problem is about

@@ -62,7 +62,7 @@ def read_table(
         split: The column that says train, val or test, if there is one.
         concepts: The concept columns. By default, all others that may be concepts.
         sheet: The sheet of a workbook, if several hold a table.
-        encoding: That of a text file, if it is not UTF-8, UTF-16 or Windows-1252.
+        encoding: That of a text file, if it is not UTF-8 or UTF-16.
         more_labels: Sheets from `suggest` or `cbmlib label`, whose labels fill the table's blanks.
         codebook: A TOML file that declares each column's role and values, so that nothing is
             guessed. `cbmlib inspect --write-codebook` drafts one.
@@ -74,9 +74,20 @@ def read_table(
     Raises:
         InputError: With every problem found, its row and column, and how to mend it.
     """
-    columns = image, label, patient, split, roi, concepts
     options = TableOptions(
-        images, *columns, sheet, encoding, more_labels, codebook, unit, skip_missing
+        images,
+        image,
+        label,
+        patient,
+        split,
+        roi,
+        concepts,
+        sheet,
+        encoding,
+        more_labels,
+        codebook,
+        unit,
+        skip_missing,
     )
     return dataset_of(inspect_table(path, **vars(options)))
 
@@ -107,7 +118,8 @@ def inspect_table(
 def complete(rows: "Rows", options: TableOptions, notes: Inspection) -> None:
     """Read the classes, patients and splits. If nothing is wrong, put the dataset into `notes`."""
     recoding.warn_of_one_sided_concepts(notes)
-    table, files = rows.table, list(rows.located.values())
+    table = rows.table
+    files = list(rows.located.values())
     labels = case_columns.read_classes(table, rows.codebook.with_role("label"), notes)
     patients = case_columns.read_patients(table, notes)
     splits = case_columns.read_splits(table, rows.file_splits, notes)
@@ -158,7 +170,9 @@ class Rows:
 
 def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows | None:
     """Read the rows, and note concepts and problems in `notes`. None if there is no table."""
-    roi, encoding, more = options.roi, options.encoding, options.more_labels
+    roi = options.roi
+    encoding = options.encoding
+    more = options.more_labels
     asked = {role: getattr(options, role) for role in ("image", "label", "patient", "split")}
     if roi not in (None, NO_ROI):
         asked["roi"] = roi
@@ -202,8 +216,10 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     )
     if options.skip_missing and "image" in notes.roles:
         kept = rows_with_images(folder, table, notes)
-        table, file_splits = table.subset(kept), file_splits and [file_splits[row] for row in kept]
+        table = table.subset(kept)
+        file_splits = file_splits and [file_splits[row] for row in kept]
     notes.rows = len(table.row_names)
+    notes.cells = table
     if declared:
         roles.check_declared(table, declared, notes)
         table = recoding.recode(table, declared, notes)
@@ -227,6 +243,7 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     # The concepts. A codebook is guessed only now, so that it covers the sheets' values too.
     notes.codebook = declared or guess.guess_codebook(table, concepts, notes)
     if not declared:
+        notes.codebook.encoding = encoding
         table = recoding.recode(table, notes.codebook, notes)
     recoding.read_concepts(table, notes.codebook, notes)
     name = first.stem if len(files) == 1 else first.parent.name

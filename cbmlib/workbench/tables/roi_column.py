@@ -23,7 +23,8 @@ from cbmlib.workbench.tables.words import few, normalise, normalise_name
 ROI_TITLE = "roi"
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?")
 _NO_REGION = {"{}", "[]"}  # what exports write for an image that has none
-_CORNER, _A_CROWD = 1 / 3, 3  # of an image's sides; ROIs
+_CORNER = 1 / 3  # of an image's sides
+_A_CROWD = 3  # ROIs
 _ROTATED = (
     "the photograph has an EXIF rotation. Its ROI is counted on the picture as it is displayed, "
     'and some tools count on the unrotated one. Declare drawn_on = "stored" or "displayed" in a '
@@ -67,7 +68,8 @@ def read_rois(
     cells = table.column(name) or []
     blanks = NOT_LABELLED | _NO_REGION | not_known_marks(count_words(cells))
     rois: list[ROI | None] = [None] * len(cells)
-    doubts, centres = defaultdict(list), []
+    doubts = defaultdict(list)
+    centres = []
     for row, cell in enumerate(cells):
         if normalise(cell) in blanks or row not in located:
             continue

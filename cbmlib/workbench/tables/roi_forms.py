@@ -37,7 +37,8 @@ def join_columns(table: Cells, entry: Column, notes: Inspection) -> Cells:
 
     kept = [at for at in range(len(table.names)) if at not in positions]
     cells = list(map(joined, *parts)) if parts else [""] * len(table.row_names)
-    names, columns = [table.names[at] for at in kept], [table.columns[at] for at in kept]
+    names = [table.names[at] for at in kept]
+    columns = [table.columns[at] for at in kept]
     return replace(table, names=[*names, entry.name], columns=[*columns, cells])
 
 

@@ -1,5 +1,6 @@
 """Write a spreadsheet in which text stays text."""
 
+import io
 import re
 from pathlib import Path
 
@@ -7,9 +8,6 @@ import numpy as np
 import pandas as pd
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 from openpyxl.worksheet.datavalidation import DataValidation
-
-from cbmlib._storage.files import replacing, writing_advice
-from cbmlib.errors import InputError
 
 SUFFIXES = (".csv", ".tsv", ".xlsx")
 OWN_COLUMNS = ("image", "label", "roi")  # of a sheet for an expert, beside those of the concepts
@@ -19,20 +17,14 @@ _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,8}")
 _NUMBER = re.compile(r"-\d+(\.\d+)?")
 
 
-def write_spreadsheet(frame: pd.DataFrame, path: str | Path) -> None:
-    """Write .csv, .tsv or .xlsx, without the index. No cell becomes a formula.
+def as_spreadsheet(frame: pd.DataFrame, path: Path) -> bytes:
+    """A .csv, .tsv or .xlsx file, as the path ends, without the index. No cell becomes a formula.
 
     In a workbook, a categorical column offers its categories in a drop-down list.
     """
-    path = Path(path).expanduser()
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"Cannot write {path}: end its name with .csv, .tsv or .xlsx.")
-    with writing_advice(path), replacing(path) as draft:
-        if suffix == ".xlsx":
-            _write_workbook(frame, draft)
-        else:
-            draft.write_bytes(as_csv(frame, "\t" if suffix == ".tsv" else ","))
+    if path.suffix.lower() == ".xlsx":
+        return _as_workbook(frame)
+    return as_csv(frame, "\t" if path.suffix.lower() == ".tsv" else ",")
 
 
 def unescape(cell: str) -> str:
@@ -70,9 +62,9 @@ def as_csv(frame: pd.DataFrame, separator: str = ",") -> bytes:
     return safe.to_csv(sep=separator, index=False, lineterminator="\r\n").encode("utf-8-sig")
 
 
-def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
+def _as_workbook(frame: pd.DataFrame) -> bytes:
     safe = frame.astype(object).map(_storable).rename(columns=_storable)
-    with pd.ExcelWriter(path, engine="openpyxl") as writer:
+    with pd.ExcelWriter(content := io.BytesIO(), engine="openpyxl") as writer:
         safe.to_excel(writer, index=False, freeze_panes=(1, 0))
         for column in writer.book.active.columns:
             for cell in column:
@@ -92,6 +84,7 @@ def _write_workbook(frame: pd.DataFrame, path: Path) -> None:
                 menu = DataValidation("list", '"' + ",".join(dtype.categories) + '"')
                 menu.add(f"{header.column_letter}2:{cells[-1].coordinate}")
                 writer.book.active.add_data_validation(menu)
+    return content.getvalue()
 
 
 def _fit_a_list(choices: pd.Index) -> bool:

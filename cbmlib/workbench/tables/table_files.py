@@ -20,7 +20,8 @@ def read_files(
     notes: Inspection,
 ) -> tuple[Cells | None, list[str]]:
     """The files as one table, and each row's split if the files stand for splits."""
-    whole, splits = None, []
+    whole = None
+    splits = []
     if not files:
         notes.add_problem("files", "Give the path of a table.")
     for part, file in files.items():
@@ -30,12 +31,6 @@ def read_files(
             if file.is_dir():
                 raise InputError(not_a_table(file))
             table = read_cells(file, expected, sheet, encoding)
-            if table.code_page and not encoding:
-                notes.warnings.append(
-                    f"{file.name} is not Unicode, so it was read as {table.code_page.title()}. If "
-                    "accented letters look wrong, name its code page with --encoding, or save it "
-                    "as 'CSV UTF-8'."
-                )
             if part:
                 shared = sum(other.name == file.name for other in files.values()) > 1
                 title = str(file) if shared else file.name
@@ -95,5 +90,4 @@ def _append(whole: Cells, more: Cells, file: Path) -> Cells:
         whole.row_names + more.row_names,
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
-        whole.code_page or more.code_page,
     )

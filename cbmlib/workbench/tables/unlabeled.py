@@ -58,7 +58,8 @@ def read_unlabeled(
     No image is opened, and no other column is judged. The columns that may stand `beside` the
     images help to find the sheet.
     """
-    notes, file = Inspection(), Path(path).expanduser().absolute()
+    notes = Inspection()
+    file = Path(path).expanduser().absolute()
     folder = file.parent if images is None else Path(images).expanduser().absolute()
     table, _ = read_files({"": file}, [image or "image", *beside], sheet, encoding, notes)
     if table is not None:

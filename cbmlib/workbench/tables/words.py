@@ -49,7 +49,8 @@ def spellings(cells: Iterable[str]) -> dict[str, str]:
 def one_slip_apart(a: str, b: str) -> bool:
     """Whether one letter was added, dropped, changed, or swapped with its neighbour."""
     start = len(commonprefix([a, b]))
-    a, b = a[start:], b[start:]
+    a = a[start:]
+    b = b[start:]
     added_or_dropped = a[1:] == b or a == b[1:]
     changed = a[1:] == b[1:]
     swapped = a[:2] == b[:2][::-1] and a[2:] == b[2:]

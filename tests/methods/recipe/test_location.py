@@ -138,7 +138,7 @@ def test_it_survives_saving_and_resuming(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         run(train, after_epoch=interrupt)
     for other in (None, [roi and (1, 1) for roi in train.rois]):
-        with pytest.raises(InputError, match="rois"):
+        with pytest.raises(InputError, match="same ROIs"):
             run(replace(train, rois=other))
     assert same_weights(run(train), trained())
     trained().save(tmp_path / "model")

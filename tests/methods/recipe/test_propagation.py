@@ -139,7 +139,7 @@ def test_a_curve_has_the_sensitivity_and_specificity_of_the_positive_class():
 
 
 def test_what_cannot_propagate_says_so():
-    with pytest.raises(InputError, match="since cem does not model"):
+    with pytest.raises(InputError, match="This method does not model"):
         toy_fit(toy_data()).predict(DATA, propagate=True)
     with pytest.raises(InputError, match="error rate"):
         recipe().read(DATA, propagate=True, error_rate=5)

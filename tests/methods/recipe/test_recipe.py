@@ -14,7 +14,6 @@ from toy_methods import close, interrupt, noise
 import cbmlib
 from cbmlib._features.pretrained import create_backbone
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.legacy import fit_concepts, guess_labels
 from cbmlib.methods.recipe.regression import most_probable
 from cbmlib.methods.recipe.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
@@ -57,24 +56,6 @@ def test_a_soft_target_counts_as_both_labels_in_proportion():
     reference = LogisticRegression(C=1, fit_intercept=False, tol=1e-8)
     reference.fit(inputs.repeat(2, 1), [1] * 30 + [0] * 30, torch.cat([soft, 1 - soft])[:, 0])
     close(weight.T, reference.coef_, tolerance=5e-3)
-
-
-def test_guesses_follow_the_class_and_a_concept_borrows_the_others_direction():
-    classes = torch.eye(2).repeat(20, 1)
-    targets = torch.cat([classes[:, 1:].repeat(1, 3), torch.zeros(40, 1)], dim=1)
-    targets[20:] = torch.nan
-    guesses = guess_labels(torch.zeros(40, 0), classes, targets, Layout([1] * 4))
-    assert (guesses[20, :3] < 0.3).all() and (guesses[21, :3] > 0.7).all()
-    assert guesses[20, 3] < guesses[21, 3] < 0.3  # never seen, yet likelier where others are
-
-
-def test_an_image_with_no_target_teaches_nothing():
-    images, targets = noise(20, 5), (noise(20, 2, seed=1) > 0).float()
-    more = torch.cat([images, noise(9, 5, seed=2)]), torch.cat([targets, targets[:9] * torch.nan])
-    for found, expected in zip(
-        *(fit_concepts(*each, Layout([1, 1])) for each in (more, (images, targets))), strict=True
-    ):
-        close(found, expected)
 
 
 def test_the_concepts_owe_nothing_to_the_seed_or_the_epochs():
@@ -137,31 +118,16 @@ def test_with_no_method_named_it_is_the_recipe(backbone, given, expected):
     assert (method, backbone, training.frozen) == ("recipe", *expected)
 
 
-@pytest.mark.parametrize(
-    "given",
-    [
-        {"randint": 0.5},
-        {"pretrained": False},
-        {"frozen": False},
-        {"augment": "rotate"},
-        {"backbone_rate": 1},
-    ],
-)
-def test_a_released_call_that_needs_a_cem_gets_one_and_a_warning(given):
-    with pytest.warns(UserWarning, match='method="cem"'):
-        method, backbone, training, *_ = resolve(None, None, None, given)
-    assert (method, backbone, training.frozen) == ("cem", "resnet18", False)
-
-
-def test_a_module_is_trained_unless_it_is_frozen():
-    with pytest.warns(UserWarning, match='method="cem"'):
-        assert repr(toy_fit(TRAIN, method=None)) == "<cem on a fine-tuned Sequential>"
-    assert repr(toy_fit(TRAIN, method=None, frozen=True)) == "<recipe on a frozen Sequential>"
+def test_no_setting_and_no_backbone_chooses_another_method():
+    assert repr(toy_fit(TRAIN, method=None)) == "<recipe on a frozen Sequential>"
+    assert repr(toy_fit(TRAIN, method=None, frozen=False)) == "<recipe on a fine-tuned Sequential>"
+    with pytest.raises(cbmlib.InputError, match="setting of recipe: 'randint'"):
+        toy_fit(TRAIN, method=None, randint=0.5)
 
 
 def test_a_leftover_checkpoint_does_not_change_the_method(tmp_path):
     run = partial(toy_fit, TRAIN, frozen=True, checkpoint=tmp_path / "run.safetensors")
     with pytest.raises(KeyboardInterrupt):
         run(method="cem", after_epoch=interrupt)
-    with pytest.raises(cbmlib.InputError, match='method="cem"'):
+    with pytest.raises(cbmlib.InputError, match="method='cem'"):
         run(method=None)

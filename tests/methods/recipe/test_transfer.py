@@ -15,8 +15,8 @@ import cbmlib
 from cbmlib import Concept, Schema
 from cbmlib._guards.source import as_source
 from cbmlib.errors import InputError
+from cbmlib.methods.recipe import source as summaries
 from cbmlib.methods.recipe import transfer
-from cbmlib.training import _transfer
 
 fit_recipe = partial(toy_fit, method="recipe")
 SOURCE, TEST = replace(toy_data(200, seed=1), name="atlas"), toy_data(200, seed=2)
@@ -86,7 +86,7 @@ def test_the_sources_classes_and_the_order_and_spelling_of_its_concepts_play_no_
 
 def test_it_says_which_concepts_and_values_were_matched(capsys):
     schema = Schema(["red", Concept("tone", ("dark", "grey", "light")), "azure", "bands"])
-    source = as_source(replace(SOURCE, schema=schema), [FEW], "recipe", announce=True)
+    source = as_source(replace(SOURCE, schema=schema), [FEW], announce=True)
     assert capsys.readouterr().out == (
         "Matched in the source atlas: red, tone (dark, light).\nNot matched: blue, stripes.\n"
     )
@@ -141,8 +141,8 @@ def test_evaluating_on_the_sources_images_is_warned_of_after_saving_too(tmp_path
 
 
 def test_cross_validation_fits_the_source_once_and_without_any_test_image(monkeypatch):
-    sizes, fit = [], _transfer.fit_directions
-    monkeypatch.setattr(_transfer, "fit_directions", lambda *a: sizes.append(len(a[0])) or fit(*a))
+    sizes, fit = [], summaries.fit_directions
+    monkeypatch.setattr(summaries, "fit_directions", lambda *a: sizes.append(len(a[0])) or fit(*a))
     options = {"backbone": toy_backbone(), "frozen": True, "image_size": 16, "epochs": 1}
     data = toy_data(60)
     with pytest.warns(UserWarning, match="60 of the data's own"):
@@ -161,7 +161,7 @@ def test_stored_folds_and_checkpoints_serve_no_other_source(tmp_path):
     assert scores[1] > scores[0] + 0.05
     with pytest.raises(KeyboardInterrupt):
         fit_recipe(FEW, checkpoint=tmp_path / "run", after_epoch=interrupt)
-    with pytest.raises(InputError, match=r"\(source\)"):
+    with pytest.raises(InputError, match="same source"):
         fit_recipe(FEW, checkpoint=tmp_path / "run", transfer_from=SOURCE)
 
 

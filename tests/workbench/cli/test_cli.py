@@ -13,7 +13,7 @@ from PIL import Image
 from tiny import same_weights
 
 import cbmlib
-from cbmlib._storage.checkpoints import Checkpoint
+from cbmlib.training._checkpoint import Checkpoint
 from cbmlib.workbench.runs.run import CHECKPOINT, Run
 
 
@@ -124,9 +124,8 @@ def test_lossless_forms_of_a_picture_give_one_prediction(clinic, tmp_path):
 
 def test_report_follows_a_table_that_has_moved(clinic, command, tmp_path):
     moved = shutil.copytree(clinic, tmp_path / "moved")
-    saved = json.loads((moved / "run" / "run.json").read_text())
-    saved["source"]["name"] = str(tmp_path / "gone.csv")
-    (moved / "run" / "run.json").write_text(json.dumps(saved))
+    record = moved / "run" / "run.json"
+    record.write_text(record.read_text().replace(str(clinic), str(tmp_path / "gone")))
     words = ["report", moved / "run", "--out", tmp_path / "report.html"]
     assert "--table" in command(*words)[1]
     assert command(*words, "--table", moved / "cases.csv", "--images", moved / "scans")[0] == 0
@@ -189,7 +188,6 @@ def test_suggest_names_no_test_image_after_the_table_is_sorted(clinic, command, 
     pd.read_csv(clinic / "cases.csv")[::-1].to_csv(tmp_path / "cases.csv", index=False)
     options = ["--table", tmp_path / "cases.csv", "-n", 99, "--out", tmp_path / "next.csv"]
     assert command("suggest", clinic / "run", *options)[0] == 0
-    assert (
-        not set(pd.read_csv(tmp_path / "next.csv")["image"])
-        & Run(clinic / "run").record.test.keys()
+    assert not set(pd.read_csv(tmp_path / "next.csv")["image"]) & set(
+        Run(clinic / "run").record.test
     )

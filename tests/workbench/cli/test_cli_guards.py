@@ -102,7 +102,7 @@ def test_a_run_that_another_command_holds_is_refused_until_that_is_killed(
         other.kill()
     assert code == 1 and "Another cbmlib command" in text
     assert command(*training(clinic, tmp_path))[0] == 0
-    assert not list(tmp_path.glob(".*"))
+    assert {path.name for path in tmp_path.glob(".*")} <= {".lock"}
 
 
 def test_after_a_kill_during_overwrite_the_old_record_is_not_used(copy, command, monkeypatch):
@@ -141,7 +141,7 @@ def test_overwrite_replaces_a_damaged_run(copy, command, file):
     folder, _ = copy
     (folder / "run" / file).write_text("damaged")
     assert command(*training(folder, folder / "run"), "--overwrite")[0] == 0
-    assert len(list((folder / "run").iterdir())) == 4
+    assert len(list((folder / "run").glob("[!.]*"))) == 4
 
 
 def test_a_tilde_is_the_home_folder(copy, command, tmp_path, monkeypatch):

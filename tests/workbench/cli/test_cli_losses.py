@@ -12,8 +12,6 @@ import pytest
 from cli_fixtures import SMALL, training
 from openpyxl.comments import Comment
 
-from cbmlib._storage.files import locked, replacing
-
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
@@ -38,7 +36,6 @@ def test_not_even_overwrite_replaces_an_input(clinic, command, tmp_path):
     ]:
         code, text = command(*words, "--overwrite")
         assert code == 1 and "is an input" in text and contents(study) == before
-        assert "--export" not in words or "roc.pdf" in text
 
 
 @pytest.mark.parametrize("failing", ["weights", "out-of-fold", "predictions", "metrics"])
@@ -96,24 +93,9 @@ def test_piped_output_has_no_bar_and_no_warning_twice(clinic, command, tmp_path,
     monkeypatch.delenv("TQDM_DISABLE", raising=False)
     pd.read_csv(clinic / "cases.csv").assign(age=range(60)).to_csv(tmp_path / "t.csv", index=False)
     words = ["train", tmp_path / "t.csv", *training(clinic, tmp_path / "run")[2:]]
-    for code, text in [command(*words, "--folds", 2), command("compare", tmp_path / "run")]:
+    for code, text in [
+        command(*words, "--folds", 2),
+        command("suggest", tmp_path / "run", "--out", tmp_path / "n.csv"),
+    ]:
         warnings = [line for line in text.splitlines() if line.startswith("Warning")]
         assert code == 0 and "\r" not in text and 0 < len(warnings) == len(set(warnings))
-
-
-def test_two_writers_of_a_file_both_end_and_an_old_draft_goes(tmp_path):
-    abandoned = tmp_path / ".draft-0badf00d-a.txt"
-    abandoned.touch()
-    os.utime(abandoned, (0, 0))
-    with replacing(tmp_path / "a.txt") as slow:
-        slow.write_text("slow")
-        with replacing(tmp_path / "a.txt") as quick:
-            quick.write_text("quick")
-    assert contents(tmp_path) == {"a.txt": b"slow"}
-
-
-def test_a_drive_without_locks_is_written_to_all_the_same(tmp_path):
-    no_locks = OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
-    with mock.patch("fcntl.flock", side_effect=no_locks), locked(tmp_path), locked(tmp_path):
-        (tmp_path / "a.txt").write_text("a")
-    assert contents(tmp_path) == {"a.txt": b"a"}

@@ -79,13 +79,11 @@ def test_a_run_of_one_kind_replaces_the_other_whole_and_no_file_of_the_users(
     (tmp_path / "predictions.csv").write_text("mine")
     assert "predictions.csv" in command(*training(clinic, tmp_path), *FOLDED)[1]
     with monkeypatch.context() as patch:
-        patch.setattr(
-            runs, "write_record", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt)
-        )
+        patch.setattr(runs, "Record", lambda *_, **__: (_ for _ in ()).throw(KeyboardInterrupt))
         assert command(*training(clinic, tmp_path), *FOLDED, "--overwrite")[0] != 0
     assert command(*training(clinic, tmp_path), *FOLDED)[0] == 0
     assert command(*training(clinic, tmp_path), "--frozen", "--overwrite")[0] == 0
-    assert len(list(tmp_path.iterdir())) == 4
+    assert len(list(tmp_path.glob("[!.]*"))) == 4
 
 
 def test_compare_gives_paired_differences_and_a_baseline(study, command, tmp_path):

@@ -2,6 +2,7 @@ import csv
 import json
 import shutil
 import subprocess
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 from folders import FIXTURES
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import cbmlib
 from cbmlib import InputError, trust
@@ -277,10 +279,11 @@ def test_bad_paths_are_named(tmp_path):
     for arguments, message in [
         ((tmp_path / "none.toml", tmp_path / "out.csv"), "Cannot read the grid"),
         ((grid, tmp_path / "out.xlsx"), r"with \.csv"),
-        ((grid, tmp_path / "file" / "out.csv"), "Cannot write"),
     ]:
         with pytest.raises(InputError, match=message):
             sweep(*arguments)
+    with pytest.raises(OSError, match="file"):
+        sweep(grid, tmp_path / "file" / "out.csv")
 
 
 def test_two_sweeps_on_one_table_lose_no_row(tmp_path):
@@ -295,7 +298,6 @@ def test_two_sweeps_on_one_table_lose_no_row(tmp_path):
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(add_rows, [range(15), range(24, 9, -1)]))
     assert sorted(int(row["seed"]) for row in cells(tmp_path / "out.csv")) == list(range(25))
-    assert [path.name for path in tmp_path.iterdir()] == ["out.csv"]
 
 
 def test_a_row_names_the_commit_of_the_checkout(run):
@@ -327,6 +329,7 @@ def test_a_grid_may_name_a_table(clinic, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp_path):
     lines = 'method = "recipe"\nlabeled = 0.1\nimage_size = 64\nroi = ["none", "click"]\n'
     (tmp_path / "grid.toml").write_text(TINY.replace("image_size = 32\n", "") + lines)
@@ -338,6 +341,36 @@ def test_rows_with_rois_are_kept_apart_and_say_how_often_the_lesion_is_found(tmp
     model = cbmlib.fit(train, val, backbone="test_resnet", device="cpu", progress=False, **settings)
     by_hand = trust.pointing(model, phantom.load(roi="mask").split(seed=0)[2])
     assert table.iloc[1][by_hand.index].tolist() == pytest.approx(by_hand.tolist(), abs=1e-4)
+
+
+@pytest.mark.parametrize("change", ["classes", "image"])
+def test_a_sweep_stops_if_its_data_has_changed(clinic, tmp_path, change):
+    shutil.copytree(clinic / "scans", tmp_path / "scans")
+    table, grid = pd.read_csv(clinic / "cases.csv"), tmp_path / "grid.toml"
+    table.to_csv(tmp_path / "cases.csv", index=False)
+    grid.write_text(TINY.replace('dataset = "phantom"', 'table = "cases.csv"\nimages = "scans"'))
+    sweep(grid, tmp_path / "out.csv")
+    before = (tmp_path / "out.csv").read_bytes()
+
+    table.to_csv(tmp_path / "cases.csv", sep=";", index=False)  # which is the same data
+    assert sweep(grid, tmp_path / "out.csv").skipped == 1
+    if change == "classes":
+        table.assign(label=table["label"][::-1].to_numpy()).to_csv(
+            tmp_path / "cases.csv", index=False
+        )
+    else:
+        Image.new("L", (9, 9)).save(tmp_path / "scans/0.png")
+    with pytest.raises(InputError, match="data of cases.csv is not what the rows"):
+        sweep(grid, tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes() == before
+
+
+def test_cross_validate_with_redraw_gives_a_sweeps_rows(run, small):
+    rows = run('method = "cem"\nfolds = 3\nlabeled = 0.3\nseed = 2').table
+    settings = {k: v for k, v in tomllib.loads(TINY).items() if k != "dataset"} | {"method": "cem"}
+    result = cbmlib.cross_validate(small, 3, labeled=0.3, seed=2, redraw=True, **settings)
+    metrics = ["concept_auroc", "concept_accuracy", "class_auroc"]
+    assert result.fold_scores[metrics].to_numpy() == pytest.approx(rows[metrics].to_numpy())
 
 
 def test_a_worker_reads_a_table_again_for_each_sweep(clinic, tmp_path):

@@ -64,6 +64,7 @@ def client():
         yield client
 
 
+@pytest.mark.thorough
 def test_the_folds_of_a_study_run_on_the_workers(client, monkeypatch):
     data = toy_data(30)
     options = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "device": "cpu"}
@@ -91,7 +92,7 @@ def local(grid):
         torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("kill", [False, True])
+@pytest.mark.parametrize("kill", [False, pytest.param(True, marks=pytest.mark.thorough)])
 def test_rows_equal_those_of_a_local_sweep(client, grid, local, tmp_path, kill):
     out, seen, killed = tmp_path / "out.csv", set(), False
     processes = client.run(lambda: psutil.Process().pid)
@@ -178,6 +179,7 @@ def wait_until(condition):
     raise TimeoutError("It never happened")
 
 
+@pytest.mark.thorough
 def test_a_worker_that_joins_late_is_used_and_has_its_own_slot(grid, tmp_path):
     def meet(run, slot):
         (tmp_path / f"slot-{slot}").touch()
@@ -192,6 +194,7 @@ def test_a_worker_that_joins_late_is_used_and_has_its_own_slot(grid, tmp_path):
     assert len(slots) == 5 and len(set(slots)) == 2
 
 
+@pytest.mark.thorough
 def test_a_run_that_kills_the_only_worker_fails_alone(grid):
     runs = read_grid(grid)
 
@@ -210,6 +213,7 @@ def test_a_run_that_kills_the_only_worker_fails_alone(grid):
     assert all(isinstance(outcome, dict) for _, outcome in others)
 
 
+@pytest.mark.thorough
 def test_a_scheduler_that_stops_is_reported(grid, tmp_path):
     with (
         dask.config.set({"distributed.comm.timeouts.connect": "2s"}),

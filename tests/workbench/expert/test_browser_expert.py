@@ -14,6 +14,7 @@ from tiny import spotted_data, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import Concept, Schema
+from cbmlib._storage.outputs import Output
 from cbmlib.intervention import next_questions
 from cbmlib.workbench.expert.reviewing import write_review_page
 
@@ -190,7 +191,7 @@ def test_fingers_zoom_and_mark_the_right_pixel(browser, small_page, tmp_path, wi
 @pytest.mark.parametrize("variant", ["recipe", "cem", "hypercbm"])
 def test_a_review_follows_python_from_question_to_question(page, tmp_path, variant):
     model, data, random = trained(variant), toy_data(3, seed=1), np.random.default_rng(0)
-    write_review_page(model, data.images, data.ids, None, tmp_path / "review.html")
+    write_review_page(model, data.images, data.ids, None, Output(tmp_path, ["review.html"], ""))
     page.goto((tmp_path / "review.html").as_uri())
     each, margins = cases(model, data), []
     for _ in range(3):
@@ -211,7 +212,9 @@ def test_a_review_follows_python_from_question_to_question(page, tmp_path, varia
 
 def test_a_propagating_review_shows_pythons_findings_and_which_have_moved(page, tmp_path):
     model, data = toy_fit(toy_data(60).hide_concepts(0.2), method="recipe"), toy_data(1, seed=1)
-    write_review_page(model, data.images, data.ids, None, tmp_path / "review.html", propagate=True)
+    write_review_page(
+        model, data.images, data.ids, None, Output(tmp_path, ["review.html"], ""), propagate=True
+    )
     page.goto((tmp_path / "review.html").as_uri())
     case, named, marked = model.read(data, propagate=True), {}, 0
     before = model.schema.distributions(case.concept_probabilities()[0])
@@ -235,7 +238,7 @@ def test_a_propagating_review_shows_pythons_findings_and_which_have_moved(page, 
 def test_users_text_stays_text_in_the_page_and_in_the_sheet(page, tmp_path):
     model, data = awkward_model()
     name = '=1+1,"</script><img src=x onerror="window.hacked=1">.png'
-    write_review_page(model, data.images[:1], [name], None, tmp_path / "review.html")
+    write_review_page(model, data.images[:1], [name], None, Output(tmp_path, ["review.html"], ""))
     page.goto((tmp_path / "review.html").as_uri())
     expect(page.locator(".question b")).to_have_text(AWKWARD)
     expect(page.locator(".cbm-diagnosis span")).to_have_text(AWKWARD)

@@ -12,6 +12,7 @@ from skipping import skip_unless_required
 from tiny import spotted_data, toy_data
 from toy_tables import save
 
+from cbmlib._storage.outputs import Output
 from cbmlib.metrics.clinical import Decision
 from cbmlib.model import Model
 from cbmlib.workbench.expert.reviewing import write_review_page
@@ -25,7 +26,9 @@ CATCH_DOWNLOAD = """() => {
 }"""
 
 
-@pytest.fixture(scope="module", params=["chromium", "firefox"])
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.thorough)]
+)
 def browser(request, chromium):
     with sync_playwright() as playwright:
         if request.param == "chromium":
@@ -168,7 +171,7 @@ def test_a_model_with_a_threshold_shows_one_risk(page, tmp_path):
     model, data = trained("cem"), toy_data(1, seed=1)
     risk = model.class_probabilities(data)[0, 1]
     model = Model(model.backbone, model.method, model.record, Decision(1, risk / 2), model.novelty)
-    write_review_page(model, data.images, data.ids, None, tmp_path / "review.html")
+    write_review_page(model, data.images, data.ids, None, Output(tmp_path, ["review.html"], ""))
     page.goto((tmp_path / "review.html").as_uri())
     expect(page.locator(".cbm-diagnosis .cbm-row")).to_have_text([f"Risk of b{risk:.1%}"])
     press(page, "1")

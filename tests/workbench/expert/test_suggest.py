@@ -5,15 +5,13 @@ from dataclasses import replace
 import numpy as np
 import openpyxl
 import pytest
-import torch
 from PIL import Image
-from tiny import CONCEPT_METHODS, toy_data, toy_fit
+from tiny import toy_data, toy_fit
+from toy_tables import write_spreadsheet
 
 import cbmlib
 from cbmlib import Concept, InputError, Schema
-from cbmlib.workbench.expert.suggestion import choose
 from cbmlib.workbench.tables.reader import inspect_table
-from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 DATA = toy_data(30)
 FEW = DATA.hide_concepts(0.4)
@@ -38,16 +36,7 @@ def words(data):
     return data.to_frame().reset_index(drop=True)
 
 
-def test_the_choice_passes_over_a_twin_of_what_it_took():
-    vectors = torch.tensor([[1.0, 0], [1, 0], [-1, 1], [-1, -1]])
-    doubt = torch.tensor([0.9, 0.8, 0.3, 0.2])
-    assert choose(vectors, doubt, np.ones(4, bool), 4) == [0, 2, 3, 1]
-    assert choose(vectors, doubt, np.array([False, True, True, False]), 9) == [1, 2]
-
-
-@pytest.mark.parametrize("method", CONCEPT_METHODS)
-def test_it_names_distinct_unlabelled_images_and_gives_no_guess(method):
-    model = toy_fit(FEW, method=method, frozen=True)
+def test_it_names_distinct_unlabelled_images_and_gives_no_guess(model):
     sheet = cbmlib.suggest(model, FEW, n=8)
     assert list(sheet) == ["image", "label", *DATA.schema.names]
     assert sheet["image"].nunique() == 8 and not FEW.labeled[sheet["image"].astype(int)].any()
@@ -177,11 +166,12 @@ def test_a_sheet_of_ours_is_read_as_utf8_whatever_the_tables_code_page(table, tm
     assert words(data).loc[BLANK[0], "край"] == "present"
 
 
-def test_the_class_with_fewer_labels_catches_up():
-    data = toy_data(80, classes=("a", "b"))
-    labelled = np.concatenate([np.flatnonzero(data.labels == y)[:n] for y, n in [(0, 2), (1, 8)]])
-    data = replace(
-        data, concepts=np.where(np.isin(range(80), labelled)[:, None], data.concepts, -1)
-    )
-    picked = cbmlib.suggest(toy_fit(data), data, 10)["label"]
-    assert set(picked[:6]) == {"a"} and picked.value_counts().to_dict() == {"a": 8, "b": 2}
+def test_each_class_gets_its_share_of_the_labels_whatever_the_model(model):
+    data = replace(toy_data(80), labels=np.repeat([0, 1, 2], [10, 20, 50]))
+    is_labelled = np.isin(range(80), range(30, 40))  # ten, all of the largest class
+    data = replace(data, concepts=np.where(is_labelled[:, None], data.concepts, -1))
+    assert cbmlib.suggest(model, data, 6)["label"].value_counts().to_dict() == {"a": 2, "b": 4}
+    sheet = cbmlib.suggest(model, data, 30)
+    assert sheet["label"].value_counts().to_dict() == {"a": 5, "b": 10, "c": 15}
+    assert not sheet["image"].astype(int).groupby(sheet["label"]).is_monotonic_increasing.any()
+    assert sheet.equals(cbmlib.suggest(toy_fit(DATA), data, 30))

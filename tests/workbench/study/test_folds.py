@@ -11,6 +11,7 @@ from tiny import same_weights, toy_backbone, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import InputError
+from cbmlib.notebook.lesson import results
 from cbmlib.workbench.study import folds
 from cbmlib.workbench.study.results import load_results
 
@@ -42,10 +43,10 @@ def test_each_repeat_holds_out_every_image_once_with_its_patient(result):
 def test_a_fold_is_what_the_same_calls_give_by_hand(result):
     rows = result.predictions.query("repeat == 2")
     held = (rows["fold"] == 3).to_numpy()
-    model = toy_fit(DATA.hide_concepts(0.5, seed=1).subset(~held), **SMALL, seed=1)
+    model = toy_fit(DATA.hide_concepts(0.5, seed=0).subset(~held), **SMALL, seed=0)
     by_hand = model.predict(DATA.subset(held))
     pd.testing.assert_frame_equal(rows[held][by_hand.columns].reset_index(drop=True), by_hand)
-    assert same_weights(result.model, toy_fit(DATA.hide_concepts(0.5, seed=1), **SMALL, seed=1))
+    assert same_weights(result.model, toy_fit(DATA.hide_concepts(0.5, seed=0), **SMALL, seed=0))
 
 
 def test_the_scores_are_pooled_and_the_folds_have_their_mean(result):
@@ -103,9 +104,9 @@ def test_it_goes_on_after_a_stop_to_the_same_result(tmp_path, frozen):
 
 
 def test_effects_have_their_spread_over_the_folds(result, tmp_path):
-    hidden, table = DATA.hide_concepts(0.5, seed=1), result.predictions
+    hidden, table = DATA.hide_concepts(0.5, seed=0), result.predictions
     each = [
-        toy_fit(hidden.subset(~np.isin(DATA.ids, rows["image"])), **SMALL, seed=1).effects()
+        toy_fit(hidden.subset(~np.isin(DATA.ids, rows["image"])), **SMALL, seed=0).effects()
         for _, rows in table.groupby(["repeat", "fold"])
     ]
     result.model.save(tmp_path)
@@ -163,6 +164,25 @@ def test_a_mistake_is_refused_before_training(monkeypatch, options, message):
     monkeypatch.setattr(folds, "fit", None)
     with pytest.raises(InputError, match=message):
         validate(**options)
+
+
+@pytest.mark.real_data
+@pytest.mark.thorough
+def test_a_redrawn_fold_has_the_scores_that_the_readme_averages(real_data):
+    data = cbmlib.load_dataset("breast", real_data("breast").parent)
+    options = {"backbone": "resnet18.tv_in1k", "device": "cpu", "progress": False}
+    result = cbmlib.cross_validate(data, labeled=0.1, seed=2, redraw=True, **options)
+    stored = results("recipe_breast").query("seed == 2 and backbone == 'resnet18.tv_in1k'")
+    metrics = ["concept_auroc", "class_auroc"]
+    assert np.allclose(result.fold_scores[metrics], stored[metrics], atol=0.005)
+
+
+def test_a_report_describes_the_data_that_was_cross_validated(tmp_path):
+    few = replace(DATA.hide_concepts(0.5), patients=None)
+    with pytest.warns(UserWarning, match="counts 120 labels"):
+        cbmlib.report.write_report(validate(few), DATA, tmp_path / "r.html", progress=False)
+    page = (tmp_path / "r.html").read_text(encoding="utf-8")
+    assert "counts 120 labels" in page and "Patients were not identified" in page
 
 
 def test_repeats_bring_no_new_cases():

@@ -8,14 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 from tiny import toy_data, toy_fit
-from toy_tables import draw, save
+from toy_tables import draw, save, write_codebook, write_spreadsheet
 
 import cbmlib
 from cbmlib import InputError
 from cbmlib.workbench.cli import main
-from cbmlib.workbench.tables.codebook_file import write_codebook
 from cbmlib.workbench.tables.reader import inspect_table, read_table
-from cbmlib.workbench.tables.spreadsheet import write_spreadsheet
 
 TABLE = """\
 File,Result,Who,fold,halo,size,signs,grade,box___1,form_complete,patient
@@ -106,7 +104,8 @@ def test_a_declared_value_wins_over_a_general_mark(folder):
 def test_spare_images_and_the_code_page_can_be_settled(folder):
     draw(folder, "0_mask.png")
     table = TABLE.replace("p1", "é").encode("cp1252")
-    assert len(inspect(folder, table).warnings) == 2
+    assert "--encoding" in inspect(folder, table).describe_problems()
+    assert len(inspect(folder, TABLE).warnings) == 1
     settled = 'encoding = "cp1252"\nignored_images = ["*_mask.png"]\n' + CODEBOOK
     assert inspect(folder, table, settled).warnings == []
 
@@ -207,7 +206,7 @@ def test_a_value_that_no_row_has_is_set_offered_and_scored(tmp_path, name):
     filled = [before.ids.index(image) for image in sheet["image"]]
     expected[filled] = [1, 1, 0, 1, 1, 0]
     assert notes.dataset.concepts.tolist() == expected.tolist() and notes.warnings == []
-    assert 0 <= model.evaluate(notes.dataset.subset(filled))["concept_accuracy"] <= 1
+    assert notes.dataset.schema == model.schema
 
 
 DOUBTFUL = [

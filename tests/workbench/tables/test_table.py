@@ -72,12 +72,9 @@ def test_every_way_to_save_reads_the_same(tmp_path, form):
     assert_clean(read_table(save(tmp_path, FORMS[form])))
 
 
-def test_an_assumed_code_page_is_named(tmp_path):
+def test_a_code_page_is_read_once_it_is_named(tmp_path):
     draw(tmp_path, *(row[0] for row in ROWS[1:]))
-    path = save(tmp_path, CLEAN.encode("cp1252"))
-    with pytest.warns(UserWarning, match="cases.csv is not Unicode.*Windows-1252.*--encoding"):
-        assert_clean(read_table(path))
-    assert inspect_table(path, encoding="cp1252").warnings == []
+    assert_clean(read_table(save(tmp_path, CLEAN.encode("cp1252")), encoding="cp1252"))
 
 
 def test_a_workbook_with_a_title_and_other_sheets(scans, tmp_path):
@@ -117,7 +114,7 @@ def test_a_named_encoding_is_used_or_refused(scans):
         ("", "it is empty"),
         (as_text(ROWS[:1]), "no rows under its header"),
         (as_text(ROWS[1:]), "no column 'image'"),
-        (CLEAN.encode("utf-16-le"), "not text"),
+        (CLEAN.encode("cp1252"), "not text.*--encoding"),
         (b"\xd0\xcf\x11\xe0", "old .xls"),
         (b"PK\x03\x04", "damaged"),
         (CLEAN.replace("1.png,", '1.png,"'), "in row 3, a quotation mark"),
@@ -354,7 +351,7 @@ def test_a_missing_table_or_folder_is_named(scans):
 
 
 def test_reading_a_table_does_not_load_torch():
-    code = "import sys, cbmlib.tables.reader, cbmlib.tables.codebook_draft"
+    code = "import sys, cbmlib.workbench.tables.reader"
     code += "; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
@@ -382,6 +379,7 @@ def test_the_published_breast_workbook(real_data):
 
 
 @pytest.mark.real_data
+@pytest.mark.thorough
 def test_the_published_wbcatt_tables(real_data):
     files = {s: real_data("wbcatt") / f"pbc_attr_v1_{s}.csv" for s in ["train", "val", "test"]}
     notes = inspect_table(files, image="path")

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from tiny import spotted_data
+from toy_tables import write_codebook
 
 import cbmlib
-from cbmlib.workbench.tables.codebook_file import write_codebook
 from cbmlib.workbench.tables.reader import inspect_table
 
 

@@ -43,7 +43,7 @@ def guess_codebook(table: Cells, asked: Sequence[str] | None, notes: Inspection)
     for name in table.names:
         entries.setdefault(normalise_name(name), Column(name, "ignored"))
 
-    codebook = Codebook(list(entries.values()), sorted(NOT_LABELLED - {""}), table.code_page)
+    codebook = Codebook(list(entries.values()), sorted(NOT_LABELLED - {""}))
     column_warnings.warn_of_checkboxes(table, codebook, notes)
     if "patient" not in notes.roles:
         column_warnings.warn_of_patients(table, codebook, notes)
@@ -60,9 +60,11 @@ def _guess_classes(column: Column, table: Cells, notes: Inspection) -> None:
 
 def _likely(table: Cells, others: list[int], notes: Inspection) -> list[int]:
     """The positions of the columns that may be concepts."""
-    statuses, chosen = column_warnings.status_columns(table), []
+    statuses = column_warnings.status_columns(table)
+    chosen = []
     for position in others:
-        name, cells = table.names[position], table.columns[position]
+        name = table.names[position]
+        cells = table.columns[position]
         if normalise_name(name) in notes.clinical:
             continue
         if position in statuses:

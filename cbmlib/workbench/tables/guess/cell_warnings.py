@@ -79,7 +79,8 @@ def propose_for_left_out(name: str, cells: Sequence[str], reason: str, notes: In
     """Say in the drafted codebook how a column that was left out could be a concept."""
     if reason not in (MEAN_GRADES, JOINED_VALUES, ONE_VALUE):
         return
-    words, spelling = count_words(cells), spellings(cells)
+    words = count_words(cells)
+    spelling = spellings(cells)
     marks = not_known_marks(words)
     column = Column(name, "ignored", not_labelled=[spelling[mark] for mark in sorted(marks)])
     words = Counter({word: number for word, number in words.items() if word not in marks})

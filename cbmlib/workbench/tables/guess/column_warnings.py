@@ -96,7 +96,8 @@ def status_columns(table: Cells) -> list[int]:
 
 def warn_of_checkboxes(table: Cells, codebook: Codebook, notes: Inspection) -> None:
     """Warn of rows with no tick in a form that may never have been opened."""
-    entries, statuses = codebook.by_name(), status_columns(table)
+    entries = codebook.by_name()
+    statuses = status_columns(table)
     boxes: list[Column] = []
     for position, name in enumerate(table.names):
         if position in statuses:  # a form's status comes after its fields

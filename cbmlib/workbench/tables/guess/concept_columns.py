@@ -18,8 +18,12 @@ _NO_NAME = ("(column ", "Unnamed: ")
 _USUAL_VALUES = 20  # a column with more is taken for ids or free text
 _WORDS_IN_A_VALUE = 3  # longer cells are taken for sentences
 _UNREPEATED_SHARE = 0.8  # of cells that differ from all others, in ids and free text
-_CELLS_TO_JUDGE_TEXT, _CELLS_TO_JUDGE_IDS = 8, 4  # with fewer labels, values need not repeat
-_RARE_CELLS, _RARE_SHARE = 3, 0.1  # below either, other words among yes and no are slips
+# With fewer labels, values need not repeat.
+_CELLS_TO_JUDGE_TEXT = 8
+_CELLS_TO_JUDGE_IDS = 4
+# Below either of these, other words among yes and no are slips.
+_RARE_CELLS = 3
+_RARE_SHARE = 0.1
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?( ?(%|[mc]m))?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
 _PATIENT_NAME = re.compile(
@@ -113,7 +117,8 @@ def _values_and_marks(cells: Sequence[str]) -> tuple[Counter[str], set[str]]:
 
 
 def _hardly_repeats(words: Counter[str]) -> bool:
-    distinct, labelled = len(words), words.total()
+    distinct = len(words)
+    labelled = words.total()
     if distinct > _USUAL_VALUES:
         return True
     if distinct == labelled >= _CELLS_TO_JUDGE_IDS and all(re.search(r"\d", w) for w in words):
