@@ -115,7 +115,8 @@ def truths(model, train, world):
         classes, concepts = method.classify(state).softmax(1).numpy(), state.probabilities.numpy()
     ours = Predictions(data, classes, model.decision(classes), concepts, 1)
     counts, new = np.array(model.provenance.counts["findings"]), method.pool(features).numpy()
-    regressed = baselines.regress(model.features(train), train.labels, new, 2, train.patient_ids)
+    known, scaled = baselines.standardised(model.features(train), new)
+    regressed = baselines.tuned_regression(known, train, scaled)
     return {
         "model": ours,
         "predicted class": replace(ours, concepts=baselines.looked_up(classes, counts)),
