@@ -8,6 +8,7 @@ import pandas as pd
 from torch import Tensor
 
 from cbmlib._features.preprocessing import Preprocessing
+from cbmlib.data.schema import NOT_LEARNED
 from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.recipe.locator import GridROIs
 from cbmlib.methods.recipe.rois import COORDINATES
@@ -44,9 +45,10 @@ class Explanation:
     Attributes:
         image: The image, as (height, width, 3) bytes.
         classes: The probability of each class.
-        concepts: One row a concept: its likeliest `value`; the `probability` that it is present
-            or, if categorical, has that value; its `contribution` to the log-odds of the predicted
-            class, against the concept's usual prevalence; and whether it was `corrected`.
+        concepts: One row a concept: the `value` that is called, or "not learned"; the `probability`
+            that it is present or, if categorical, has that value; its `contribution` to the
+            log-odds of the predicted class, against its usual prevalence; and whether it was
+            `corrected`.
         location: Where the model looked, as in `Model.locate`. None unless the model `locates`.
     """
 
@@ -62,6 +64,7 @@ class Explanation:
     _log_odds: np.ndarray  # of the diagnosis: the total, and the baseline
     _decision: Decision
     _before: np.ndarray  # each concept's `probability` before any correction
+    _leans: bool
 
     @property
     def prediction(self) -> str:
@@ -93,8 +96,11 @@ def explain_case(
     """Explain the reading of one image under corrections (T,)."""
     schema = case.schema
     probabilities = case.concept_probabilities(corrections)[0]
-    codes = schema.decide(probabilities)
-    shown = [span.start + probabilities[span].argmax() for span in schema.spans]  # a bit each
+    codes = case.findings(corrections)[0]
+    shown = [  # a bit each
+        span.start + (0 if concept.binary else code)
+        for concept, span, code in zip(schema, schema.spans, codes, strict=True)
+    ]
     concepts = pd.DataFrame(
         {
             "value": [c.choices[k] for c, k in zip(schema, codes, strict=True)],
@@ -104,6 +110,9 @@ def explain_case(
         },
         index=pd.Index(schema.names, name="concept"),
     )
+    is_unknown = concepts.index.isin(case.untaught) & ~concepts["corrected"]
+    concepts.loc[is_unknown, "value"] = NOT_LEARNED
+    concepts.loc[is_unknown, "probability"] = np.nan
     classes = pd.Series(case.class_probabilities(corrections)[0], case.classes)
     # As in HyperCBM's Fig. 3, a map fades with the concept's score.
     fading = 1 if saliency.kind == "alignment" else probabilities[shown, None, None]
@@ -132,5 +141,6 @@ def explain_case(
         _scored=scored,
         _log_odds=case.total_and_baseline(corrections)[0],
         _decision=case.decision,
+        _leans=bool(case.lean.any()),
         _before=case.concept_probabilities()[0, shown],
     )

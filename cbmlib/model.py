@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from cbmlib._features.arrays import gather
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.cache import cached_features
 from cbmlib._features.devices import choose_device
-from cbmlib._guards.novelty import Novelty, warn_of_unfamiliar
+from cbmlib._guards.novelty import NO_DIAGNOSIS, Novelty, warn_of_unfamiliar
 from cbmlib._images.decoding import ImageSource
 from cbmlib._storage.record import TrainingRecord
 from cbmlib._storage.saved_model import Parts, load_parts, save_parts
@@ -44,6 +43,7 @@ class Outputs(NamedTuple):
     names: Sequence[str]
     classes: np.ndarray  # (N, L) probabilities
     unfamiliar: np.ndarray  # (N,)
+    withheld: np.ndarray  # (N,) the pictures of another kind, which get no diagnosis
     concepts: np.ndarray | None = None  # (N, T) probabilities, with any corrections in place
     reading: Reading | None = None  # before any correction
 
@@ -59,6 +59,9 @@ class Model:
     where the model is to find the place itself, or True for a dataset's own ROIs.
 
     With `propagate`, a correction also moves the other concepts. Only the recipe can do that.
+
+    `predict` and `explain` give no diagnosis for a blank picture, noise or another kind of image
+    than those of training, unless you say `diagnose_all`.
     """
 
     def __init__(
@@ -93,6 +96,11 @@ class Model:
     def locates(self) -> bool:
         """Whether it has learned from ROIs to find the lesion."""
         return self.method.locator is not None
+
+    @property
+    def untaught(self) -> tuple[str, ...]:
+        """The concepts that are shown as not learned, since no label or source taught them."""
+        return self.provenance.untaught(self.schema)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -211,6 +219,7 @@ class Model:
             names,
             decision=self.decision,
             propagation=propagation,
+            untaught=self.untaught,
         )
 
     @torch.no_grad()
@@ -220,39 +229,52 @@ class Model:
         corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
         propagate: bool = False,
+        diagnose_all: bool = True,
     ) -> Outputs:
         """Read the features once, for `predict`, `class_probabilities` and `evaluate` alike."""
         sources, names = list_images(images)
         images = images if isinstance(images, Dataset) else sources  # a folder is listed once
         chunks = self._features(images, roi)
-        flags = []
+        means = []
         units = images.units if isinstance(images, Dataset) else None
 
-        def noting_novelty() -> Iterator[Tensor]:
+        def noting_means() -> Iterator[Tensor]:
             for features in chunks:
-                flags.extend(self.novelty(self.method.channel_means(features)).tolist())
+                means.append(self.method.channel_means(features).cpu())
                 yield features
 
-        if not (self.has_concepts or corrections or propagate):
-            logits = check_finite(torch.cat([self.method(each) for each in noting_novelty()]))
+        reading = concepts = None
+        if self.has_concepts or corrections or propagate:
+            bits = self._bits(corrections)
+            if bits.ndim == 2 and len(bits) != len(names):
+                raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
+            reading = self._reading(noting_means(), names, propagate)
+            classes = reading.class_probabilities(bits)
+            concepts = reading.concept_probabilities(bits)
+        else:
+            logits = check_finite(torch.cat([self.method(each) for each in noting_means()]))
             classes = logits.cpu().double().softmax(dim=1).numpy()
-            return Outputs(names, by_unit(classes, units), np.array(flags))
-        bits = self._bits(corrections)
-        if bits.ndim == 2 and len(bits) != len(names):
-            raise InputError(f"{len(names)} images need as many corrections, not {len(bits)}.")
-        reading = self._reading(noting_novelty(), names, propagate)
-        classes = reading.class_probabilities(bits)
-        concepts = reading.concept_probabilities(bits)
-        return Outputs(names, by_unit(classes, units), np.array(flags), concepts, reading)
+        unfamiliar, withheld = self._screen(torch.cat(means), sources, diagnose_all)
+        classes = by_unit(classes, units, withheld)
+        return Outputs(names, classes, unfamiliar, withheld, concepts, reading)
+
+    def _screen(
+        self, means: Tensor, sources: Sequence[ImageSource], diagnose_all: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Which images are unfamiliar, and which get no diagnosis."""
+        withheld = np.zeros(len(sources), dtype=bool)
+        if not diagnose_all:
+            read = replace(self.backbone.preprocessing, blank="").read
+            withheld = self.novelty.foreign(means, map(read, sources))
+        return self.novelty(means).numpy() | withheld, withheld
 
     def unfamiliar(self, images: Images) -> np.ndarray:
         """Say whether each of the N images has features unlike those of the training images.
 
-        It catches another kind of image, and can miss a subtle shift. It flags nothing if the
-        model has no record of its training images, or had fewer than 20.
+        It catches another kind of image, and can miss a subtle shift. With fewer than 20 training
+        images, it flags only blank pictures and noise.
         """
-        flags = [self.novelty(self.method.channel_means(each)) for each in self._features(images)]
-        return torch.cat(flags).numpy()
+        return self.outputs(images, diagnose_all=False).unfamiliar
 
     def predict(
         self,
@@ -260,23 +282,30 @@ class Model:
         corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
         propagate: bool = False,
+        diagnose_all: bool = False,
     ) -> pd.DataFrame:
         """One row an image: `image`, `prediction`, `p(<class>)` and the concepts' probabilities.
 
         A categorical concept has a column `<concept>=<value>` for each value. `corrections` may be
         a list with one mapping for each image. A warning names the images that are `unfamiliar`.
+        The row of another kind of picture is empty, and so is the column of an `untaught` concept.
         """
-        return self.to_table(self.outputs(images, corrections, roi, propagate))
+        return self.to_table(self.outputs(images, corrections, roi, propagate, diagnose_all))
 
     def to_table(self, outputs: Outputs) -> pd.DataFrame:
         """Lay outputs out as `predict` does, and warn of the unfamiliar images."""
-        names, classes, unfamiliar, concepts, _ = outputs
-        warn_of_unfamiliar(unfamiliar, names)
+        names, classes, unfamiliar, withheld, concepts, _ = outputs
+        warn_of_unfamiliar(unfamiliar, withheld, names)
         predicted = self.decision(classes)
-        return prediction_table(names, self.classes, classes, predicted, self.schema, concepts)
+        table = prediction_table(
+            names, self.classes, classes, predicted, self.schema, concepts, self.untaught
+        )
+        for title in table.columns[1:]:
+            table[title] = table[title].mask(withheld)
+        return table
 
     def class_probabilities(self, images: Images) -> np.ndarray:
-        """The probability (N, L) of each class, in the order of `classes`."""
+        """The probability (N, L) of each class, in the order of `classes`, whatever the picture."""
         return self.outputs(images).classes
 
     def explain(
@@ -286,6 +315,7 @@ class Model:
         maps: str | None = None,
         roi: Any = None,
         propagate: bool = False,
+        diagnose_all: bool = False,
     ) -> Explanation:
         """One image's concepts, what each adds to the diagnosis, and where each is seen.
 
@@ -299,7 +329,10 @@ class Model:
         method = self.concept_method()
         features, grid_rois = next(self._maps_with_rois(image, roi))
         case = self._reading([method.condense_at(features, grid_rois)], names, propagate)
-        warn_of_unfamiliar(self.novelty(method.channel_means(features)).numpy(), names)
+        unfamiliar, withheld = self._screen(method.channel_means(features), sources, diagnose_all)
+        if withheld.any():
+            raise InputError(f"This image {NO_DIAGNOSIS}")
+        warn_of_unfamiliar(unfamiliar, withheld, names)
         preprocessing = self.backbone.preprocessing
         saliency = heatmaps_of(method, features, maps, grid_rois)[0]
         return explain_case(case, bits, preprocessing.read(sources[0]), saliency, preprocessing)
@@ -330,29 +363,31 @@ class Model:
         return table
 
     def evaluate(self, data: Dataset, roi: Any = None, positive: object = None) -> Scores:
-        """Metric name to a number in 0..1, over the whole of `data`, with the no-image floors.
+        """Metric name to a number in 0..1, with the no-image floors.
 
-        If a class is named as `positive`, here or in `fit`, its clinical scores are among them.
+        Patients whom training saw are left out. If a class is named as `positive`, here or in
+        `fit`, its clinical scores are among the metrics.
         """
         if not isinstance(data, Dataset):
             raise InputError("evaluate needs a dataset with labels. For bare images, use predict.")
-        scores = self.predictions(data, roi, positive).scores()
-        scores.notes += self.warn_if_trained_on(data)
+        if isinstance(roi, list):  # so that they are left out with their images
+            data = replace(data, rois=given_rois(roi, data, len(data)))
+            roi = True if data.rois else None
+        new = self.provenance.unseen(data)
+        scores = self.predictions(new, roi, positive).scores()
+        if len(new) < len(data):
+            scores.notes.append(
+                f"Left out, since training saw them: {len(data) - len(new)} images."
+            )
         return scores
 
     def predictions(self, data: Dataset, roi: Any = None, positive: object = None) -> Predictions:
         """The predictions beside the true labels, ready to be scored."""
-        decision = self.decision.about(positive, self.classes)
+        position = self.decision.about(positive, self.classes).positive
         data = data.recoded(self.schema, self.classes)
-        _, classes, _, concepts, _ = self.outputs(data, roi=roi)
-        return Predictions(data, classes, decision(classes), concepts, decision.positive)
-
-    def warn_if_trained_on(self, data: Dataset) -> list[str]:
-        """Warn of the images and patients that training saw, and return those warnings."""
-        messages = self.provenance.overlaps(data)
-        for message in messages:
-            warnings.warn(message, stacklevel=3)
-        return messages
+        _, classes, _, _, concepts, reading = self.outputs(data, roi=roi)
+        lean = reading.lean if reading else 0.0
+        return Predictions(data, classes, self.decision(classes), concepts, position, lean=lean)
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""

@@ -49,6 +49,7 @@ class Reading:
     truth: np.ndarray | None = None  # (N, K) true concept codes, likewise
     decision: Decision = Decision()
     propagation: Propagation | None = None
+    untaught: tuple[str, ...] = ()  # the concepts for which training had no label
 
     def __post_init__(self) -> None:
         check_finite(self.state.logits)
@@ -96,7 +97,7 @@ class Reading:
     def _concepts(self, rows: slice, values: torch.Tensor) -> torch.Tensor:
         """The concepts (n, A, T) of these images, under each of A sets of corrections."""
         if self.propagation:
-            return self.propagation.subset(rows).probabilities(values, self.method)
+            return self.propagation.subset(rows).probabilities(values)
         return self.state.probabilities[rows, None].where(values.isnan(), values)
 
     def known(self) -> tuple[np.ndarray, np.ndarray]:
@@ -114,9 +115,17 @@ class Reading:
             predicted = self.corrected(corrections).state.probabilities.cpu().numpy()
         return np.where(np.isnan(corrections), predicted, corrections)
 
+    @property
+    def lean(self) -> np.ndarray:
+        return self.method.lean().cpu().numpy()
+
+    def findings(self, corrections: np.ndarray | None = None) -> np.ndarray:
+        """The codes (N, K) of the values that the model calls, with the recipe's `lean`."""
+        return self.schema.decide(self.concept_probabilities(corrections), self.lean)
+
     def hardened(self) -> np.ndarray:
-        """Corrections (N, T) that set each concept to its likeliest value."""
-        return self.schema.to_bits(self.schema.decide(self.concept_probabilities()))
+        """Corrections (N, T) that set each concept to the value that the model calls."""
+        return self.schema.to_bits(self.findings())
 
     @torch.no_grad()
     @one_thread()
@@ -214,7 +223,9 @@ class Reading:
         """What `Model.evaluate` returns."""
         labels, truth = self.known()
         probabilities = self.class_probabilities()
-        concepts = concept_scores(self.schema, truth, self.concept_probabilities(), labels)
+        concepts = concept_scores(
+            self.schema, truth, self.concept_probabilities(), labels, lean=self.lean
+        )
         return together(
             concepts,
             class_scores(

@@ -48,12 +48,24 @@ def calibration_error(probabilities: np.ndarray, labels: np.ndarray, bins: int =
 
 
 def selective_risk(
-    probabilities: np.ndarray,
-    labels: np.ndarray,
+    probabilities: np.ndarray | Model,
+    labels: np.ndarray | Dataset,
     coverages: Iterable[float] = (0.5, 0.6, 0.7, 0.8, 0.9, 1.0),
 ) -> pd.Series:
-    """ProCoSA's Table 5: the error rate on the given shares of the most confident cases."""
-    confidence, right = _judged(probabilities, labels)
+    """ProCoSA's Table 5: the error rate on the given shares of the most confident cases.
+
+    Give a model and a dataset to score the model's own diagnoses, with its threshold, by case.
+    Given probabilities (N, L) and true classes (N,), the diagnosis is the likeliest class.
+    """
+    if isinstance(probabilities, Model) and isinstance(labels, Dataset):
+        model = probabilities
+        cases = model.predictions(model.provenance.unseen(labels)).cases
+        confidence = cases.probabilities.max(axis=1)
+        if model.decision.threshold is not None:
+            confidence = model.decision.certainty(cases.probabilities)
+        right = cases.predicted == cases.data.labels
+    else:
+        confidence, right = _judged(np.asarray(probabilities), np.asarray(labels))
     wrong = ~right[np.argsort(-confidence, kind="stable")]
     risks = {}
     for coverage in coverages:
@@ -73,9 +85,7 @@ def intervals(
     """
     check_share("The level", level)
     check_count("draws", draws)
-    data = data.recoded(model.schema, model.classes)
-    model.warn_if_trained_on(data)
-    return model.predictions(data).intervals(draws, level, seed)
+    return model.predictions(model.provenance.unseen(data)).intervals(draws, level, seed)
 
 
 def stress_test(reading: Reading) -> pd.DataFrame:
@@ -104,7 +114,7 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
     see `soft_leakage`.
     """
     check_count("donors", donors)
-    own = reading.class_probabilities().argmax(axis=1)
+    own = reading.decision(reading.class_probabilities())
     if len(set(own)) < 2:
         return np.nan
     random = np.random.default_rng(seed)
@@ -112,7 +122,7 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
     for label in np.unique(own):
         shape = (np.sum(own == label), donors)
         chosen[own == label] = random.choice(np.flatnonzero(own != label), shape)
-    after = reading.class_probabilities(reading.concept_probabilities()[chosen]).argmax(axis=2)
+    after = reading.decision(reading.class_probabilities(reading.concept_probabilities()[chosen]))
     return float(np.mean(after == own[:, None]))
 
 

@@ -42,7 +42,6 @@ def cached_features(
     store = Store()
     maps = _Kind(identify(backbone, precision), backbone.shape)
     wanted = maps if condense is None else maps.condensed(condense, backbone.device, learned)
-    misfits = _Kind(maps.identity + "d", (1,))
     preprocessing = backbone.preprocessing
     # Whole maps are what explanations need later, so they are kept too where there is room.
     has_room = len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
@@ -51,15 +50,11 @@ def cached_features(
     def look_up(sources: dict[str, ImageSource]) -> dict[str, np.ndarray]:
         found = wanted.get(store, sources)
         whole = maps.get(store, [name for name in sources if name not in found])
-        for bits in misfits.get(store, [*found, *whole]).values():  # as reading them would
-            preprocessing.warn_of_depth(int(bits[0]))
         if missing := [name for name in sources if name not in found and name not in whole]:
             resized = preprocessing.squares([sources[name] for name in missing])
             computed = next(backbone.scan(resized, precision)).cpu().numpy()
             for name, features in zip(missing, computed, strict=True):
                 whole[name] = features
-                if misfit := preprocessing.misfit(sources[name]):
-                    store.put(misfits.key(name), np.array([misfit]))
                 if keep_maps:
                     store.put(maps.key(name), features)
         if condense is None or wanted is maps:

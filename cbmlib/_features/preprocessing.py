@@ -1,7 +1,6 @@
 """From an image of any size to the square that a backbone sees, and from that square back."""
 
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from cbmlib._images.decoding import ImageSource, decode, deep_extent
+from cbmlib._images.decoding import ImageSource, decode, naming_faults
 from cbmlib._images.folders import unreadable
 from cbmlib._images.per_image import read_per_image
 from cbmlib._images.pixels import GreyRange, GreyWindow, blanked, to_rgb
@@ -45,39 +44,25 @@ class Preprocessing:
     blank: str = ""
 
     def read(self, source: ImageSource) -> np.ndarray:
-        """One image as (height, width, 3) bytes, in the greys that the model was trained on."""
+        """One image as (height, width, 3) bytes: in the greys of training, and with any `blank`."""
         if self.grey_rule == "per_image":
             return read_per_image(source)
         levels = decode(source)
-        if levels.deep:
-            self.warn_of_depth(self._misfit(levels.extent()))
-        return to_rgb(levels.to_bytes(self.grey_range))
+        if levels.deep and not isinstance(self.grey_range, GreyWindow):
+            with naming_faults(source):
+                self._check_depth(GreyRange.holding(*levels.extent()).width)
+        return blanked(to_rgb(levels.to_bytes(self.grey_range)), self.blank)
 
-    def misfit(self, source: ImageSource) -> int:
-        """The bits that an image uses, if they do not fit the training images', and otherwise 0."""
-        return 0 if self.grey_rule == "per_image" else self._misfit(deep_extent(source))
-
-    def _misfit(self, extent: tuple[float, float] | None) -> int:
-        if extent is None or isinstance(self.grey_range, GreyWindow):
-            return 0
-        own = GreyRange.holding(*extent).width
-        if self.grey_range is None:
-            fits = own in (2**8, 2**16)
-        else:
-            fits = own <= self.grey_range.width <= _TOO_DARK * own
-        return 0 if fits else round(math.log2(own))
-
-    def warn_of_depth(self, misfit: int) -> None:
-        if not misfit:
-            return
-        outcome = "the training images had 8, so its scale is a guess"
-        if self.grey_range:
-            outcome = f"it is shown on the training images' {math.log2(self.grey_range.width):.0f}"
-        warnings.warn(
-            f"An image uses {misfit} bits, and {outcome}. It may look too dark or too bright. "
-            "Export all images in the same way.",
-            stacklevel=1,
-        )
+    def _check_depth(self, own: float) -> None:
+        """On another scale than the training images', it would be too dark or too bright."""
+        trained = self.grey_range.width if self.grey_range else 2**8
+        fits = own <= trained <= _TOO_DARK * own if self.grey_range else own in (2**8, 2**16)
+        if not fits:
+            raise InputError(
+                f"it uses {math.log2(own):.0f} bits, and the training images "
+                f"{math.log2(trained):.0f}, so its black and white are not known. Export it with a "
+                "grey window as they were, or train with a `grey_window` in a codebook."
+            )
 
     def window(self, height: int, width: int) -> tuple[int, int, int, int]:
         """The part of an image that the backbone sees: left, top, right, bottom."""
@@ -89,7 +74,7 @@ class Preprocessing:
 
     def square(self, source: ImageSource) -> np.ndarray:
         """One image as (size, size, 3) bytes."""
-        pixels = blanked(self.read(source), self.blank)
+        pixels = self.read(source)
         cropped = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
         return np.asarray(cropped.resize((self.size, self.size), Image.Resampling.BILINEAR))
 

@@ -18,7 +18,7 @@ from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._memo import remembered, start_of_study
 from cbmlib.errors import InputError
 
-_REVISION = 3  # raise it when any code whose results are kept here gives other numbers
+_REVISION = 4  # raise it when any code whose results are kept here gives other numbers
 _SUFFIX = ".features"  # no other file in the folder is ever deleted
 _DEFAULT_GB = 10
 _SLACK = 0.05  # the share of the limit that is written between two counts of the folder

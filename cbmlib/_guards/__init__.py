@@ -1,1 +1,1 @@
-"""Warn of images that a model was trained on, or that are unlike any of those."""
+"""Guard against images that a model was trained on, or that are unlike any of those."""

@@ -1,7 +1,7 @@
 """Tell when an image is unlike those that a model was trained on."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,15 @@ _USUAL_SHARE = 0.99
 _MARGIN = 1.1  # the limit lies a tenth past that quantile
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 _MOST_NAMED = 5  # images, in a warning
+_LEAST_LIKENESS = 0.8  # to the mean features, as a share of a training image's
+_NO_TEXTURE = (1.0, 0.1)  # a blank picture has less contrast, and noise less smoothness
+_SOME_TEXTURE = (3.0, 0.2)  # with less in the training images, they are such pictures themselves
+_SMALLEST = 16  # pixels on a side, below which texture says nothing
+_ROWS = 256  # of pixels, which are enough to measure it
+NO_DIAGNOSIS = (
+    "is blank, noise, or another kind of picture than the model was trained on, so it gets no "
+    "diagnosis. For one all the same, add --diagnose-all, or diagnose_all=True in Python."
+)
 
 
 class Novelty(nn.Module):
@@ -29,6 +38,7 @@ class Novelty(nn.Module):
     spread: Tensor
     directions: Tensor
     limit: Tensor
+    texture: Tensor  # the least among some training images
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -36,6 +46,7 @@ class Novelty(nn.Module):
         self.register_buffer("spread", torch.ones(channels))
         self.register_buffer("directions", torch.zeros(_DIRECTIONS, channels))
         self.register_buffer("limit", torch.zeros(()))  # 0 until it is fitted
+        self.register_buffer("texture", torch.tensor([255.0, 0.0]))
 
     def fit(self, vectors: Tensor, patients: Tensor) -> None:
         """The limit comes from held-out patients, since they are as new as later ones will be."""
@@ -47,6 +58,9 @@ class Novelty(nn.Module):
                 held_out.append(self.distances(vectors[folds == fold]))
             self.limit.copy_(_MARGIN * torch.cat(held_out).quantile(_USUAL_SHARE))
         self._describe(vectors)
+
+    def fit_texture(self, images: Iterable[np.ndarray]) -> None:
+        self.texture.copy_(torch.tensor(list(map(_texture, images))).amin(dim=0).nan_to_num())
 
     def _describe(self, vectors: Tensor) -> None:
         self.mean.copy_(vectors.mean(dim=0))
@@ -67,14 +81,42 @@ class Novelty(nn.Module):
         """Say whether each vector (B, C) is unfamiliar."""
         return (self.distances(vectors) > self.limit) & (self.limit > 0)
 
+    def foreign(self, vectors: Tensor, images: Iterable[np.ndarray]) -> np.ndarray:
+        """Say whether each image is of another kind altogether.
 
-def warn_of_unfamiliar(flags: np.ndarray, names: Sequence[str]) -> None:
-    unfamiliar = [Path(str(name)).name for name, flag in zip(names, flags, strict=True) if flag]
-    if not unfamiliar:
-        return
-    ending = " and more." if len(unfamiliar) > _MOST_NAMED else "."
-    warnings.warn(
-        f"{len(unfamiliar)} of these {len(names)} images are unlike the training images, so "
-        f"their probabilities may mean nothing: {', '.join(unfamiliar[:_MOST_NAMED])}{ending}",
-        stacklevel=1,
-    )
+        Another clinic's scans are often unfamiliar, but they excite the same channels as ours. So
+        their features must also correlate far less with the mean ones than a training image's do.
+        """
+        mean = self.mean - self.mean.mean()
+        centred = vectors.cpu() - vectors.cpu().mean(dim=1, keepdim=True)
+        usual = mean.norm() / torch.hypot(mean.norm(), self.spread.norm())
+        is_unlike = torch.cosine_similarity(centred, mean[None]) < _LEAST_LIKENESS * usual
+        # A ResNet's features of an empty picture lie among those of scans, so the pixels must tell.
+        is_empty = np.array(list(map(_texture, images))) < _NO_TEXTURE
+        is_empty &= self.texture.numpy() > _SOME_TEXTURE
+        return (self(vectors) & is_unlike).numpy() | is_empty.any(axis=1)
+
+
+def _texture(pixels: np.ndarray) -> tuple[float, float]:
+    """An image's contrast in grey levels, and the correlation of neighbouring pixels."""
+    if min(pixels.shape[:2]) < _SMALLEST:
+        return np.nan, np.nan
+    grey = pixels[:: len(pixels) // _ROWS + 1].mean(axis=2)
+    grey -= grey.mean()
+    smoothness = (grey[:, 1:] * grey[:, :-1]).mean() / max(grey.var(), 1e-6)
+    return float(grey.std()), float(smoothness)
+
+
+def warn_of_unfamiliar(unfamiliar: np.ndarray, withheld: np.ndarray, names: Sequence[str]) -> None:
+    def listed(flags: np.ndarray) -> str:
+        first = (Path(str(names[row])).name for row in np.flatnonzero(flags)[:_MOST_NAMED])
+        return ", ".join(first) + (" and more" if flags.sum() > _MOST_NAMED else "")
+
+    if withheld.any():
+        warnings.warn(f"Each of these {NO_DIAGNOSIS} They are: {listed(withheld)}.", stacklevel=1)
+    if (doubtful := unfamiliar & ~withheld).any():
+        warnings.warn(
+            f"{doubtful.sum()} of these {len(names)} images are unlike the training images, so "
+            f"their probabilities may be less reliable: {listed(doubtful)}.",
+            stacklevel=1,
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,8 @@ import pandas as pd
 from cbmlib._images.decoding import fingerprint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import foregrounds
-from cbmlib.data.schema import MISSING
+from cbmlib.data.schema import MISSING, Schema
+from cbmlib.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,8 @@ class Provenance:
 
     Attributes:
         images: A fingerprint of each training image.
-        patients: A digest of each training patient's id.
+        patients: A digest of each training patient's id. An id can be guessed from its digest, so
+            these are never saved.
         counts: How many `images` there were, `by_class`, `labeled`, with `rois`, and for
             `validation`; and how many `patients` and `units`, if they were named. `findings` has,
             for each class, how many labels set each bit to 0 and to 1: (2, L, T).
@@ -85,39 +88,47 @@ class Provenance:
         return {
             "counts": self.counts,
             "trained_on": " ".join(sorted(self.images)),
-            "patients": " ".join(sorted(self.patients)),
             "source": self.source,
             "validated_on": " ".join(sorted(self.validation)),
         }
 
-    def holds(self, data: Dataset) -> np.ndarray:
-        """Say whether each of the N images served in training or validation, under any name."""
-        seen = self.images | self.validation
-        return np.array([fingerprint(image) in seen for image in data.images], dtype=bool)
-
-    def overlaps(self, data: Dataset) -> list[str]:
-        """A sentence for the images, and one for the patients, that training saw."""
-        digests = pd.Series(map(fingerprint, data.images))
-        messages = []
-        trained_on = digests.isin(self.images).to_numpy()
-        validated_on = digests.isin(self.validation).to_numpy() & ~trained_on
-        uses = {"was trained on": trained_on, "had its epoch or threshold chosen on": validated_on}
-        for use, rows in uses.items():
-            if rows.any():
-                messages.append(
-                    f"The model {use} {rows.sum()} of these {len(data)} images, such as "
-                    f"{Path(str(data.ids[int(rows.argmax())])).name}, which flatters the scores."
-                )
-        others = data.subset(~trained_on & ~validated_on)
-        pairs = zip(
-            [] if others.patients is None else others.patients, patient_digests(others), strict=True
+    def untaught(self, schema: Schema) -> tuple[str, ...]:
+        if "findings" not in self.counts:
+            return ()
+        labels = np.sum(self.counts["findings"], axis=(0, 1))
+        blank = (
+            c.name for c, span in zip(schema, schema.spans, strict=True) if not labels[span].any()
         )
-        if shared := sorted({str(name) for name, digest in pairs if digest in self.patients}):
-            messages.append(
-                f"Training had other images under {len(shared)} of these patient ids, such as "
-                f"{shared[0]}. If they are the same people, that flatters the scores."
+        return tuple(name for name in blank if name not in self.source.get("matched", []))
+
+    def unseen(self, data: Dataset) -> Dataset:
+        """Leave out, with a warning, each patient of whom training had an image or the id.
+
+        The validation images alone may be scored, since settings are chosen by them.
+        """
+        digests = pd.Series(map(fingerprint, data.images))
+        if len(data) and digests.isin(self.validation - self.images).all():
+            message = (
+                "These are the model's validation images. Do not report their scores as a test's."
             )
-        return messages
+            warnings.warn(message, stacklevel=3)
+            return data
+        same_image = digests.isin(self.images | self.validation).to_numpy()
+        same_id = np.isin(patient_digests(data) or [""] * len(data), list(self.patients))
+        seen = np.isin(data.patient_ids, data.patient_ids[same_image | same_id])
+        if not seen.any():
+            return data
+        message = (
+            f"Training saw {seen.sum()} of these {len(data)} images, or others of their patients, "
+            f"such as {Path(str(data.ids[int(seen.argmax())])).name}."
+        )
+        advice = ""
+        if not np.isin(data.patient_ids[seen], data.patient_ids[same_image]).all():
+            advice = " If other people have the same ids, change those, or give --other-patients."
+        if seen.all():
+            raise InputError(f"{message} So none can be scored. Give new images.{advice}")
+        warnings.warn(f"{message} They are not scored.{advice}", stacklevel=3)
+        return data.subset(~seen)
 
 
 def content_of(data: Dataset) -> dict[str, Any]:

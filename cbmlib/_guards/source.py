@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cbmlib._guards.provenance import content_of, patient_digests
-from cbmlib._images.decoding import fingerprint
+from cbmlib._images.copies import copies_among
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept, Schema
 from cbmlib.errors import InputError
@@ -93,9 +93,8 @@ def _matched(bits: np.ndarray, schema: Schema) -> dict[str, list[str]]:
 
 def _without(source: Dataset, ours: list[Dataset]) -> Dataset:
     """Leave out the patients whom it shares with our data, or a test label could reach training."""
-    images = {fingerprint(image) for data in ours for image in data.images}
     patients = {patient for data in ours for patient in patient_digests(data)}
-    same_image = np.array([fingerprint(image) in images for image in source.images])
+    same_image = copies_among(source.images, [image for data in ours for image in data.images])
     same_id = np.array([each in patients for each in patient_digests(source)] or False)
     shared = np.isin(source.patient_ids, source.patient_ids[same_image | same_id])
     if others := shared.sum() - same_image.sum():

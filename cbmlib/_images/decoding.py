@@ -5,9 +5,10 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 from cbmlib._images import dicom, pixels
 from cbmlib._images.pixels import MAX_PIXELS, GreyRange, Levels
@@ -119,9 +120,26 @@ def _read_file(path: Path) -> Levels:
     if dicom.is_dicom(path):
         return dicom.read_dicom(path)
     with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
-        if image.format != "MPO":  # a camera's JPEG, whose further frames are previews
+        if image.format == "TIFF":
+            pages = [page.tell() for page in ImageSequence.Iterator(image) if not _is_reduced(page)]
+            pixels.check_frames(len(pages))
+            image.seek(min(pages, default=0))
+        elif image.format != "MPO":  # a camera's JPEG, whose further frames are previews
             pixels.check_frames(getattr(image, "n_frames", 1))
         return _pixels(image)
+
+
+def _is_reduced(page: Any) -> bool:
+    """Whether a TIFF's page is a thumbnail of another."""
+    return bool(page.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & 1)
+
+
+def opacity(source: ImageSource) -> np.ndarray | None:
+    """The alpha channel (height, width, 1) of a file, if it varies."""
+    with suppress(Exception), Image.open(Path(str(source)).expanduser(), formats=_FORMATS) as file:
+        layers = np.asarray((ImageOps.exif_transpose(file) or file).convert("RGBA"))
+        return layers[..., 3:] if np.ptp(layers[..., 3]) else None
+    return None
 
 
 def _pixels(image: Image.Image) -> Levels:

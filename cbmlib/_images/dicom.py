@@ -15,7 +15,19 @@ _HOUNSFIELD = GreyRange(-1024, 4096)  # from air to dense bone
 def is_dicom(path: Path) -> bool:
     """Scanners often give no extension, so look for the mark that follows the preamble."""
     with path.open("rb") as file:
-        return file.read(132)[128:] == b"DICM"
+        start = file.read(132)
+    # Without a preamble, the file begins with an attribute of group 2 or 8.
+    is_bare = path.suffix.lower() in DICOM_SUFFIXES and start[:2] in (b"\x02\0", b"\x08\0")
+    return is_bare or start[128:] == b"DICM"
+
+
+def patient_of(path: Path) -> str:
+    """The PatientID of a readable image, if it is DICOM and has one."""
+    if not is_dicom(path):
+        return ""
+    from pydicom import dcmread
+
+    return str(dcmread(path, force=True, stop_before_pixels=True).get("PatientID") or "").strip()
 
 
 def open_dicom(path: Path) -> tuple[Any, np.ndarray]:
@@ -25,7 +37,10 @@ def open_dicom(path: Path) -> tuple[Any, np.ndarray]:
     except ImportError as error:
         raise InputError("DICOM needs pydicom. Run: pip install 'pydicom>=3'") from error
 
-    scan = pydicom.dcmread(path, defer_size="1 MB")
+    scan = pydicom.dcmread(path, defer_size="1 MB", force=True)
+    if "TransferSyntaxUID" not in scan.file_meta:
+        syntaxes = pydicom.uid.ExplicitVRLittleEndian, pydicom.uid.ImplicitVRLittleEndian
+        scan.file_meta.TransferSyntaxUID = syntaxes[bool(scan.original_encoding[0])]
     if "Rows" not in scan:
         raise InputError("this DICOM file holds no image. It may be a report or an index.")
     check_frames(int(scan.get("NumberOfFrames") or 1))

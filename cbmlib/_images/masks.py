@@ -7,14 +7,13 @@ import numpy as np
 from PIL import ImageColor
 from scipy import ndimage
 
-from cbmlib._images.decoding import ImageSource, decode
+from cbmlib._images.decoding import ImageSource, decode, opacity
 from cbmlib.errors import InputError
 
 _WORDS = ("bright", "dark", "any")
 _NEARLY_ALL = 0.9  # of an image, or of its edge
 _MOST_LABELS = 16  # a mask with more greys has been blurred or compressed
 _SPECK = 0.1  # an object below this share of the largest one is a slip of the brush
-_DECLARE = "Declare its `foreground` in a codebook"
 
 
 def check_foreground(foreground: str) -> None:
@@ -41,7 +40,7 @@ def lesion_in(values: np.ndarray, foreground: str | None) -> np.ndarray:
 def read_mask(mask: ImageSource, foreground: str | None, height: int, width: int) -> np.ndarray:
     """The lesion (height, width). A mask that cannot be meant as it would be read is refused."""
     name = mask if isinstance(mask, str | Path) else "of this image"
-    values = np.atleast_3d(decode(mask).values)
+    values = mask_values(mask)
     if values.shape[:2] != (height, width):
         raise InputError(
             f"The mask {name} is {values.shape[1]} by {values.shape[0]} px, and its image is "
@@ -58,29 +57,31 @@ def read_mask(mask: ImageSource, foreground: str | None, height: int, width: int
     if foreground is None and max(inside.mean(), edge.mean()) > _NEARLY_ALL:
         raise InputError(
             f"The mask {name} covers nearly all of the image or of its edge ({inside.mean():.0%} "
-            f"of the pixels), and may be inverted. It has {_listed(values)}. {_DECLARE}, as in "
+            f"of the pixels), and may be inverted. It has {_listed(values)}. In a codebook, write "
             'foreground = "dark", or "bright" if it is right as it is.'
         )
     return inside
 
 
-def doubt_of_mask(mask: ImageSource, foreground: str | None, inside: np.ndarray) -> str | None:
-    """Say if a mask shows more than the one object that an ROI is."""
-    levels = np.atleast_3d(decode(mask).values).max(axis=2)
-    if foreground is None:
-        is_labels = len(np.unique(levels)) <= _MOST_LABELS
-        drawn = levels > (levels.min() if is_labels else levels.max() / 8)
-        # A blurred outline is thin, or else it is the fringe of what was kept.
-        others = drawn & ~(inside if is_labels else ndimage.binary_propagation(inside, mask=drawn))
-        if ndimage.binary_erosion(others).any():
-            return f"the mask's dimmer objects are lost: only its bright part counts. {_DECLARE}."
+def mask_values(mask: ImageSource) -> np.ndarray:
+    """The values (height, width, channels) that draw a mask: its colours, or else its opacity."""
+    values = np.atleast_3d(decode(mask).values)
+    return values if values.any() or (alpha := opacity(mask)) is None else alpha
+
+
+def loses_objects(mask: ImageSource, inside: np.ndarray) -> bool:
+    """Whether a mask shows dimmer objects beside the bright ones that were taken."""
+    levels = mask_values(mask).max(axis=2)
+    is_labels = len(np.unique(levels)) <= _MOST_LABELS
+    drawn = levels > (levels.min() if is_labels else levels.max() / 8)
+    # A blurred outline is thin, or else it is the fringe of what was kept.
+    others = drawn & ~(inside if is_labels else ndimage.binary_propagation(inside, mask=drawn))
+    return bool(ndimage.binary_erosion(others).any())
+
+
+def has_several_objects(inside: np.ndarray) -> bool:
     sizes = np.bincount(ndimage.label(inside, np.ones((3, 3)))[0].ravel())[1:]
-    if (sizes >= _SPECK * sizes.max()).sum() > 1:
-        return (
-            "the mask has several separate objects. An image has one ROI, so they are taken as "
-            "one lesion, whose centre may lie on none of them. Keep the one that the row describes."
-        )
-    return None
+    return (sizes >= _SPECK * sizes.max()).sum() > 1
 
 
 def _listed(values: np.ndarray) -> str:

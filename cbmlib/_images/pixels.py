@@ -13,6 +13,8 @@ from cbmlib.settings.base import boxes
 
 MAX_PIXELS = 80_000_000
 DEPTHS = (8, 10, 12, 14, 16)  # scanners put any of these in a 16-bit file
+_MOST_HIDDEN = 0.75  # the share of an image that may be transparent and still hold a picture
+_NO_CONTRAST = 16  # grey levels
 _STRAY_SHARE = 0.001  # of an image's pixels, at either end: a hot pixel or a marker sets no scale
 
 
@@ -130,9 +132,20 @@ def from_array(values: np.ndarray) -> Levels:
     colour = as_levels(layers[..., :-1]).values
     alpha = as_levels(layers[..., -1:]).to_bytes(None)
     if alpha.min() < 255:
+        _check_little_is_hidden(colour, alpha)
         # Black, as outside an ultrasound fan. Dropping alpha would show what was erased.
         colour = ((colour.astype(np.int32) * alpha + 127) // 255).astype(colour.dtype)
     return Levels(colour)
+
+
+def _check_little_is_hidden(colour: np.ndarray, alpha: np.ndarray) -> None:
+    """A microscope may store a fourth stain where the transparency belongs."""
+    hidden = colour[alpha[..., 0] < 128]
+    if len(hidden) > _MOST_HIDDEN * alpha.size and np.ptp(hidden, axis=0).max() > _NO_CONTRAST:
+        raise InputError(
+            "its transparency would hide most of its picture. If the fourth channel is a stain, "
+            "export it without that. If it is a cut-out, export it on a black ground."
+        )
 
 
 def to_rgb(pixels: np.ndarray) -> np.ndarray:

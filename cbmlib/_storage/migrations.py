@@ -43,12 +43,23 @@ def upgrade_model(saved: Saved, path: Path) -> Saved:
         per_image = saved["preprocessing"].pop("format_1")
         saved["preprocessing"]["grey_rule"] = "per_image" if per_image else "shared"
         saved["decision"] = {"positive": None, "threshold": None} | saved["decision"]
+        if saved["counts"].get("validation") and saved["decision"]["threshold"] is not None:
+            saved["decision"]["chosen_on"] = "validation images"
         saved = {"grey_window": False, "source": {}, "validated_on": ""} | saved
-    return saved
+    return {"patients": ""} | saved  # digests of their ids, which format 4 does not keep
 
 
 def upgrade_weights(saved: Saved, stored: Saved, wanted: Saved) -> Saved:
     """The `stored` weights of a model or a checkpoint, with all the names that are `wanted`."""
+    stored = dict(stored)
+    for name in wanted if saved["format_version"] <= 3 else []:
+        if name == "novelty.texture":
+            stored[name] = wanted[name]
+        elif name.endswith(
+            ".head_shift"
+        ):  # the recipe's lean was in the findings that its head read
+            leaning = name.replace("head_shift", "base_logits")
+            stored |= {name: stored[leaning], leaning: stored[leaning].clone().zero_()}
     if saved["format_version"] > 1:
         return stored
     unfitted = {name: value for name, value in wanted.items() if name.startswith("novelty.")}
@@ -120,6 +131,7 @@ def upgrade_results(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.n
         arrays |= dict.fromkeys(_RESULTS_SINCE_3, np.zeros((count, 0)))
     since_3 = arrays["threshold_patients"].size > 0  # a later run may hold folds of format 2
     return arrays | {
+        "lean": np.zeros_like(arrays["concepts"]),  # it was in the probabilities
         "baseline_kind": np.full(count, "tuned" if since_3 else "untuned"),
         "threshold_kind": np.full(count, "inner folds" if since_3 else "set aside"),
     }
@@ -130,7 +142,7 @@ def upgrade_folds(folder: Path, study: Saved, name: str) -> None:
     data = study["data"]
     decision = study["decision"]
     design = [study["folds"], study["repeats"], study["labeled"]]
-    design += [_Repr("Decision", decision, "patients"), *study["source"]]
+    design += [_Repr("Decision", decision, "patients", "chosen_on"), *study["source"]]
     design += ["inner folds"] if decision["sensitivity"] else []
     design += [each for each in (data["units"], study["covariates"]) if each is not None]
     concepts = (_Repr("Concept", {"name": n, "values": values}) for n, values in data["schema"])

@@ -20,7 +20,7 @@ from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.data.splits import SHARES, SPLITS, assign_splits, draw_by_class
 from cbmlib.errors import InputError, check_choice, check_share
 
-_ONE_FOR_EACH_IMAGE = ("images", "ids", "patients", "splits", "regions", "rois", "units")
+_ONE_FOR_EACH_IMAGE = ("images", "ids", "patients", "splits", "regions", "rois", "units", "is_copy")
 
 
 @dataclass
@@ -61,6 +61,7 @@ class Dataset:
             and one patient. If patients are not named, each case is one.
         grey_window: The values that are black and white in images of more than 8 bits, such as
             (-160, 240) for a CT in Hounsfield units. By default, the images' own.
+        is_copy: Whether each image repeats an earlier one of its case. Its findings are not scored.
     """
 
     images: Sequence[ImageSource]
@@ -76,6 +77,7 @@ class Dataset:
     rois: Sequence[ROI | None] | None = None
     units: Sequence[str] | None = None
     grey_window: tuple[float, float] | None = None
+    is_copy: Sequence[bool] | None = None
     _whole: _Whole = field(init=False)
     _rows: np.ndarray = field(init=False)  # in that whole
 
@@ -155,6 +157,11 @@ class Dataset:
     def has_roi(self) -> np.ndarray:
         """A mask (N,) of the images that have an ROI."""
         return np.array([roi is not None for roi in self.rois or [None] * len(self)], dtype=bool)
+
+    @property
+    def is_test(self) -> np.ndarray:
+        """A mask (N,) of the images that an official split keeps for testing."""
+        return np.array(self._list("splits") or [""] * len(self)) == "test"
 
     @property
     def patient_ids(self) -> np.ndarray:

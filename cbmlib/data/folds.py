@@ -10,6 +10,7 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError, check_count
 
 MOST_MODELS = 500
+INNER_FOLDS = 3  # within a training set, to choose a threshold or a penalty
 
 
 class Fold(NamedTuple):

@@ -15,6 +15,7 @@ from scipy.special import entr
 from cbmlib.errors import InputError, check_choice
 
 MISSING = -1
+NOT_LEARNED = "not learned"  # what is shown for a concept that no label taught
 BINARY_WORDS = {
     **dict.fromkeys(["no", "false", "absent", "0", "0.0"], 0),
     **dict.fromkeys(["yes", "true", "present", "1", "1.0"], 1),
@@ -145,6 +146,14 @@ class Schema:
         parts = self.distributions(bits.astype(float))
         return np.stack([entr(part.clip(0, 1)).sum(axis=-1) for part in parts], axis=-1)
 
-    def decide(self, bits: np.ndarray) -> np.ndarray:
-        """Probabilities of bits (..., T) to the codes (..., K) of the likeliest values."""
-        return np.stack([part.argmax(-1) for part in self.distributions(bits)], axis=-1)
+    def decide(self, bits: np.ndarray, lean: np.ndarray | float = 0.0) -> np.ndarray:
+        """Probabilities of bits (..., T) to the codes (..., K) of the likeliest values.
+
+        A `lean` is added to each bit's logit first, which moves the cut towards that value.
+        """
+        weights = np.broadcast_to(np.exp(lean), bits.shape)
+        codes = []
+        for part, span in zip(self.distributions(bits), self.spans, strict=True):
+            part[..., span.start - span.stop :] *= weights[..., span]  # "absent" has no bit
+            codes.append(part.argmax(-1))
+        return np.stack(codes, axis=-1)

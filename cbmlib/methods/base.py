@@ -116,6 +116,7 @@ class ConceptMethod(Method):
 
     prevalence: Tensor
     base_logits: Tensor
+    head_shift: Tensor  # of the logits that the class head reads; only a stored recipe has any
 
     def __init__(self, sizes: Sizes, settings: ConceptSettings) -> None:
         super().__init__(sizes, settings)
@@ -125,6 +126,7 @@ class ConceptMethod(Method):
         )
         self.register_buffer("prevalence", torch.full((sizes.bits,), 0.5))
         self.register_buffer("base_logits", torch.zeros(sizes.bits))
+        self.register_buffer("head_shift", torch.zeros(sizes.bits), persistent=False)
         self.pseudo_labels: Tensor | None = None  # (N, T), NaN where a real label is
 
     def attach(self, bottleneck: nn.Module, embedding_size: int = 1) -> None:
@@ -144,6 +146,10 @@ class ConceptMethod(Method):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.classify(self.encode(features))
+
+    def lean(self) -> Tensor:
+        """What is added to each logit (T,) before a finding is called. No probability has it."""
+        return torch.zeros_like(self.prevalence)
 
     def alignment_maps(self, features: Tensor) -> Tensor | None:
         """The cosine (B, T, H, W) of each concept with each location, if the method learns one."""

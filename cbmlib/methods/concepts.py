@@ -74,6 +74,11 @@ class Layout(nn.Module):
         """Logits that give these probabilities."""
         return probabilities.logit().where(self.is_sigmoid, probabilities.log())
 
+    def shifted(self, probabilities: Tensor, shift: Tensor) -> Tensor:
+        """The probabilities after adding `shift` (T,) to their logits. 0 and 1 stay as they are."""
+        weighted = probabilities * shift.exp()
+        return weighted / (1 + self.spread(self.total(weighted - probabilities)))
+
     def cross_entropy(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """The loss (B, K) against hard or soft targets (B, T), and where there is a target."""
         losses = self.log_normalizers(logits) - self.total(targets.nan_to_num() * logits)

@@ -53,7 +53,7 @@ def recipe_gradients(recipe: Recipe, summaries: Tensor) -> Tensor:
     scores = pooled @ mixture.probe_weight.T + mixture.probe_bias  # (B, L)
     of_image = mixture.of_image(pooled, scores).detach().requires_grad_()  # (B, T)
     copies = scores.detach()[..., None].repeat(1, 1, of_image.shape[1]).requires_grad_()
-    logits = mix(of_image[:, None] + mixture.of_class, copies, recipe.layout) + recipe.base_logits
+    logits = mix(of_image[:, None] + mixture.of_class, copies, recipe.layout)
 
     def to_pooled(on_image: Tensor, on_copies: Tensor) -> Tensor:
         on_scores = on_copies.mT + on_image[..., None] * mixture.of_class_score.T  # (B, T, L)

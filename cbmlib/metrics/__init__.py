@@ -9,7 +9,7 @@ from sklearn.metrics import precision_recall_fscore_support, roc_auc_score
 from cbmlib.data.schema import MISSING, Concept, Schema
 from cbmlib.metrics.clinical import Positive, clinical_scores, risk_of
 
-CONCEPT_METRICS = ("accuracy", "value_accuracy", "balanced_accuracy", "macro_f1", "auroc")
+CONCEPT_METRICS = ("value_accuracy", "accuracy", "balanced_accuracy", "macro_f1", "auroc")
 WITHIN_CLASS = "auroc_within_class"
 _SPELLINGS = {"auroc": "AUROC", "f1": "F1", "ppv": "PPV", "npv": "NPV", "brier": "Brier score"}
 
@@ -17,9 +17,10 @@ _SPELLINGS = {"auroc": "AUROC", "f1": "F1", "ppv": "PPV", "npv": "NPV", "brier":
 class Scores(dict[str, float]):
     """Metric name to a number in 0..1. `notes` says what could not be scored.
 
+    - `concept_value_accuracy`: the share of findings that are right, each as one thing.
     - `concept_accuracy`: the share of bits that are right, as the papers count. A wrong value of
-      a categorical concept spoils two of its bits.
-    - `concept_value_accuracy`: the share of concepts that are right, each as one thing.
+      a categorical concept spoils only two of its bits. It is printed as `concept_bit_accuracy`,
+      and only where it differs.
     - `concept_balanced_accuracy`, `concept_macro_f1`, `concept_auroc`: means over the concepts.
     - `concept_auroc_within_class`: the AUROC over pairs of images of the same class. Concepts that
       retell the true class score 0.5, but those that retell the predicted one score more.
@@ -48,8 +49,14 @@ class Scores(dict[str, float]):
         return frame.dropna(axis=1, how="all")
 
     def __repr__(self) -> str:
-        table = self.to_frame().to_string(float_format="{:.3f}".format, na_rep="")
-        return "\n".join([table, *self.notes])
+        return self.as_text(self.to_frame())
+
+    def as_text(self, table: pd.DataFrame) -> str:
+        """Print a table with these scores' rows, and the notes."""
+        table = table.rename({"concept_accuracy": "concept_bit_accuracy"})
+        if np.isclose(self.get("concept_accuracy", 0), self.get("concept_value_accuracy", 1)):
+            table = table.drop("concept_bit_accuracy", errors="ignore")
+        return "\n".join([table.to_string(float_format="{:.3f}".format, na_rep=""), *self.notes])
 
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
         printer.text(repr(self))  # type: ignore[attr-defined]
@@ -107,6 +114,7 @@ def _concept_row(
     concept: Concept,
     truth: np.ndarray,
     distribution: np.ndarray,
+    called: np.ndarray,
     labels: np.ndarray | None,
     folds: np.ndarray | None,
 ) -> dict[str, float]:
@@ -116,7 +124,7 @@ def _concept_row(
         return row
     truth = truth[known]
     distribution = distribution[known]
-    scored = {"": score_codes(truth, distribution)}  # by prefix: the model, and then its floors
+    scored = {"": score_codes(truth, distribution, called[known])}  # the model, then its floors
     if labels is not None:
         for prefix, groups in {
             "floor_": np.zeros_like(labels[known]),
@@ -143,6 +151,7 @@ def concept_scores(
     probabilities: np.ndarray,
     labels: np.ndarray | None = None,
     folds: np.ndarray | None = None,
+    lean: np.ndarray | float = 0.0,
 ) -> Scores:
     """The concept metrics over the labels that are there; given the classes, the floors too.
 
@@ -151,9 +160,12 @@ def concept_scores(
     different folds would pull the score down.
     """
     distributions = schema.distributions(probabilities.astype(float))
+    called = schema.decide(probabilities.astype(float), lean)
     by_name = {
-        concept.name: _concept_row(concept, codes, distribution, labels, folds)
-        for concept, codes, distribution in zip(schema, truth.T, distributions, strict=True)
+        concept.name: _concept_row(
+            concept, truth[:, k], distributions[k], called[:, k], labels, folds
+        )
+        for k, concept in enumerate(schema)
     }
     rows = [row for row in by_name.values() if row["labeled"]]
     if not rows:

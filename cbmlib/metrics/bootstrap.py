@@ -42,18 +42,20 @@ def resampled_concept_scores(
     classes: np.ndarray,
     weights: np.ndarray,
     folds: np.ndarray | None = None,
+    lean: np.ndarray | float = 0.0,
 ) -> pd.DataFrame:
     """Likewise for the concepts, averaged over them as in `metrics.concept_scores`."""
     tables = []
     folds = np.zeros_like(classes) if folds is None else folds
     classes = classes * (folds.max() + 1) + folds
     distributions = schema.distributions(probabilities.astype(float))
-    for codes, distribution, bits in zip(truth.T, distributions, schema.widths, strict=True):
-        known = codes != MISSING
-        codes = codes[known]
-        distribution = distribution[known]
+    called = schema.decide(probabilities.astype(float), lean)
+    for k, bits in enumerate(schema.widths):
+        known = truth[:, k] != MISSING
+        codes = truth[known, k]
+        distribution = distributions[k][known]
         drawn = weights[:, known]
-        table = _scores(codes, distribution, distribution.argmax(axis=1), drawn, folds[known])
+        table = _scores(codes, distribution, called[known, k], drawn, folds[known])
         table[WITHIN_CLASS] = resampled_auroc(codes, distribution, classes[known], drawn)
         labels = drawn.sum(axis=1)
         wrong = labels * (1 - table.pop("accuracy"))

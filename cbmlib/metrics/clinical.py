@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import logit
 from scipy.stats import norm
 from sklearn.metrics import brier_score_loss
 
@@ -12,6 +13,7 @@ from cbmlib.errors import InputError, check_choice
 
 Positive = int | Sequence[int]  # the position of the class that a test looks for, or of several
 _ROUNDING = 1e-9
+_TINY = 1e-15
 
 
 def risk_of(probabilities: np.ndarray, positive: Positive) -> np.ndarray:
@@ -30,14 +32,16 @@ class Decision:
     Attributes:
         positive: What the test looks for, if that is named.
         threshold: From this risk up, the diagnosis is the likeliest of the positive classes.
-        sensitivity: The sensitivity that the threshold was chosen to reach.
+        sensitivity: What the threshold was chosen to reach. Without one, it is the mean risk.
         patients: On how many positive patients it was chosen, if that is known.
+        chosen_on: What it was chosen on, in words.
     """
 
     positive: Positive | None = None
     threshold: float | None = None
     sensitivity: float | None = None
     patients: int | None = None
+    chosen_on: str = "out-of-fold predictions"
 
     def __call__(self, probabilities: np.ndarray) -> np.ndarray:
         """Probabilities (..., L) to classes (...)."""
@@ -47,8 +51,26 @@ class Decision:
         passes = risk_of(probabilities, self.positive) >= self.threshold
         return np.where(is_positive == passes[..., None], probabilities, -1).argmax(axis=-1)
 
+    def certainty(self, probabilities: np.ndarray) -> np.ndarray:
+        """How far each case (N, L) is from another diagnosis, as a difference of log-odds."""
+        p = probabilities.clip(_TINY, 1 - _TINY)
+        if self.positive is None or self.threshold is None:
+            second, first = np.sort(np.log(p), axis=1)[:, -2:].T
+            return first - second
+        return np.abs(logit(risk_of(p, self.positive)) - logit(self.threshold))
+
+    def at_mean_risk(self, probabilities: np.ndarray) -> "Decision":
+        """Call a case positive if its risk is above the mean of these cases (N, L).
+
+        For a calibrated model that mean is the prevalence, at which the sum of sensitivity and
+        specificity is highest. It also follows a model whose risks all run too high or too low.
+        """
+        if self.positive is None:
+            return self
+        return replace(self, threshold=float(risk_of(probabilities, self.positive).mean()))
+
     def about(self, positive: object, classes: Sequence[str]) -> "Decision":
-        """This rule, for scoring the class of that name, or of those. None leaves it as it is."""
+        """Name the class to score as `positive`, or several. None leaves this rule's own."""
         given = positive if isinstance(positive, list | tuple) else [positive]
         wanted = {str(name).strip().casefold() for name in given if name is not None}
         if not wanted:
@@ -60,7 +82,7 @@ class Decision:
             raise InputError("Every class is named as positive. Leave the negative ones out.")
         positions = sorted(map(names.index, wanted))
         chosen = positions[0] if len(positions) == 1 else positions
-        if self.threshold is not None and self.positive not in (None, chosen):
+        if self.sensitivity is not None and self.positive not in (None, chosen):
             raise InputError(
                 f"The model's threshold was chosen for {name_of(self.positive or 0, classes)!r}. "
                 "Score that class, or train again."
@@ -77,9 +99,10 @@ class Decision:
         """
         if self.sensitivity is None or self.positive is None:
             return self
-        check_both_kinds(labels, self)
         risks = risk_of(probabilities, self.positive)
         truth = np.isin(labels, self.positive)
+        if truth.all() or not truth.any():
+            raise InputError("A threshold needs both positive and negative cases. Add patients.")
         count = int(truth.sum()) if patients is None else len(set(patients[truth]))
         rank = min(count, math.ceil(self.sensitivity * (count + 1) - _ROUNDING))
         last_found = np.sort(risks[truth])[-math.ceil(rank / count * truth.sum() - _ROUNDING)]
@@ -94,33 +117,34 @@ class Decision:
         expected = self.patients / (self.patients + 1)
         if expected >= self.sensitivity - _ROUNDING:
             return None
-        needed = "No number of cases can promise 100%."
-        if self.sensitivity < 1:
-            needed = f"That needs {math.ceil(1 / (1 - self.sensitivity) - 1 - _ROUNDING)} or more."
         return (
-            f"There are too few positive cases for a sensitivity of {self.sensitivity:.0%}. "
-            f"{needed} {subject} was chosen on {self.patients}, and may be expected to find only "
-            f"about {expected:.0%} of new ones."
+            f"{subject} was chosen on {self.patients} positive patients, too few for a sensitivity "
+            f"of {self.sensitivity:.0%}. It may be expected to find {expected:.0%} of new ones."
         )
+
+    def check_support(self, labels: np.ndarray, patients: np.ndarray) -> None:
+        """Refuse a sensitivity that no threshold on these patients can be expected to reach."""
+        if self.sensitivity is None or self.positive is None:
+            return
+        count = len(set(patients[np.isin(labels, self.positive)]))
+        needed = math.ceil(self.sensitivity / (1 - self.sensitivity) - _ROUNDING)
+        if count < needed:
+            raise InputError(
+                f"A sensitivity of {100 * self.sensitivity:g}% needs {needed} positive patients to "
+                f"choose its threshold on, and there are {count}. They allow at most "
+                f"{100 * count // (count + 1)}%. Ask for that, or for none, or add patients."
+            )
 
 
 def plan_decision(positive: object, sensitivity: float | None, classes: Sequence[str]) -> Decision:
     """What the arguments `positive` and `sensitivity` ask for, before any threshold is chosen."""
-    if sensitivity is not None and not 0 < sensitivity <= 1:
-        raise InputError(f"The sensitivity must be above 0 and at most 1, not {sensitivity}.")
+    if sensitivity is not None and not 0 < sensitivity < 1:
+        raise InputError(f"The sensitivity must be above 0 and below 1, not {sensitivity}.")
     decision = Decision(sensitivity=sensitivity).about(positive, classes)
     if sensitivity is not None and decision.positive is None:
         names = ", ".join(map(str, classes[:5]))
         raise InputError(f"A sensitivity needs its class. Name the positive one, from: {names}.")
     return decision
-
-
-def check_both_kinds(labels: np.ndarray, decision: Decision) -> None:
-    if decision.sensitivity and len(set(np.isin(labels, decision.positive or 0))) < 2:
-        raise InputError(
-            "The threshold is chosen on validation images, and those need both positive and "
-            "negative cases. Add images, or ask for no sensitivity."
-        )
 
 
 def proportions(truth: np.ndarray, called: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:

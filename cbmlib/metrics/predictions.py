@@ -28,12 +28,20 @@ from cbmlib.metrics.intervals import (
 )
 
 
-def by_unit(probabilities: np.ndarray, units: Sequence[str] | None) -> np.ndarray:
-    """Give each image the mean probabilities (N, ...) of its case, if cases are named."""
+def by_unit(
+    probabilities: np.ndarray, units: Sequence[str] | None, withheld: np.ndarray | None = None
+) -> np.ndarray:
+    """Give each image the mean probabilities (N, ...) of its case, if cases are named.
+
+    A picture whose diagnosis is `withheld` counts only in a case that has no other.
+    """
     if units is None:
         return probabilities
     flat = pd.DataFrame(probabilities.reshape(len(units), -1))
     means = flat.groupby(np.asarray(units)).transform("mean")
+    if withheld is not None:
+        flat[withheld] = np.nan
+        means = flat.groupby(np.asarray(units)).transform("mean").fillna(means)
     return means.to_numpy(copy=True).reshape(probabilities.shape)
 
 
@@ -44,6 +52,7 @@ def prediction_table(
     predicted: np.ndarray,
     schema: Schema,
     concepts: np.ndarray | None,
+    untaught: Sequence[str],
     reserved: Sequence[str] = (),
 ) -> pd.DataFrame:
     """What `Model.predict` returns. No concept's column takes a `reserved` title."""
@@ -51,6 +60,7 @@ def prediction_table(
     columns["prediction"] = [classes[label] for label in predicted]
     columns |= {f"p({name})": p for name, p in zip(classes, probabilities.T, strict=True)}
     if concepts is not None:
+        concepts = np.where(np.isin(schema.names, untaught).repeat(schema.widths), np.nan, concepts)
         bits = zip(schema.bit_names, concepts.T, strict=True)
         columns |= {column_title(name, [*columns, *reserved]): p for name, p in bits}
     return pd.DataFrame(columns)
@@ -69,6 +79,12 @@ class Predictions:
     concepts: np.ndarray | None = None  # (N, T) probabilities; None for a black box
     positive: Positive | None = None
     folds: np.ndarray | None = None  # (N,) after cross-validation: a number for each fold's model
+    lean: np.ndarray | float = 0.0  # (T,) or (N, T), as in `Schema.decide`
+
+    def __post_init__(self) -> None:
+        if self.data.is_copy is not None:  # a picture counts once
+            concepts = np.where(np.reshape(self.data.is_copy, (-1, 1)), MISSING, self.data.concepts)
+            object.__setattr__(self, "data", replace(self.data, concepts=concepts, is_copy=None))
 
     @property
     def truth(self) -> np.ndarray:
@@ -112,6 +128,7 @@ class Predictions:
             concepts,
             self.positive,
             folds,
+            np.asarray(self.lean)[rows] if np.ndim(self.lean) == 2 else self.lean,
         )
 
     def tune(self, decision: Decision) -> Decision:
@@ -130,7 +147,7 @@ class Predictions:
         if self.concepts is None:
             return scores
         concepts = concept_scores(
-            data.schema, data.concepts, self.concepts, data.labels, self.folds
+            data.schema, data.concepts, self.concepts, data.labels, self.folds, self.lean
         )
         return together(concepts, scores, data.concepts)
 
@@ -149,7 +166,13 @@ class Predictions:
             return drawn
         return drawn.join(
             resampled_concept_scores(
-                data.schema, data.concepts, self.concepts, data.labels, weights, self.folds
+                data.schema,
+                data.concepts,
+                self.concepts,
+                data.labels,
+                weights,
+                self.folds,
+                self.lean,
             )
         )
 

@@ -64,7 +64,9 @@ class CaseExplorer:
         self._heatmaps = [
             each for f in chunks for each in heatmaps_of(self._reading.method, f, maps)
         ]
-        self._image = lru_cache(_SCANS_IN_A_PAGE)(lambda row: shrink(data.image(row)))
+        self._image = lru_cache(_SCANS_IN_A_PAGE)(
+            lambda row: shrink(self._preprocessing.read(data.images[row]))
+        )
         self._html = lru_cache(32)(self._explain)  # many thresholds delete the same concepts
         names = [PurePath(str(name)).name for name in data.ids]  # a page names no private folder
         if len(set(names)) < len(names):

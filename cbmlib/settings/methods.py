@@ -159,8 +159,9 @@ class RecipeSettings(ConceptSettings):
         guess_from: What a concept is learned from: "both" the class and the image, the "class"
             alone, or the "image" alone. "nothing" is "image" with no pseudo-labels, which only a
             fine-tuned backbone would learn from.
-        lean: How far to lean towards rare values. 0 leaves the fitted probabilities, and 1 gives
-            those of a world where all values are equally common, as `balance` does.
+        lean: How far to move the cut for calling a finding towards its rare values. At 0 the
+            likeliest value is called, and at 1 the one that has gained most on its prevalence, as
+            with `balance`. No probability changes.
     """
 
     pooling: str = choice("windows", "mean")

@@ -34,13 +34,15 @@ from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import ConceptMethod, Method
-from cbmlib.metrics.clinical import Decision, check_both_kinds, plan_decision
+from cbmlib.metrics.clinical import Decision, plan_decision
 from cbmlib.model import Model
 from cbmlib.training._arguments import Plan
 from cbmlib.training._inputs import Splits
 from cbmlib.training.loop import Trainer
 from cbmlib.training.state import TrainingState
+from cbmlib.training.threshold import pooled
 
+_TEXTURES = 12  # images, by whose pixels a model knows what its own look like
 _BESIDE_THE_SUMMARIES = 2e9  # bytes, for torch and the regressions
 
 
@@ -61,7 +63,9 @@ def check_data(
 def check_decision(splits: Splits, positive: object, sensitivity: float | None) -> Decision:
     """Refuse a positive class or a sensitivity that these images cannot serve."""
     decision = plan_decision(positive, sensitivity, splits.train.classes)
-    check_both_kinds(splits.val.labels if splits.val else np.zeros(0), decision)
+    if sensitivity:
+        everyone = pooled(splits.train, splits.val)
+        decision.check_support(everyone.labels, everyone.patient_ids)
     return decision
 
 
@@ -117,10 +121,10 @@ def _greys_of(train: Dataset) -> GreyRange | None:
         widest = max(extents, key=lambda name: np.ptp(extents[name]))
         others = shared_range(ends for name, ends in extents.items() if name != widest)
         if others and others.width < greys.width:
-            warnings.warn(
-                f"The image {widest} uses more bits than all other training images, which makes "
-                "those look dark. Export it as they were, or leave it out.",
-                stacklevel=4,
+            raise InputError(
+                f"The image {widest} uses more bits than all other training images, which would "
+                "make those look dark. Export it as they were, leave it out, or give the dataset "
+                "a `grey_window`."
             )
     return greys
 
@@ -151,22 +155,18 @@ def with_bar(
         bar.total = bar.n  # stopping early is no failure
 
 
-def finish(model: Model, trainer: Trainer, decision: Decision) -> Model:
-    """Fit the novelty detector on the training images, and any threshold on the validation ones."""
+def fit_novelty(model: Model, trainer: Trainer) -> None:
     train = trainer.splits.train
-    val = trainer.splits.val
     rows = np.sort(np.random.default_rng(0).permutation(len(train))[:SAMPLE])
     vectors = torch.cat(
         [model.method.channel_means(maps).cpu() for maps in trainer.train.maps(rows)]
     )
     with one_thread():
         model.novelty.fit(vectors, torch.from_numpy(train.patient_ids[rows]))
-    if val and decision.sensitivity:
-        decision = model.predictions(val).tune(decision)
-        if message := decision.shortfall():
-            warnings.warn(message, stacklevel=3)
-    model.decision = decision
-    return model
+    read = replace(model.backbone.preprocessing, blank="").read
+    model.novelty.fit_texture(
+        read(train.images[row]) for row in rows[:: len(rows) // _TEXTURES + 1]
+    )
 
 
 def _check_labels(train: Dataset, method: str, transferred: Collection[str]) -> None:
@@ -188,7 +188,7 @@ def _check_labels(train: Dataset, method: str, transferred: Collection[str]) -> 
     blank = np.flatnonzero((train.concepts == MISSING).all(axis=0))
     if unseen := [name for k in blank if (name := train.schema.names[k]) not in transferred]:
         warnings.warn(
-            f"No training image has a label for {', '.join(unseen)}, so what the model says of "
-            "these concepts means nothing. Label some images, or leave them out.",
+            f"No training image has a label for {', '.join(unseen)}, which will be shown as not "
+            "learned. Label some images, or leave them out.",
             stacklevel=4,
         )

@@ -1,6 +1,7 @@
 """`fit`: build a backbone and a method, and train them epoch by epoch."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from cbmlib.training import _steps as steps
 from cbmlib.training._arguments import resolve
 from cbmlib.training._checkpoint import Checkpoint
 from cbmlib.training.loop import Trainer
+from cbmlib.training.threshold import inner_predictions, pooled
 
 
 def fit(
@@ -54,9 +56,10 @@ def fit(
         progress: Show a progress bar.
         after_epoch: Called with the model after each epoch.
         positive: The class to look for, such as "malignant", or several. The scores then include
-            sensitivity, specificity, PPV, NPV and Brier score.
-        sensitivity: Choose on `val` a threshold that reaches this sensitivity on new cases, on
-            average, and save it with the model. By default, the likeliest class wins.
+            sensitivity, specificity, PPV, NPV and Brier score. The threshold is then the mean risk
+            in `train`, which is about its prevalence. With no such class, the likeliest one wins.
+        sensitivity: Choose a threshold that reaches this on new cases, on average. That takes three
+            more fits, which cross-validate the patients of `train` and `val`.
         transfer_from: Another dataset, such as "varied_phantom", on which the recipe first learns
             the concepts that have the same names as ours. Our labels decide how far to trust that.
         **settings: Those of `TrainingSettings`, such as `frozen`, `epochs` and `seed`, and the
@@ -77,9 +80,18 @@ def fit(
 
         trainer = Trainer(network, layers, splits, plan.training)
         state = stored.resume(plan.method, trainer)
-        model = Model(network, layers, steps.record_of(plan, splits, state))
+        model = Model(network, layers, steps.record_of(plan, splits, state), decision)
         for _ in steps.with_bar(trainer.epochs(state), plan.method, trainer, state):
             stored.save(trainer, state)
             if after_epoch:
                 after_epoch(model)
-        return steps.finish(model, trainer, decision)
+        steps.fit_novelty(model, trainer)
+
+    if sensitivity:
+        choices = {"method": method, "backbone": backbone, "preset": preset, "device": device}
+        settings |= choices | {"transfer_from": splits.source, "progress": False}
+        held_out = inner_predictions(pooled(train, splits.val), partial(fit, **settings))
+        model.decision = held_out.tune(decision)
+    elif decision.positive is not None:
+        model.decision = decision.at_mean_risk(model.predictions(train).cases.probabilities)
+    return model

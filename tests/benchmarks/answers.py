@@ -41,7 +41,7 @@ class PartlyCorrected(Recipe):
     def losses(self, batch):
         state = self.encode(batch.features)
         logits = self.bottleneck(self.pool(batch.features), self.class_scores[batch.rows])[0]
-        state = state._replace(probabilities=self.layout.probabilities(logits + self.base_logits))
+        state = state._replace(probabilities=self.layout.probabilities(logits))
         filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
         drawn = (torch.rand_like(filled) < filled).float()
         asked = torch.rand_like(filled) < torch.rand_like(filled[:, :1])

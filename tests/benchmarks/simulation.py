@@ -113,13 +113,15 @@ def truths(model, train, world):
     with torch.no_grad():
         state = method.encode(features)
         classes, concepts = method.classify(state).softmax(1).numpy(), state.probabilities.numpy()
-    ours = Predictions(data, classes, model.decision(classes), concepts, 1)
+    ours = Predictions(
+        data, classes, model.decision(classes), concepts, 1, lean=method.lean().numpy()
+    )
     counts, new = np.array(model.provenance.counts["findings"]), method.pool(features).numpy()
     known, scaled = baselines.standardised(model.features(train), new)
     regressed = baselines.tuned_regression(known, train, scaled)
     return {
         "model": ours,
-        "predicted class": replace(ours, concepts=baselines.looked_up(classes, counts)),
+        "predicted class": replace(ours, concepts=baselines.looked_up(classes, counts), lean=0.0),
         "regression": replace(ours, probabilities=regressed, concepts=None),
     }
 
@@ -127,13 +129,17 @@ def truths(model, train, world):
 def trial(world, seed):
     """Each promise of one study: whether it was made, and whether it was kept."""
     sensitivity = SENSITIVITY if seed % 4 == 3 else None
-    evaluation, train, true_risks = study(world, np.random.default_rng(seed), sensitivity)
+    try:
+        evaluation, train, true_risks = study(world, np.random.default_rng(seed), sensitivity)
+    except cbmlib.InputError as error:
+        if "positive patients" not in str(error):
+            raise
+        return  # a sensitivity that is refused promises nothing
     model, ours = evaluation.model, evaluation.predictions
     true = truths(model, train, world)
     scores = {name: side.scores() for name, side in true.items()}
     if sensitivity:  # each fold has its own threshold, so only the final one's is checked
-        if not model.decision.shortfall():
-            yield "true sensitivity", scores["model"]["sensitivity"]
+        yield "true sensitivity", scores["model"]["sensitivity"]
         return
 
     def covered(low, high, truth):

@@ -81,8 +81,20 @@ def test_a_stored_run_still_names_its_test_images(version):
 
 def assert_predicts(model, images, corrections, file):
     stored = pd.read_csv(file, dtype={"image": str})
-    predicted = model.predict(images, corrections)
+    predicted = leaned(model, model.predict(images, corrections))
     pd.testing.assert_frame_equal(predicted, stored, check_dtype=False, atol=1e-4)
+
+
+def leaned(model, table):
+    """Formats 1 to 3 showed the recipe's findings with their lean, worked out here in odds."""
+    if model.method_name != "recipe":
+        return table
+    for span in model.schema.spans:
+        bits, usual = model.schema.bit_names[span], model.method.prevalence[span].numpy()
+        is_binary = len(bits) == 1
+        weighed = table[bits] * (usual / (1 - usual * is_binary)) ** -model.method.settings.lean
+        table[bits] = weighed.div(weighed.sum(axis=1) + is_binary * (1 - table[bits[0]]), axis=0)
+    return table
 
 
 def test_a_model_of_format_1_keeps_its_grey_levels_even_if_saved_again(tmp_path):
@@ -124,7 +136,8 @@ def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
     call = {"method": "recipe", "backbone": backbone, "checkpoint": checkpoint}
     model = toy_fit(DATA, DATA, **call | needed_settings(DATA, DATA, **call))
     stored, bits = pd.read_csv(folder / "recipe" / "predictions.csv"), DATA.schema.bit_names
-    assert np.allclose(model.predict(DATA.images[:3], CORRECTIONS)[bits], stored[bits], atol=1e-3)
+    predicted = leaned(model, model.predict(DATA.images[:3], CORRECTIONS))
+    assert np.allclose(predicted[bits], stored[bits], atol=1e-3)
     assert len(model.history) == 2
 
 
@@ -132,7 +145,7 @@ def test_a_recipe_that_was_begun_in_format_1_keeps_its_concepts(tmp_path):
 def test_stored_out_of_fold_predictions_still_open(version):
     results = load_results(version / run.OUT_OF_FOLD)[0]
     stored = pd.read_csv(version / run.PREDICTIONS, dtype={"image": str})
-    table = results.table(results.with_labels(DATA, None))
+    table = results.table(results.with_labels(DATA, None), ())
     pd.testing.assert_frame_equal(table, stored, check_dtype=False, atol=1e-4)
 
 

@@ -45,11 +45,12 @@ def test_a_stored_run_serves_every_command(command, run):
         ["label", *MOVED, "-n", 5],
         ["review", *MOVED],
         ["predict", "scans", "--out", "predictions.csv"],
-        ["evaluate", *NEW_TABLE],
         ["compare", *MOVED, "--out", "compared.csv"],
     ]:
         code, printed[name] = command(name, run, *words)
         assert code == 0, printed[name]
+    said = command("evaluate", run, *NEW_TABLE)[1]
+    assert ("none can be scored" if run.startswith("folds") else "class_auroc") in said
     assert "--encoding cp1252" in printed["suggest"] and "--seed 0" in printed["label"]
     assert ("--folds" in printed["suggest"]) == run.startswith("folds")
     assert ("not tuned" in printed["compare"]) == (run == "folds_2")

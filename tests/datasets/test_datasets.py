@@ -370,7 +370,7 @@ def load_pas(root, lines):
     (root / "pas").mkdir()
     (root / "pas" / "pas.csv").write_text("\n".join(lines), encoding="utf-8")
     for number in range(4):
-        Image.linear_gradient("L").rotate(90 * number).save(root / "pas" / f"{number}.png")
+        Image.linear_gradient("L").rotate(13 * number).save(root / "pas" / f"{number}.png")
     return load_dataset("pas", root)
 
 

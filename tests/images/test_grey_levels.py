@@ -9,6 +9,7 @@ from tiny import toy_backbone, toy_data, toy_fit
 from toy_images import GREY, WIDE, assert_shows, write_dicom
 
 import cbmlib
+from cbmlib import InputError
 from cbmlib._images.decoding import read_image
 from cbmlib._images.per_image import read_per_image
 
@@ -71,13 +72,14 @@ def test_a_saved_model_sees_a_dark_scan_as_its_training_set_would_have(tmp_path)
     dark = deep(1000)
     found, expected = model.class_probabilities([dark, (dark // 16).astype(np.uint8)])
     np.testing.assert_allclose(found, expected, atol=1e-6)
-    with pytest.warns(UserWarning, match="uses 16 bits.*training images' 12"):
+    with pytest.raises(InputError, match="uses 16 bits, and the training images 12"):
         model.predict(deep(60_000))
 
 
-def test_a_model_of_8_bit_images_warns_that_it_must_guess():
-    with pytest.warns(UserWarning, match="uses 12 bits.*guess"):
-        toy_fit(toy_data(16), epochs=1).predict(deep(4000))
+@pytest.mark.parametrize("frozen", [False, True])
+def test_a_model_of_8_bit_images_does_not_guess_a_deeper_ones_scale(frozen):
+    with pytest.raises(InputError, match=r"uses 12 bits.*grey window"):
+        toy_fit(toy_data(16), epochs=1, frozen=frozen).predict(deep(4000))
 
 
 def test_bits_stored_set_the_scale_of_a_dark_dicom(tmp_path):
@@ -141,10 +143,3 @@ def test_a_declared_window_takes_the_place_of_a_ct_files_own(tmp_path):
     data = replace(dataset([scan, GREY]), grey_window=(-100, 156))
     assert (data.image(0)[..., 0] == GREY).all() and (data.image(1)[..., 0] == GREY).all()
     assert (dataset([scan]).image(0) > 200).all()
-
-
-def test_the_cache_does_not_hide_the_warning_of_an_images_depth():
-    model = toy_fit(toy_data(12), frozen=True)
-    for _ in range(2):
-        with pytest.warns(UserWarning, match="An image uses 12 bits"):
-            model.class_probabilities(deep(4000))

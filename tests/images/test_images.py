@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 from toy_images import COLOUR, GREY, WIDE, assert_shows, write_dicom
 
 from cbmlib._images.decoding import read_image
@@ -178,3 +178,24 @@ def test_a_published_scan_is_black_outside_its_fan(real_data):
     stored = np.asarray(Image.open(path))
     assert stored[stored[..., 3] == 0].max() == 255
     assert_shows(path, np.where(stored[..., 3:] == 0, 0, stored[..., :3]))
+
+
+def test_dicom_without_a_preamble(tmp_path):
+    whole = write_dicom(tmp_path / "a.dcm", GREY).read_bytes()
+    (tmp_path / "b.dcm").write_bytes(whole[132:])
+    assert_shows(tmp_path / "b.dcm", GREY)
+
+
+def test_a_tiffs_thumbnail_is_no_frame(tmp_path):
+    with TiffImagePlugin.AppendingTiffWriter(tmp_path / "a.tif", new=True) as file:
+        for is_reduced, pixels in enumerate([GREY, GREY[::2, ::2]]):
+            Image.fromarray(pixels).save(file, "tiff", tiffinfo={254: is_reduced})
+            file.newFrame()
+    assert_shows(tmp_path / "a.tif", GREY)
+
+
+def test_a_fourth_stain_is_not_taken_for_transparency():
+    stain = np.zeros_like(GREY)
+    stain[:2, :2] = 255
+    with pytest.raises(InputError, match="fourth channel"):
+        read_image(np.dstack([COLOUR, stain]))

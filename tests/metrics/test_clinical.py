@@ -14,6 +14,7 @@ from tiny import toy_backbone, toy_data, toy_fit
 
 import cbmlib
 from cbmlib import Dataset, InputError, Schema, trust
+from cbmlib.data.folds import make_folds
 from cbmlib.intervention import smallest_change
 from cbmlib.metrics.clinical import Decision, clinical_scores, wilson
 from cbmlib.metrics.predictions import Predictions
@@ -181,10 +182,9 @@ def test_runs_are_compared_on_the_cases_that_they_share():
         compare(sides | {"b": whole.subset(np.arange(40, 60))}, [("a", "b")])
 
 
-def test_the_threshold_comes_from_validation_and_serves_everywhere(tmp_path):
+def test_the_threshold_serves_everywhere(tmp_path):
     train, val, test = (toy_data(48, seed, classes=TWO) for seed in range(3))
-    model = toy_fit(train, val, method="cbm", frozen=True, positive="CALM", sensitivity=1.0)
-    assert model.evaluate(val)["sensitivity"] == 1
+    model = toy_fit(train, val, method="cbm", frozen=True, positive="CALM", sensitivity=0.9)
     model.save(tmp_path)
     model = cbmlib.load(tmp_path, backbone=toy_backbone())
     table, scores = model.predict(test), model.evaluate(test)
@@ -214,11 +214,48 @@ def test_any_model_can_be_scored_for_a_class():
     [
         ({"positive": "sick"}, "calm, ill"),
         ({"sensitivity": 0.9}, "Name the positive"),
-        ({"positive": "ill", "sensitivity": 90}, "at most 1"),
-        ({"positive": "ill", "sensitivity": 0.9}, "both positive and negative"),
+        ({"positive": "ill", "sensitivity": 90}, "below 1"),
+        ({"positive": "ill", "sensitivity": 0.99}, "needs 99 positive patients.* at most 9[0-8]%"),
     ],
 )
 def test_what_cannot_give_a_threshold_is_refused_before_training(options, message):
     data = toy_data(classes=TWO)
     with pytest.raises(InputError, match=message):
         toy_fit(data, replace(data, labels=0 * data.labels), backbone="no such one", **options)
+
+
+def test_a_sensitivity_rests_on_held_out_predictions_of_training_and_validation():
+    data = toy_data(60, classes=TWO)
+    settings = {"method": "cbm", "frozen": True}
+    parts = data.subset(slice(50)), data.subset(slice(50, None))
+    decision = toy_fit(*parts, positive="ill", sensitivity=0.8, **settings).decision
+    risks = np.zeros(60)
+    for fold in make_folds(data, 3):
+        risks[fold.held] = toy_fit(fold.train, **settings).class_probabilities(fold.test)[:, 1]
+    ill = risks[data.labels == 1]
+    assert decision.patients == len(ill)
+    assert np.sum(ill >= decision.threshold) == np.ceil(0.8 * (len(ill) + 1))
+
+
+def test_the_default_threshold_finds_a_rare_class():
+    def rare(seed):  # half of the images that are red and striped
+        data = toy_data(240, seed, classes=TWO)
+        ill = data.concepts[:, 0] * data.concepts[:, 3] * (np.arange(240) % 2)
+        return replace(data, labels=ill)
+
+    model = toy_fit(
+        rare(0), method="cbm", frozen=True, epochs=10, learning_rate=0.03, positive="ill"
+    )
+    test = rare(1)
+    assert np.mean(model.class_probabilities(test)[test.labels == 1, 1] > 0.5) < 0.5
+    scores = model.evaluate(test)
+    assert scores["sensitivity"] > 0.8 and scores["specificity"] > 0.6
+    assert model.evaluate(test, positive="calm")["sensitivity"] == scores["specificity"]
+
+
+def test_selective_risk_judges_the_models_own_diagnoses_by_case():
+    model = toy_fit(toy_data(classes=TWO), frozen=True, positive="ill", sensitivity=0.9)
+    test = toy_data(40, 1, classes=TWO)
+    test = replace(test, units=[f"{label}-{row % 7}" for row, label in enumerate(test.labels)])
+    risk = trust.selective_risk(model, test)[1.0]
+    assert risk == pytest.approx(1 - model.evaluate(test)["class_accuracy"])

@@ -99,6 +99,6 @@ def test_with_too_few_cases_the_user_is_told():
     labels, risks = 1 * (np.arange(40) < 8), np.linspace(0.9, 0.1, 40)
     probabilities = np.column_stack([1 - risks, risks])
     told = Decision(1, None, 0.9).tuned(labels, probabilities).shortfall()
-    assert "needs 9 or more" in told and "chosen on 8" in told and "about 89%" in told
+    assert "chosen on 8" in told and "find 89%" in told
     many = Decision(1, None, 0.8).tuned(labels, probabilities, patients=np.arange(40) // 4)
     assert "chosen on 2" in many.shortfall()

@@ -61,7 +61,7 @@ def check_split(panel):
     reading = model.read(data)
     start = reading.corrected(deleted(reading, 0.3))
     wanted = [
-        model.evaluate(data)["class_accuracy"],
+        model.read(data).scores()["class_accuracy"],
         correction_curve(start)["class_accuracy"][0],
         correction_curve(start, "information")["class_accuracy"][2],
         correction_curve(start, "oracle")["class_accuracy"][2],

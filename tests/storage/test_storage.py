@@ -186,7 +186,7 @@ def test_nan_never_becomes_a_class(method):
     model.backbone.network[1].running_var[0] = -1
     for ask in (model.predict, model.evaluate, model.class_probabilities):
         with pytest.raises(InputError, match="NaN"):
-            ask(data)
+            ask(toy_data(4, seed=1))
 
 
 @pytest.mark.parametrize(

@@ -92,5 +92,5 @@ def spot_finder(resize="stretch"):
     backbone = torch.nn.Sequential(torch.nn.ReLU(), torch.nn.AvgPool2d(4))
     settings = {"backbone": backbone, "image_size": 32, "resize": resize, "epochs": 60}
     model = toy_fit(data, method="cbm", frozen=True, **settings)
-    assert model.evaluate(data)["concept_auroc"] == 1
+    assert model.read(data).scores()["concept_auroc"] == 1
     return model

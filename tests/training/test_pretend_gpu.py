@@ -69,7 +69,7 @@ def test_the_recipe_finds_the_lesion_and_takes_a_corrected_place(kind):
         model = toy_fit(data.hide_concepts(0.5), method="recipe", image_size=48, device=None)
         assert model.method.locator.weight.device.type == kind
         assert trust.pointing(model, data)["pointing"] > 0.8
-        assert model.evaluate(data, roi=True)["concept_auroc"] > 0.8
+        assert model.read(data, roi=True).scores()["concept_auroc"] > 0.8
         assert model.explain(data.images[0], roi=(30, 20)).location["x"] == pytest.approx(30.5)
 
 

@@ -40,8 +40,7 @@ class Recipe(ConceptMethod):
     3. Fit p(y | x) on all images, and p(c | x, y) on the labelled ones (`mixture.py`). The labels
        decide how far each part of the summary is trusted (`prior_variances.py`), and how far
        the findings that were learned on any other dataset are (`transfer.py`).
-    4. Average the class out, shift the logits towards the rare values, and put a linear class head
-       on the probabilities.
+    4. Average the class out, and put a linear class head on the probabilities.
 
     Loss of the loop: class cross-entropy, from the predicted concepts and from ones drawn from the
     labels and pseudo-labels, + a normal prior on the head.
@@ -67,6 +66,7 @@ class Recipe(ConceptMethod):
         self.summary_shape = 2, regions, sizes.channels  # the last region is the whole image
         self.scale = torch.ones_like(self.center)
         self.attach(MixtureBottleneck(self.sizes, self.layout, settings.anchor))
+        self.register_buffer("head_shift", self.head_shift)  # so that it is saved
         if locates:
             self.locator = Locator(sizes.channels)
 
@@ -92,6 +92,14 @@ class Recipe(ConceptMethod):
     def locations(self, features: Tensor) -> Tensor:
         return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
 
+    def lean(self) -> Tensor:
+        share = 1 if self.settings.balance else self.settings.lean
+        return -share * self.layout.logits(self.prevalence)
+
+    def classify(self, state: ConceptState) -> Tensor:
+        read = self.layout.shifted(state.probabilities, self.head_shift)
+        return super().classify(state._replace(probabilities=read))
+
     def before_training(
         self, backbone: Backbone, train: Dataset, source: Source | None, settings: TrainingSettings
     ) -> None:
@@ -111,7 +119,6 @@ class Recipe(ConceptMethod):
             unlabeled = data.targets.isnan().all(dim=0) & (theirs > 0)
             self.prevalence = theirs.where(unlabeled, self.prevalence)
         usual = self.layout.logits(self.prevalence)
-        self.base_logits = -(1 if self.settings.balance else self.settings.lean) * usual
 
         # The fits need double precision in places, which not every GPU has.
         parts = self.standardize(data.feature_maps(), len(data.labels))
@@ -181,8 +188,7 @@ class Recipe(ConceptMethod):
         else:
             fitted = self.bottleneck(self.pool(batch.features))[0]
         present, absent = self.bottleneck.ends(fitted)
-        logits = fitted + self.base_logits
-        state = ConceptState(logits, self.layout.probabilities(logits), present, absent)
+        state = ConceptState(fitted, self.layout.probabilities(fitted), present, absent)
         # Only a backbone that is being fine-tuned can lower the concept term.
         filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
         errors, has_target = self.layout.cross_entropy(fitted, filled)

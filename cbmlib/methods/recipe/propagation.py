@@ -54,15 +54,11 @@ class Propagation:
         evidence = ones @ self.if_one.mT + zeros @ self.if_zero.mT
         return (self.class_scores[:, None] + evidence).softmax(dim=2)
 
-    def probabilities(self, values: Tensor, method: ConceptMethod) -> Tensor:
+    def probabilities(self, values: Tensor) -> Tensor:
         """The concepts (N, A, T) after each set of answers."""
         values = self.answers[:, None].where(values.isnan(), values)
         mixed = self.classes(values) @ self.given_class
-        # The lean towards rare values, as in `encode`. On logits it would take far longer.
-        leaned = mixed * method.base_logits.exp()
-        layout = method.layout
-        moved = leaned / (1 + layout.spread(layout.total(leaned - mixed)))
-        return moved.where(values.isnan(), values)
+        return mixed.where(values.isnan(), values)
 
     def information(self, method: ConceptMethod) -> Tensor:
         """The expected fall (N, K) in the entropy of p(y | x, answers), were each concept asked.

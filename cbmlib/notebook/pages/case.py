@@ -95,6 +95,7 @@ def case_html(
         "name": name,
         "question": question,
         "scan": _tinted(scan, np.zeros(scan.shape[:2]), "The scan"),
+        "leans": shown._leans,
         "located": shown.location is not None,
         "untouched": shown._untouched if cards["corrected"].any() else None,
         "cards": cards.reset_index().to_dict("records"),

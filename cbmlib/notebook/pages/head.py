@@ -9,6 +9,7 @@ import numpy as np
 
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
+from cbmlib.methods.base import ConceptMethod
 from cbmlib.reading import Reading
 
 MAX_NUMBERS = 10_000_000  # of all the heads in a page, which is about 100 MB
@@ -25,24 +26,33 @@ def linear_heads(reading: Reading) -> list[dict[str, Any]] | None:
     """
     usual = reading.method.prevalence.cpu().numpy()
     predicted = reading.concept_probabilities()
-    steps = np.vstack([usual, usual + np.eye(len(usual))])
-    trials = np.random.default_rng(0).integers(2, size=(_TRIALS, len(usual)))
+    steps = np.vstack([0 * usual, np.eye(len(usual))])  # which no shift moves
+    random = np.random.default_rng(0)
+    values = [len(concept.choices) for concept in reading.schema]
+    trials = reading.schema.to_bits(random.integers(values, size=(_TRIALS, len(values))))
     heads: list[tuple[np.ndarray, np.ndarray]] = []
     for row in range(len(reading)):
         case = reading.subset([row])
         tried = np.vstack([predicted[row], trials])
         logits = case.class_logits(tried[None])[0]
-        if heads and _gives(*heads[0], tried - usual, logits):
+        surprises = _as_the_head_reads(tried, reading.method) - usual
+        if heads and _gives(*heads[0], surprises, logits):
             heads.append(heads[0])
             continue
         _check_size((row + 1) * steps.shape[0] * len(reading.classes), len(reading))
-        baseline, *raised = case.class_logits(steps[None])[0]
-        heads.append((baseline, (np.array(raised) - baseline).T))
-        if not _gives(*heads[-1], tried - usual, logits):
+        at_zero, *raised = case.class_logits(steps[None])[0]
+        weights = (np.array(raised) - at_zero).T
+        heads.append((at_zero + weights @ usual, weights))
+        if not _gives(*heads[-1], surprises, logits):
             return None
     if all(head is heads[0] for head in heads):
         del heads[1:]
     return [{"baseline": _listed(start), "weights": _listed(weights)} for start, weights in heads]
+
+
+def _as_the_head_reads(bits: np.ndarray, method: ConceptMethod) -> np.ndarray:
+    shift = method.head_shift
+    return method.layout.shifted(shift.new_tensor(bits), shift).cpu().numpy()
 
 
 def tabled_heads(reading: Reading) -> list[dict[str, Any]]:
@@ -63,12 +73,21 @@ def tabled_heads(reading: Reading) -> list[dict[str, Any]]:
 def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, Any]:
     """What the script's `Head` takes."""
     schema = reading.schema
+    method = reading.method
     return {
         "classes": list(map(str, reading.classes)),
         "concepts": [
-            {"name": concept.name, "choices": concept.choices, "bits": [*range(s.start, s.stop)]}
-            for concept, s in zip(schema, schema.spans, strict=True)
+            {
+                "name": concept.name,
+                "choices": concept.choices,
+                "bits": [*range(span.start, span.stop)],
+                "isLearned": concept.name not in reading.untaught,
+            }
+            for concept, span in zip(schema, schema.spans, strict=True)
         ],
+        "groups": [each.nonzero().flatten().tolist() for each in method.layout.membership.T],
+        "lean": reading.lean.tolist(),
+        "headShift": method.head_shift.tolist(),
         "prevalence": reading.method.prevalence.tolist(),
         "decision": asdict(reading.decision),
         "propagation": _propagation(reading),
@@ -79,17 +98,13 @@ def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, A
 
 def _propagation(reading: Reading) -> dict[str, Any] | None:
     """The mixture's logits. Its probabilities would be a number for each image, class and bit."""
-    method = reading.method
     propagation = reading.propagation
     if not propagation:
         return None
-    groups = method.layout.membership.T
     return {
         "classScores": propagation.class_scores.tolist(),
         "ofImage": propagation.of_image.tolist(),
         "ofClass": propagation.of_class.tolist(),
-        "lean": method.base_logits.exp().tolist(),
-        "groups": [group.nonzero().flatten().tolist() for group in groups],
         "errorRate": propagation.error_rate,
     }
 

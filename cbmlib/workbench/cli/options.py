@@ -26,7 +26,13 @@ _TABLE_FLAGS = {  # one for each of TableOptions
     "images": Annotated[
         Path | None, typer.Option(help="The images' folder; by default the table's.")
     ],
-    **dict.fromkeys(["image", "label", "patient", "split"], Column),
+    "image": Annotated[  # a list, so that a second one is not dropped unsaid
+        list[str] | None, typer.Option(metavar="COLUMN", help="If it has another name.")
+    ],
+    **dict.fromkeys(["label", "split"], Column),
+    "patient": Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column, or file-names, or none.")
+    ],
     "roi": Annotated[
         str | None,
         typer.Option(
@@ -65,6 +71,9 @@ MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has mo
 Propagate = Annotated[
     bool, typer.Option("--propagate", help="Let an answer move the other findings.")
 ]
+DiagnoseAll = Annotated[
+    bool, typer.Option("--diagnose-all", help="Also diagnose blank or foreign pictures.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out, whatever it holds.")]
 Device = Annotated[
     str | None,
@@ -83,6 +92,11 @@ def reads_a_table(*names: str) -> Callable[[Command], Command]:
         @wraps(command)
         def run(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in names}
+            given["image"], *further = given.get("image") or [None]
+            if further:
+                raise InputError(
+                    "Give each image a row, and --image once. The manual on tables shows how."
+                )
             command(
                 how_to_read={name: value for name, value in given.items() if value}, **arguments
             )

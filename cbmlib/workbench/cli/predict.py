@@ -30,6 +30,7 @@ def predict(
         typer.Option(metavar="'X Y'", help="For one image: a click, a box or a mask to look at."),
     ] = None,
     propagate: options.Propagate = False,
+    diagnose_all: options.DiagnoseAll = False,
     how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -38,7 +39,7 @@ def predict(
     from cbmlib.data.roi import as_roi
     from cbmlib.workbench.runs.run import Run
     from cbmlib.workbench.runs.second_table import image_column, read_inputs, units_of
-    from cbmlib.workbench.tables.corrections import read_corrections
+    from cbmlib.workbench.tables.corrections import PROPAGATE, read_corrections
     from cbmlib.workbench.tables.spreadsheet import SUFFIXES, as_spreadsheet
     from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 
@@ -63,6 +64,7 @@ def predict(
         skip = "skip_missing" in how_to_read
         fixes = read_unlabeled(corrections, images, image=title, skip_missing=skip)
         own, rois = read_corrections(fixes, files, schema, images)
+        propagate = propagate or "yes" in (fixes.column(PROPAGATE) or [])
     # A row's own correction wins over one for all rows.
     everywhere = {schema.names[schema.index(name)]: value for name, value in values.items()}
     each: list[Any] = [everywhere | row for row in own]
@@ -70,7 +72,7 @@ def predict(
 
     from cbmlib.workbench.runs.case_sheet import case_sheet  # torch, after the checks
 
-    result = case_sheet(run.model(device), table, each, rois, propagate, units)
+    result = case_sheet(run.model(device), table, each, rois, propagate, units, diagnose_all)
     if output:
         output.write(as_spreadsheet(result, output.path))
-    typer.echo(f"Wrote {out}." if out else result.round(3).to_string(index=False))
+    typer.echo(f"Wrote {out}." if out else result.round(3).to_string(index=False, na_rep=""))

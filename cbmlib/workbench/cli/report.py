@@ -47,7 +47,7 @@ def report(
             "skip_missing": skip_missing,
         }
         evaluation, outputs = _on_table(
-            run, str(table), given, out, export, overwrite, positive, device, only_new=True
+            run, str(table), given, out, export, overwrite, positive, device
         )
     else:
         images_scored = sorted(zip(run.record.test, run.record.test_fingerprints, strict=True))
@@ -78,16 +78,19 @@ def evaluate(
     export: Export = None,
     positive: options.Positive = None,
     groups: options.Groups = None,
+    other_patients: Annotated[
+        bool, typer.Option("--other-patients", help="An id that training had is of another person.")
+    ] = False,
     how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Score a model on every row of a second table, for external validation."""
+    """Score a model on the new rows of a second table, for external validation."""
     from cbmlib.workbench.runs.run import Run
 
     given = how_to_read | {"group": groups}
     evaluation, outputs = _on_table(
-        Run(folder), source, given, out, export, overwrite, positive, device
+        Run(folder), source, given, out, export, overwrite, positive, device, other_patients
     )
     typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib.workbench.study.tabulation import groups_as_text
@@ -126,7 +129,7 @@ def _on_table(
     overwrite: bool,
     positive: object,
     device: str | None,
-    only_new: bool = False,
+    other_patients: bool = False,
 ) -> tuple["Evaluation", _Outputs]:
     from cbmlib._images.decoding import fingerprint
     from cbmlib.workbench.runs.second_table import second_source
@@ -140,8 +143,8 @@ def _on_table(
     outputs = _permit(run, out, export, overwrite, positive, images, inputs)
     from cbmlib.workbench.runs.evaluation import evaluate_rows  # torch, after the checks
 
-    evaluation = evaluate_rows(run, source, rows, device, positive, only_new)
-    if only_new:
+    evaluation = evaluate_rows(run, source, rows, device, positive, other_patients)
+    if len(evaluation.data) < len(rows.data):
         typer.echo(
             f"Scored {len(evaluation.data)} of {len(rows.data)} images. Training saw the rest."
         )

@@ -26,7 +26,9 @@ def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
     seed = run.settings["seed"]
     source, data, digest = data_of(run, sweep)
     if run.folds and run.fold:
-        folds = make_folds(data, run.folds, seed, 1, run.labeled, run.hide_by, redraw=True)
+        folds = make_folds(
+            data.subset(~data.is_test), run.folds, seed, 1, run.labeled, run.hide_by, redraw=True
+        )
         *_, train, test, seed = next(fold for fold in folds if fold.number == run.fold)
         val = None
     else:
@@ -42,7 +44,7 @@ def _measure(run: SweepRun, device: torch.device, sweep: str) -> Row:
         **(run.settings | {"seed": seed}),
     )
     with warnings.catch_warnings():  # these scores are named as the validation set's
-        warnings.filterwarnings("ignore", "The model had its epoch or threshold chosen")
+        warnings.filterwarnings("ignore", "These are the model's validation images")
         on_val: dict[str, float] = model.evaluate(val) if val else {}
     on_test = model.evaluate(test)
     if model.locates:  # scored against the data's finest outlines; clicks alone give none

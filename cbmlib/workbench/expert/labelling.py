@@ -99,7 +99,13 @@ def of_table(path: str, options: TableOptions, split: str | None) -> Worklist:
     classes = rows.table.column(notes.roles["label"]) if "label" in notes.roles else None
     labels = np.unique(classes or [""] * len(files), return_inverse=True)[1]
     work = Worklist(
-        files, ids, Schema(notes.concepts), codes == MISSING, open_rois, rows.grey_range, labels
+        files,
+        ids,
+        Schema(notes.concepts),
+        codes == MISSING,
+        open_rois,
+        rows.checked.grey_range,
+        labels,
     )
     return work.subset(np.array(splits) == split) if split else work
 
@@ -120,6 +126,10 @@ def write_label_page(work: Worklist, blank: str, out: Output) -> Schema:
         }
         for row in order
     ]
-    images = (blanked(read_image(work.images[row], work.grey_range), blank) for row in order)
-    write_page(out, "label", schema, with_pictures(cases, images), asks_place=work.open_rois.any())
+    pictured = with_pictures(
+        cases,
+        [work.images[row] for row in order],
+        lambda image: blanked(read_image(image, work.grey_range), blank),
+    )
+    write_page(out, "label", schema, pictured, asks_place=work.open_rois.any())
     return schema

@@ -3,7 +3,7 @@
 import hashlib
 import re
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from cbmlib._images.decoding import ImageSource
 from cbmlib._storage.outputs import Output
 from cbmlib.data.schema import Schema, column_title
 from cbmlib.errors import InputError
@@ -20,7 +21,7 @@ from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS, escape, escape_answ
 
 MAX_IMAGES = 500
 MAX_MEGABYTES = 200
-_MOST_LOSSLESS_PIXELS = 2_000_000
+_LOSSLESS_MEGABYTES = 20  # a larger page would be too large to send by mail
 _IDENTITY = re.compile(r'<meta name="cbmlib-(\w+)" content="([0-9a-f]{32})">')
 
 
@@ -41,14 +42,20 @@ def identity_of(path: Path, kind: str) -> str | None:
 
 
 def with_pictures(
-    cases: Sequence[dict[str, Any]], images: Iterable[np.ndarray]
+    cases: Sequence[dict[str, Any]],
+    images: Sequence[ImageSource],
+    read: Callable[[ImageSource], np.ndarray],
+    lossless: bool = True,
 ) -> list[dict[str, Any]]:
     """The cases, each with its image at full size. Only pixels go in, and nothing of the file."""
     pictured: list[dict[str, Any]] = []
     size = 0
-    for case, pixels in zip(cases, images, strict=True):
-        picture = _picture(pixels)
-        if (size := size + len(picture)) > MAX_MEGABYTES * 10**6:
+    for case, pixels in zip(cases, map(read, images), strict=True):
+        picture = _picture(pixels, lossless)
+        size += len(picture)
+        if lossless and size > _LOSSLESS_MEGABYTES * 10**6:
+            return with_pictures(cases, images, read, lossless=False)
+        if size > MAX_MEGABYTES * 10**6:
             raise InputError(
                 f"A page holds at most {MAX_MEGABYTES} MB of images, and the first "
                 f"{len(pictured)} of these fill that. Take fewer, as with -n {len(pictured)}."
@@ -108,9 +115,7 @@ def _sheet_name(
     return f"{'labels' if kind == 'label' else 'corrections'}-{ending}.csv"
 
 
-def _picture(pixels: np.ndarray) -> str:
+def _picture(pixels: np.ndarray, lossless: bool) -> str:
     is_grey = (pixels == pixels[..., :1]).all()
     image = Image.fromarray(pixels[..., 0] if is_grey else pixels)
-    if image.width * image.height <= _MOST_LOSSLESS_PIXELS:
-        return data_address(image, "png")
-    return data_address(image, "jpeg", quality=95)
+    return data_address(image, "png") if lossless else data_address(image, "jpeg", quality=90)

@@ -5,25 +5,16 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
-from scipy.special import logit
 
 from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._storage.outputs import Output
-from cbmlib.metrics.clinical import Decision, risk_of
+from cbmlib.metrics.predictions import by_unit
 from cbmlib.model import Model
 from cbmlib.notebook.pages.case import diagnosis_values
 from cbmlib.notebook.pages.head import linear_heads, model_for_page, tabled_heads
-from cbmlib.workbench.expert.page import with_pictures, write_page
+from cbmlib.workbench.expert.page import check_images_fit, with_pictures, write_page
 from cbmlib.workbench.tables.blind import blind_code
-
-
-def certainty(probabilities: np.ndarray, decision: Decision) -> np.ndarray:
-    """Measure how far each case is from another diagnosis, as a difference of log-odds."""
-    p = probabilities.clip(1e-15, 1 - 1e-15)
-    if decision.threshold is not None and decision.positive is not None:
-        return np.abs(logit(risk_of(p, decision.positive)) - logit(decision.threshold))
-    second, first = np.sort(np.log(p), axis=1)[:, -2:].T
-    return first - second
+from cbmlib.workbench.tables.corrections import PROPAGATE
 
 
 def write_review_page(
@@ -33,22 +24,29 @@ def write_review_page(
     n: int | None,
     out: Output,
     propagate: bool = False,
+    units: Sequence[str] | None = None,
+    diagnose_all: bool = False,
 ) -> int:
-    """Write a page of the n most doubtful images, or of all, and return their number.
+    """Write a page of the n most doubtful cases, or of all, and return their number.
 
-    `names` are what `predict --corrections` will know the images by.
+    `names` are what `predict --corrections` will know the images by. A case has all its views.
     """
-    everything = model.read(images)
-    doubtful = certainty(everything.class_probabilities(), model.decision).argsort(kind="stable")
-    rows = doubtful[:n]
+    outputs = model.outputs(images, diagnose_all=diagnose_all)
+    probabilities = by_unit(outputs.classes, units, outputs.withheld)
+    case_of = np.arange(len(images)) if units is None else pd.Index(units).factorize()[0]
+    certainty = np.where(outputs.withheld, np.inf, model.decision.certainty(probabilities))
+    kept = pd.unique(case_of[certainty.argsort(kind="stable")])[:n]
+    rows = np.concatenate([np.flatnonzero(case_of == case) for case in kept])
+    check_images_fit(len(rows))
     chosen = [images[row] for row in rows]
-    reading = model.read(chosen, propagate=True) if propagate else everything.subset(rows)
+    reading = outputs.reading and outputs.reading.subset(rows)
+    if propagate or not reading:
+        reading = model.read(chosen, propagate=propagate)
     heads = linear_heads(reading) or tabled_heads(reading)
 
     corners = ["x0", "y0", "x1", "y1"]
     regions = model.locate(chosen)[corners].to_numpy().tolist() if model.locates else None
-    unfamiliar = model.unfamiliar(chosen)
-    trained_on = set(model.provenance.images)
+    diagnosed = np.where(outputs.withheld, -1, case_of)[rows]
     cases = [
         {
             "code": blind_code(images[row], names[row]),
@@ -56,8 +54,10 @@ def write_review_page(
             "asked": list(range(len(model.schema))),
             "asksPlace": model.locates,
             "region": regions[position] if regions else None,
-            "unfamiliar": bool(unfamiliar[position]),
-            "trainedOn": fingerprint(images[row]) in trained_on,
+            "views": np.flatnonzero(diagnosed == case_of[row]).tolist(),
+            "withheld": bool(outputs.withheld[row]),
+            "unfamiliar": bool(outputs.unfamiliar[row]),
+            "trainedOn": fingerprint(images[row]) in model.provenance.images,
         }
         for position, row in enumerate(rows)
     ]
@@ -65,15 +65,15 @@ def write_review_page(
         message = f"The model was trained on {count} of these images, so it does too well on them."
         warnings.warn(message, stacklevel=2)
 
-    first = pd.Series(reading.class_probabilities()[0], reading.classes)
+    first = pd.Series(probabilities[rows[0]], reading.classes)
     prediction = str(model.classes[int(model.decision(first.to_numpy()))])
     write_page(
         out,
         "review",
         model.schema,
-        with_pictures(cases, map(model.backbone.preprocessing.read, chosen)),
-        model_for_page(reading, heads),
+        with_pictures(cases, chosen, model.backbone.preprocessing.read),
+        model_for_page(reading, heads) | {"propagateTitle": PROPAGATE},
         propagates=propagate,
         **diagnosis_values(first, prediction, model.decision),
     )
-    return len(cases)
+    return len(kept)

@@ -32,8 +32,8 @@ def write_report(
 
     Args:
         model: A trained model, or the result of `cross_validate`.
-        data: Images that the model was not trained on, or those that were cross-validated. The
-            file holds copies of about a dozen.
+        data: Test images, or those that were cross-validated. Any that a single model's training
+            saw are left out. The file holds copies of about a dozen.
         path: The .html file to write.
         positive: The class for the clinical scores, if training named none.
         export: A folder for figures, tables, a model card and a methods paragraph.

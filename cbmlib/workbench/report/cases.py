@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from cbmlib.data.schema import MISSING
+from cbmlib.data.schema import MISSING, NOT_LEARNED
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.notebook.pages.case import boxed
 from cbmlib.notebook.pages.html import picture, shrink
@@ -35,7 +35,7 @@ def views(evaluation: Evaluation) -> list[dict[str, str]]:
     ]
 
 
-def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
+def cases(evaluation: Evaluation) -> dict[str, dict[str, list[Any]]]:
     """Choose the cases to show, by title. The errors that the model was surest of come first."""
     predictions = evaluation.predictions
     classes = evaluation.data.classes
@@ -60,10 +60,13 @@ def cases(evaluation: Evaluation) -> dict[str, list[dict[str, Any]]]:
     shown = {}
     for title, rows in kinds.items():
         extent = f"the {most} worst of {len(rows)}" if len(rows) > most else f"all {len(rows)}"
-        shown[f"{title} ({extent})" if len(rows) > 1 else title] = rows[:most]
+        shown[f"{title} ({extent})" if len(rows) > 1 else title] = rows
     shown["Right, and most sure"] = right[:-3:-1]
     return {
-        title: [_case(evaluation, row) for row in rows]
+        title: {
+            "shown": [_case(evaluation, row) for row in rows[:most]],
+            "names": [Path(str(predictions.data.ids[row])).name for row in rows],
+        }
         for title, rows in shown.items()
         if len(rows)
     }
@@ -93,7 +96,9 @@ def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
         "probability": predictions.probabilities[row, predictions.predicted[row]],
         "findings": findings[:_MOST_FINDINGS],
         "further": findings[_MOST_FINDINGS:],
-        "maps": model.explain(data.images[row])._repr_html_() if explained else None,
+        "maps": model.explain(data.images[row], diagnose_all=True)._repr_html_()
+        if explained
+        else None,
     }
 
 
@@ -103,24 +108,21 @@ def _findings(evaluation: Evaluation, row: int) -> list[dict[str, Any]]:
     schema = evaluation.data.schema
     if predictions.concepts is None:
         return []
-    chances = [each.max() for each in schema.distributions(predictions.concepts[row])]
+    called = schema.decide(predictions.concepts[row], evaluation.results.lean[row])
+    chances = schema.distributions(predictions.concepts[row])
     added = evaluation.results.contributions[row].tolist() or [None] * len(schema)
-    rows = [
-        {
-            "name": concept.name,
-            "predicted": concept.choices[code],
-            "probability": chance,
-            "adds": adds,
-            "label": None if truth == MISSING else concept.choices[truth],
-            "wrong": truth not in (MISSING, code),
-        }
-        for concept, code, truth, chance, adds in zip(
-            schema,
-            schema.decide(predictions.concepts[row]),
-            predictions.data.concepts[row],
-            chances,
-            added,
-            strict=True,
+    untaught = evaluation.model.untaught
+    rows = []
+    for k, concept in enumerate(schema):
+        truth = predictions.data.concepts[row, k]
+        said = f"{concept.choices[called[k]]}, {chances[k][called[k]]:.0%}"
+        rows.append(
+            {
+                "name": concept.name,
+                "said": NOT_LEARNED if concept.name in untaught else said,
+                "adds": added[k],
+                "label": None if truth == MISSING else concept.choices[truth],
+                "wrong": truth not in (MISSING, called[k]) and concept.name not in untaught,
+            }
         )
-    ]
     return rows if len(rows) <= _MOST_FINDINGS else sorted(rows, key=lambda row: not row["wrong"])

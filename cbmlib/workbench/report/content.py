@@ -73,7 +73,7 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
     with progress_bar(None, bar, desc="Scoring", total=2, unit="step", leave=False) as progress:
         scores = predictions.intervals()
         baselines = _baselines(evaluation)
-        by_finding = findings(predictions, evaluation.rivals, taught, repeats)
+        by_finding = findings(predictions, evaluation.rivals, taught, repeats, model.untaught)
         progress.update()
         progress.set_description("Looking for shortcuts")
         shortcuts = audit(model, evaluation.audited, with_backbone)

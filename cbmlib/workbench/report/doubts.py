@@ -46,9 +46,9 @@ def _of_the_diagnosis(content: Content) -> list[str]:
         calls.max() >= _NEARLY_ALL * calls.sum()
         and np.sum(others == calls.argmax()) > len(others) / 2
     ):
-        advice = "To choose a threshold, train with --positive and --sensitivity."
+        advice = "For a threshold that suits a rare class, train with --positive."
         if evaluation.model.decision.threshold is not None:
-            advice = "Its threshold does not part these cases. Try another --sensitivity."
+            advice = "Its threshold does not part these cases. Try a --sensitivity, or another."
         messages.append(
             f"The model calls {number(calls.max() / repeats)} of {number(calls.sum() / repeats)} "
             f"cases {named(evaluation.data.classes[calls.argmax()])}. {advice}"
@@ -105,7 +105,7 @@ def _of_the_images(content: Content) -> list[str]:
         messages.append(
             f"{len(odd)} of the {len(evaluation.data)} images {'are' if odd[1:].size else 'is'} "
             f"unlike the training images: {few(Path(name).name for name in odd)}. The model's "
-            "probabilities for such an image may mean nothing."
+            "probabilities for such an image may be less reliable."
         )
     preprocessing = evaluation.model.backbone.preprocessing
     if preprocessing.resize == "crop" or preprocessing.zoom > 1:

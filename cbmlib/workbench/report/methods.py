@@ -5,6 +5,7 @@ from html import unescape
 
 import cbmlib
 from cbmlib.datasets import SYNTHETIC
+from cbmlib.metrics.clinical import name_of
 from cbmlib.metrics.intervals import DRAWS
 from cbmlib.model import Model
 from cbmlib.notebook import plots
@@ -12,7 +13,7 @@ from cbmlib.settings.methods import BUILT_IN
 from cbmlib.workbench.pages import TEMPLATES
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.summary import of_the_data
-from cbmlib.workbench.report.wording import positive_of
+from cbmlib.workbench.report.wording import named
 from cbmlib.workbench.tables.words import count, few
 
 _MOST_CONCEPTS_NAMED = 20
@@ -147,10 +148,14 @@ def used_settings(model: Model) -> dict[str, object]:
 
 def _threshold(content: Content) -> list[str]:
     decision = content.evaluation.model.decision
-    if decision.threshold is None:
+    if decision.threshold is None or decision.positive is None:
         return ["The diagnosis was the class with the highest probability."]
+    name = name_of(decision.positive, list(map(named, content.evaluation.data.classes)))
+    rule = f"{name} from a probability of {decision.threshold:.3f} up"
+    if not decision.sensitivity:
+        each = " Each fold's model had its own." if content.evaluation.cross_validated else ""
+        return [f"The model diagnoses {rule}, which was the mean risk in training.{each}"]
     aim = f"to reach a sensitivity of {decision.sensitivity:.0%}"
-    rule = f"{positive_of(content.evaluation)} from a probability of {decision.threshold:.3f} up"
     rank = []
     if decision.patients is not None:
         rank = [
@@ -166,12 +171,9 @@ def _threshold(content: Content) -> list[str]:
             "threshold that was chosen on the out-of-fold predictions.",
             *rank,
         ]
-    held_out = (
-        "validation images"
-        if content.evaluation.model.provenance.counts["validation"]
-        else "out-of-fold predictions"
-    )
-    return [f"The model diagnoses {rule}. That was chosen {aim} on {held_out}.", *rank]
+    shortfall = filter(None, [decision.shortfall()])
+    chosen = f"That was chosen {aim} on {decision.chosen_on}."
+    return [f"The model diagnoses {rule}. {chosen}", *rank, *shortfall]
 
 
 def _baselines(content: Content) -> list[str]:

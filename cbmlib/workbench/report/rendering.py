@@ -45,6 +45,7 @@ def _words(content: Content) -> dict[str, Any]:
         "of_the_data": summary.of_the_data(content),
         "of_the_results": summary.of_the_results(content),
         "of_the_findings": summary.of_the_findings(content),
+        "of_the_answers": summary.of_the_answers(content),
         "warnings": warnings_of(content),
         "scores": titled(content.scores, evaluation),
         "titles": wording.titles(evaluation),
@@ -113,7 +114,7 @@ def _picture(figure: Figure, as_vectors: bool) -> str:
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:
     evaluation = content.evaluation
-    rows = evaluation.results.table(evaluation.predictions)
+    rows = evaluation.results.table(evaluation.predictions, evaluation.model.untaught)
     patients = evaluation.predictions.data.patients
     rows.insert(1, "unfamiliar", evaluation.results.unfamiliar, allow_duplicates=True)
     if patients is not None and evaluation.data.patients is not None:

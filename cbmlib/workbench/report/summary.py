@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from cbmlib.data.schema import NOT_LEARNED
+from cbmlib.metrics.clinical import name_of
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.wording import (
     named,
@@ -17,6 +19,11 @@ from cbmlib.workbench.tables.words import count, few
 
 _MOST_CLASSES_NAMED = 5
 _MOST_FINDINGS_NAMED = 8
+_AFTER_ANSWERS = {
+    "class_accuracy": "accuracy",
+    "sensitivity": "sensitivity",
+    "specificity": "specificity",
+}
 
 
 def of_the_data(content: Content) -> list[str]:
@@ -106,14 +113,36 @@ def of_the_results(content: Content) -> list[str]:
 def _of_the_threshold(content: Content) -> str:
     evaluation = content.evaluation
     decision = evaluation.model.decision
-    if decision.threshold is None:
+    if decision.threshold is None or decision.positive is None:
         rule = ", which is a threshold of 50%." if len(evaluation.data.classes) == 2 else "."
         return f"The diagnosis is the likeliest class{rule}"
-    aim = f"for a sensitivity of {decision.sensitivity:.0%}"
-    rule = f"says {positive_of(evaluation)} from a risk of {percent(decision.threshold)} up"
+    aim = "as the mean risk of the training cases"
+    if decision.sensitivity:
+        aim = f"for a sensitivity of {decision.sensitivity:.0%}"
+    name = name_of(decision.positive, list(map(named, evaluation.data.classes)))
+    rule = f"says {name} from a risk of {percent(decision.threshold)} up"
     if evaluation.cross_validated:
         return f"Each fold chose its own threshold {aim}. The final model {rule}."
     return f"It {rule}, a threshold that was chosen {aim}."
+
+
+def of_the_answers(content: Content) -> list[str]:
+    """Whether an expert's true answers helped the diagnosis."""
+    if content.corrections.empty:
+        return []
+    before = content.corrections.iloc[0]
+    after = content.corrections.iloc[-1]
+    gain = round(100 * (after["class_accuracy"] - before["class_accuracy"]))
+    verdict = "helped" if gain > 0 else "did harm" if gain < 0 else "made no difference"
+    changes = [
+        f"{title} went from {percent(before[name])} to {percent(after[name])}"
+        for name, title in _AFTER_ANSWERS.items()
+        if name in before
+    ]
+    return [
+        f"On the {count(before['cases'], 'case')} with labels, the true findings {verdict}: "
+        f"{', '.join(changes)}. A change of a few cases may be luck."
+    ]
 
 
 def of_the_findings(content: Content) -> list[str]:
@@ -124,6 +153,7 @@ def of_the_findings(content: Content) -> list[str]:
         findings.SEEN: "Seen in the image",
         findings.INFERRED: "Only inferred from the diagnosis, and so no evidence for it",
         findings.NOT_SEEN: "Not seen",
+        NOT_LEARNED: "Not learned, since no training image has a label",
         findings.UNKNOWN: "Too few labels to tell",
     }
     sentences = [

@@ -34,6 +34,9 @@ class DataSpec:
         if self.name not in DATASETS:
             options = dict(self.options)
             clinical = options.pop("group", []) + options.pop("covariate", [])
+            asked = set(map(normalise_name, options.get("concepts") or []))
+            if both := [name for name in clinical if normalise_name(name) in asked]:
+                raise InputError(f"{both[0]!r} is a concept, and a covariate or group. Choose one.")
             notes = inspect_table(self.name, clinical=clinical, **options)
             data = dataset_of(notes)
             concepts = [c for c in data.schema if normalise_name(c.name) not in notes.clinical]
@@ -58,7 +61,10 @@ class DataSpec:
     def load_as_source(self) -> Dataset:
         """Load it to transfer from. A named dataset has clicks, and no patient of the user's."""
         if self.name not in DATASETS:
-            return self.load()
+            try:
+                return self.load()
+            except InputError as error:
+                raise InputError(f"In the source to transfer from, {self.name}: {error}") from error
         data = load_dataset(self.name, roi="click" if self.name in OFFERED else None)
         return replace(data, patients=None)
 

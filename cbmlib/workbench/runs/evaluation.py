@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cbmlib._guards.provenance import Provenance, patient_digests
+from cbmlib._images.copies import copies_among
 from cbmlib._images.decoding import fingerprint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
@@ -49,7 +51,9 @@ def evaluate_run(
         result = held_out.on_images(model, test, positive)
         results = held_out.with_regressions(result.results, model, _trained_on(run), result.data)
         if joined := record.with_covariates:
-            results = replace(results, with_covariates=np.array([joined[n] for n in test.ids]))
+            results = replace(
+                results, with_covariates=np.array([joined[n] for n in result.data.ids])
+            )
         # A tuned backbone may know its training images by heart, so they cannot be audited.
         audited = run.source.outlined(data) if model.training_settings.frozen else result.audited
         result = replace(result, results=results, audited=audited, own_split=True)
@@ -69,19 +73,19 @@ def evaluate_rows(
     rows: StudyRows,
     device: str | None,
     positive: object,
-    only_new: bool,
+    other_patients: bool = False,
 ) -> held_out.Evaluation:
-    """The model's results on the rows of a second table, or only on those that it has not seen."""
+    """The model's results on those rows of a second table that it has not seen."""
     columns = source.options.get("group", [])
     study = None
     with suppress(InputError):  # the run's table may be gone
         study = _rows_with(run, columns).cells if columns else None
     groups = rows.groups(columns, study)
     model = run.model(device)
-    data = rows.data.subset(~model.provenance.holds(rows.data)) if only_new else rows.data
-    if not len(data):
-        raise InputError(f"The model was trained on every image of {source.name}. Give others.")
-    result = held_out.on_images(model, source.outlined(data), positive)
+    model.provenance = _knowing(run, model.provenance, rows.data)
+    if other_patients:
+        model.provenance = replace(model.provenance, patients=frozenset())
+    result = held_out.on_images(model, source.outlined(rows.data), positive)
     with noting_warnings() as messages:
         if result.predictions.cases.intervals()["high"].get("class_auroc", 1) < 0.5:
             warnings.warn(
@@ -92,6 +96,21 @@ def evaluate_rows(
     return replace(
         result, groups=groups, design=source.options, warnings=[*result.warnings, *messages]
     )
+
+
+def _knowing(run: Run, provenance: Provenance, new: Dataset) -> Provenance:
+    """Add what a saved model does not hold: its patients' ids, and which new images are copies."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of the run's own table
+            data = run.rows.data
+    except InputError:  # a model from Python has no rows
+        return provenance
+    record = run.record
+    seen = data.subset(np.isin(data.ids, record.test) == record.cross_validated)
+    is_copy = copies_among(new.images, list(filter(is_there, seen.images)))
+    copies = {fingerprint(image) for image in new.subset(is_copy).images} - provenance.validation
+    patients = provenance.patients.union(patient_digests(seen))
+    return replace(provenance, images=provenance.images | copies, patients=patients)
 
 
 def _table_if_edited(run: Run) -> Dataset | None:
@@ -125,7 +144,7 @@ def _trained_on(run: Run) -> Dataset:
     train = (
         data.subset(np.isin(data.ids, record.trained_on))
         if record.trained_on
-        else run.training_set()
+        else run.training_set(data)
     )
     kept = np.isin(train.ids, train.ids if record.labels_kept is None else record.labels_kept)
     train = replace(train, concepts=np.where(kept[:, None], train.concepts, MISSING))

@@ -15,10 +15,10 @@ from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Concept, Schema
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.clinical_columns import read_covariates, read_groups
+from cbmlib.workbench.tables.clinical_columns import by_case, read_covariates, read_groups
 from cbmlib.workbench.tables.codebook import Codebook
 
-_PLAIN_FIELDS = ("name", "ids", "classes", "patients", "splits", "units", "grey_window")
+_PLAIN_FIELDS = ("name", "ids", "classes", "patients", "splits", "units", "grey_window", "is_copy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +31,13 @@ class StudyRows:
 
     def groups(self, columns: Sequence[str], study: Cells | None = None) -> pd.DataFrame:
         """Each image's group in each column. A measurement is cut where it is in any `study`."""
-        return read_groups(self.cells, columns, study).rename(index=dict(enumerate(self.data.ids)))
+        return self._by_image(read_groups(self.cells, columns, study))
 
     def covariates(self, columns: Sequence[str]) -> pd.DataFrame:
-        return read_covariates(self.cells, columns).rename(index=dict(enumerate(self.data.ids)))
+        return self._by_image(read_covariates(self.cells, columns))
+
+    def _by_image(self, variables: pd.DataFrame) -> pd.DataFrame:
+        return by_case(variables, self.data.units).rename(index=dict(enumerate(self.data.ids)))
 
     def with_columns(self, other: StudyRows) -> StudyRows:
         """Add the columns of another reading of the table after our own, matching rows by image."""

@@ -24,6 +24,7 @@ from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
 from cbmlib.workbench.runs.data_spec import DataSpec, find_data
 from cbmlib.workbench.runs.rows import StudyRows
+from cbmlib.workbench.runs.second_table import as_trained
 from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
 
@@ -180,7 +181,7 @@ class Run:
     def rows(self) -> StudyRows:
         """The rows as training read them, where the run holds a copy."""
         if self.record.rows is None:
-            return self.rows_now
+            return as_trained(self).read()
         return StudyRows.from_saved(self.record.rows, self.find, lambda: self.rows_now.data)
 
     def test_set(self, data: Dataset | None = None) -> Dataset:
@@ -212,12 +213,12 @@ class Run:
             )
         return test
 
-    def training_set(self) -> Dataset:
-        """The training split, as the same command would draw it today, less any of the test set."""
-        data = self.rows_now.data
+    def training_set(self, data: Dataset | None = None) -> Dataset:
+        """The training split of `data`, by default the table as it is now, less tested images."""
+        data = data or self.rows_now.data
         record = self.record
         if record.cross_validated:
-            return data.hide_concepts(record.labeled, self.seed)
+            return data.subset(~data.is_test).hide_concepts(record.labeled, self.seed)
         train = data.split_and_hide(record.labeled, self.seed)[0]
         return train.subset(~np.isin(train.ids, record.test))
 

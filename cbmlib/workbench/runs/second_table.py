@@ -4,27 +4,32 @@ import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from cbmlib._images.folders import find_images
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
 from cbmlib.workbench.runs.data_spec import DataSpec, find_data
-from cbmlib.workbench.runs.run import Run
 from cbmlib.workbench.tables.cells import Cells, read_cells
 from cbmlib.workbench.tables.codebook import Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
+from cbmlib.workbench.tables.guess.patients import patient_column
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, holds_rois
 from cbmlib.workbench.tables.spreadsheet import SUFFIXES
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 from cbmlib.workbench.tables.vocabulary import (
     BLANK_WORDS,
+    BY_FILE_NAMES,
+    NO_PATIENTS,
     NO_ROI,
     NOT_LABELLED,
     count_words,
     not_known_marks,
 )
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote, spellings
+
+if TYPE_CHECKING:
+    from cbmlib.workbench.runs.run import Run
 
 _ROLES = ("image", "label", "patient", "roi", "unit")
 _NO_UNITS = (
@@ -34,7 +39,7 @@ _NO_UNITS = (
 
 
 def read_inputs(
-    run: Run,
+    run: "Run",
     inputs: list[Path],
     images: Path | None = None,
     image: str | None = None,
@@ -55,7 +60,7 @@ def read_inputs(
     return table, table.images, folder
 
 
-def image_column(run: Run, table: Path, sheet: str | None, encoding: str | None) -> str | None:
+def image_column(run: "Run", table: Path, sheet: str | None, encoding: str | None) -> str | None:
     """The name of the run's own image column, if this table has it too."""
     name = column_of(run, "image")
     with suppress(InputError):  # whoever reads the table next says what is wrong with it
@@ -64,7 +69,7 @@ def image_column(run: Run, table: Path, sheet: str | None, encoding: str | None)
     return None
 
 
-def column_of(run: Run, role: str) -> str | None:
+def column_of(run: "Run", role: str) -> str | None:
     """The name of the column that had this role in the run's table, if that is known."""
     with suppress(InputError):
         if (codebook := run.own_codebook()) and (column := codebook.with_role(role)):
@@ -72,21 +77,28 @@ def column_of(run: Run, role: str) -> str | None:
     return run.source.options.get(role)
 
 
-def units_of(run: Run, table: UnlabeledTable, asked: str | None) -> list[str] | None:
+def has_units(run: "Run") -> bool:
+    """Copies of an image are one case too, but those need no column."""
+    return bool(
+        column_of(run, "unit") if run.source.name else run.description["counts"].get("units")
+    )
+
+
+def units_of(run: "Run", table: UnlabeledTable, asked: str | None) -> list[str] | None:
     """Each new image's case, by the column that was asked for or else by the run's own."""
     name = asked or column_of(run, "unit")
     cells = table.column(name) if name else None
     if cells is None and asked:
         raise InputError(f"There is no column {asked!r} of cases. Give a table that has it.")
     if cells is None:
-        if run.description["counts"].get("units"):
+        if has_units(run):
             warnings.warn(_NO_UNITS, stacklevel=2)
         return None
     words = enumerate(map(normalise, cells))
     return [f"alone {row}" if word in BLANK_WORDS else f"case {word}" for row, word in words]
 
 
-def second_source(run: Run, name: str, given: dict[str, Any]) -> DataSpec:
+def second_source(run: "Run", name: str, given: dict[str, Any]) -> DataSpec:
     """Say how to read the table, and warn of values that the model does not know.
 
     Nothing is guessed. The table is read by the run's codebook, or else by the model's concepts.
@@ -115,10 +127,12 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> DataSpec:
     for role in _ROLES:
         if role == "roi" and of_rois in columns.values():
             continue
+        if role == "patient" and options.get(role) in (NO_PATIENTS, BY_FILE_NAMES):
+            continue
         if title := _title(role, options.pop(role, None), known.get(role), table, columns):
             usual = codebook.with_role(role) or Column(title, role)
             columns[normalise_name(title)] = replace(usual, name=title, columns=[])
-    if run.description["counts"].get("units") and all(c.role != "unit" for c in columns.values()):
+    if has_units(run) and all(c.role != "unit" for c in columns.values()):
         warnings.warn(_NO_UNITS, stacklevel=2)
     groups = [each for each in recorded.get("group", []) if normalise_name(each) in columns]
     options["group"] = options.get("group", groups)
@@ -126,7 +140,22 @@ def second_source(run: Run, name: str, given: dict[str, Any]) -> DataSpec:
     return DataSpec(source.name, options)
 
 
-def _from_model(run: Run) -> Codebook:
+def as_trained(run: "Run") -> DataSpec:
+    """How to read the table of a run that holds no rows, so that it means what it did then."""
+    spec = run.data_spec
+    if spec.name in DATASETS:
+        return spec
+    options = {key: value for key, value in spec.options.items() if key != "concepts"}
+    codebook = second_source(run, spec.name, options).options["codebook"]
+    named = run.description["counts"].get("patients") or "patient" in codebook.by_name()
+    for column in codebook.columns:
+        if normalise_name(column.name) == normalise_name(options.get("split", "split")):
+            column.role = "split"
+    patient = {} if named or "patient" in options else {"patient": NO_PATIENTS}
+    return DataSpec(spec.name, options | patient | {"codebook": codebook, "is_settled": True})
+
+
+def _from_model(run: "Run") -> Codebook:
     columns = [Column("label", "label", list(map(str, run.description["classes"])))]
     columns += [Column(each.name, "concept", list(each.values)) for each in run.schema]
     return Codebook(columns, sorted(NOT_LABELLED - {""}))
@@ -142,6 +171,8 @@ def _title(
         return known
     if role in ("image", "label", "unit"):
         return None if role == "unit" else role
+    if role == "patient":
+        return patient_column(table, [])
     is_free = role in columns and columns[role].role == "ignored" and any(table.column(role) or [])
     return role if is_free and (role != ROI_TITLE or holds_rois(table.column(role) or [])) else None
 

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 import cbmlib
@@ -93,10 +94,12 @@ def train_run(
         covariates = rows.covariates(source.options.get("covariate", []))
         from cbmlib.metrics.clinical import plan_decision  # scikit-learn, after the quicker checks
 
-        plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
+        decision = plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
         if origin:  # against all the data, since `fit` does not see the test images
             options["transfer_from"] = as_source(origin.load_as_source(), [data], True)
         splits = None if design else data.split_and_hide(labeled, seed)
+        known = data.subset(~(np.isin(data.ids, splits[2].ids) if splits else data.is_test))
+        decision.check_support(known.labels, known.patient_ids)
 
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
@@ -108,9 +111,9 @@ def train_run(
             fit = partial(cbmlib.fit, train, val, checkpoint=folder / CHECKPOINT, **options)
             with noting_warnings() as of_training:
                 model = _resuming(fit, overwrite)
+                test = model.provenance.unseen(test)  # a named dataset may repeat an image
             predictions = model.predictions(test)
             scores = predictions.scores()
-            scores.notes += model.warn_if_trained_on(test)
             if covariates.size:
                 joined = _with_covariates(train, predictions, covariates, options)
         else:
@@ -118,12 +121,12 @@ def train_run(
             own["covariates"] = covariates if covariates.size else None
             validate = partial(cbmlib.cross_validate, data, **options | (design or {}) | own)
             result = _resuming(validate, overwrite)
-            train = data.hide_concepts(labeled, seed)
-            test = data
+            test = result.data
+            train = test.hide_concepts(labeled, seed)
             model = result.model
             scores = result.scores
             of_training = result.warnings
-            predictions = result.held_out.with_labels(data, model.decision.positive)
+            predictions = result.held_out.with_labels(test, model.decision.positive)
 
         with _replacing_run(folder) as draft:
             model.save(draft)
@@ -156,12 +159,13 @@ def train_run(
 def _with_covariates(
     train: Dataset, predictions: Predictions, covariates: pd.DataFrame, options: dict[str, Any]
 ) -> dict[str, list[list[float]]]:
+    from cbmlib.training.threshold import inner_predictions
     from cbmlib.workbench.study.baselines import with_covariates
-    from cbmlib.workbench.study.folds import inner_predictions
+    from cbmlib.workbench.study.folds import inner_fit
 
     test = predictions.data
     parts = covariates.loc[list(train.ids)], covariates.loc[list(test.ids)]
-    risks = inner_predictions(train, options).probabilities, predictions.probabilities
+    risks = inner_predictions(train, inner_fit(options)).probabilities, predictions.probabilities
     return dict(zip(test.ids, with_covariates(train, test, parts, risks).tolist(), strict=True))
 
 

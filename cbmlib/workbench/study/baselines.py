@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.folds import deal_folds
+from cbmlib.data.folds import INNER_FOLDS, deal_folds
 from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.metrics.predictions import by_unit
@@ -25,7 +25,6 @@ from cbmlib.model import Model
 
 # Each is scikit-learn's C times the number of inputs: the variance of the prior on a logit.
 PRIOR_VARIANCES = (0.1, 0.3, 1, 3, 10, 30, 100, 300, 1_000, 3_000, 10_000)
-INNER_FOLDS = 3
 _UNTUNED = 30
 _MOST_TO_TUNE_ON = 2_000  # images
 _MOST_FEATURES = 2_000

@@ -1,11 +1,11 @@
 """Finding by finding: how often it was found, and whether the model sees it or only infers it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from cbmlib.data.schema import MISSING
+from cbmlib.data.schema import MISSING, NOT_LEARNED
 from cbmlib.metrics import auroc_within
 from cbmlib.metrics.bootstrap import resampled_auroc
 from cbmlib.metrics.intervals import around, around_difference, draw_patients, support_of
@@ -23,6 +23,7 @@ def findings(
     rivals: Mapping[str, Predictions],
     taught: np.ndarray | None,
     repeats: int = 1,
+    untaught: Sequence[str] = (),
 ) -> pd.DataFrame:
     """A row for each yes/no concept and for each value of the others, on the labelled images.
 
@@ -38,7 +39,7 @@ def findings(
     sides = {"auroc": predictions, "from_class": rivals["predicted class"]}
     sides |= {name: rivals[name] for name in rivals.keys() & {"regression"}}
     scores = {name: side.concepts for name, side in sides.items() if side.concepts is not None}
-    decided = schema.decide(predictions.concepts)
+    decided = schema.decide(predictions.concepts, predictions.lean)
     weights = draw_patients(data.patient_ids.max() + 1)
     for k, (concept, span) in enumerate(zip(schema, schema.spans, strict=True)):
         known = data.concepts[:, k] != MISSING
@@ -54,7 +55,11 @@ def findings(
                 row["training_present"] = taught[1, :, bit].sum()
             own = {name: bits[known, bit] for name, bits in scores.items()}
             judged = _judged(truth, own, predictions, known, weights)
-            rows.append(row | judged | {"verdict": verdict(judged)})
+            rows.append(
+                row
+                | judged
+                | {"verdict": NOT_LEARNED if concept.name in untaught else verdict(judged)}
+            )
     return pd.DataFrame(rows)
 
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,12 +21,12 @@ from cbmlib.data.folds import Fold, check_folds, make_folds
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import plan_decision
-from cbmlib.metrics.predictions import Predictions
 from cbmlib.model import Model
 from cbmlib.training._arguments import resolve
 from cbmlib.training.fit import fit
+from cbmlib.training.threshold import inner_predictions
 from cbmlib.workbench.jobs.cluster import attempt_on, on_cluster
-from cbmlib.workbench.study.baselines import INNER_FOLDS, with_covariates
+from cbmlib.workbench.study.baselines import with_covariates
 from cbmlib.workbench.study.fold_store import FoldStore, Outcome
 from cbmlib.workbench.study.held_out import (
     MOST_POINTED,
@@ -35,6 +37,7 @@ from cbmlib.workbench.study.held_out import (
 from cbmlib.workbench.study.notes import noting_warnings
 from cbmlib.workbench.study.results import HeldOutResults, join
 from cbmlib.workbench.study.tabulation import fold_scores
+from cbmlib.workbench.tables.clinical_columns import by_case
 
 _ONLY_THE_WEIGHTS: dict[str, Any] = {
     "sensitivity": None,
@@ -54,7 +57,7 @@ class CrossValidation:
             has its `fold_mean_<metric>` and `fold_sd_<metric>`.
         fold_scores: A row for each repeat and fold.
         predictions: The columns of `Model.predict`, with `label`, `fold` and `repeat`.
-        model: Trained on every image. The scores estimate how it does on new ones.
+        model: Trained on every image of the folds. The scores estimate how it does on new ones.
     """
 
     scores: Scores
@@ -71,8 +74,7 @@ class CrossValidation:
         table = self.scores.to_frame().rename(columns={"score": "pooled"})
         table.insert(1, "fold mean", self.fold_scores.mean())
         table.insert(2, "fold sd", self.fold_scores.std())
-        text = table.to_string(float_format="{:.3f}".format, na_rep="")
-        return "\n".join([text, *self.scores.notes])
+        return self.scores.as_text(table)
 
 
 class _Task(NamedTuple):
@@ -110,7 +112,7 @@ def cross_validate(
     No model has a validation set to choose an epoch by, so each keeps its last weights.
 
     Args:
-        data: All images. An official split is ignored.
+        data: All images. Any that an official split marks as test are left out.
         folds: Into how many parts the patients are dealt. Each class keeps its share.
         repeats: How often to do that, with another deal each time.
         labeled: The share of concept labels that training keeps. Scoring uses them all.
@@ -127,10 +129,15 @@ def cross_validate(
             with them, which takes the same three fits. The model does not see them.
         **options: The other arguments of `fit`.
     """
-    check_folds(folds, repeats, data.patient_ids.max() + 1)
-    decision = plan_decision(positive, sensitivity, data.classes)
     if covariates is not None and len(covariates) != len(data):
         raise InputError(f"{len(data)} images need as many rows of covariates, in their order.")
+    everything = data
+    spared = data.is_test
+    data = data.subset(~spared)
+    covariates = None if covariates is None else by_case(covariates[~spared], data.units)
+    check_folds(folds, repeats, data.patient_ids.max(initial=-1) + 1)
+    decision = plan_decision(positive, sensitivity, data.classes)
+    decision.check_support(data.labels, data.patient_ids)
     settings = {name: value for name, value in options.items() if name not in _NOT_SETTINGS}
     plan = resolve(
         options.get("method"),
@@ -139,9 +146,13 @@ def cross_validate(
         settings | {"seed": seed},
     )
     with noting_warnings() as messages:
-        if data.splits is not None:
-            warnings.warn("Cross-validation uses every image, and ignores the split.", stacklevel=2)
-        source = as_source(transfer_from, [data], options.get("progress", True))
+        if spared.any():
+            warnings.warn(
+                f"The {spared.sum()} images that are marked test are in no fold, and train no "
+                "model. Evaluate the final model on them.",
+                stacklevel=2,
+            )
+        source = as_source(transfer_from, [everything], options.get("progress", True))
     options |= {"method": plan.method, "positive": positive, "transfer_from": source, "seed": seed}
 
     numbers = None if covariates is None else pd.get_dummies(covariates, dtype=float)
@@ -166,13 +177,14 @@ def cross_validate(
         store = FoldStore(Path(checkpoint).expanduser(), study, plan)
     outcomes = _train_all(tasks, store, scheduler)
     rows = np.concatenate([task.fold.repeat * len(data) + task.fold.held for task in tasks])
-    results = join([part for part, _ in outcomes]).subset(rows.argsort())
+    parts = [part.diagnosed_by(decision) for part, _ in outcomes]
+    results = join(parts).subset(rows.argsort())
 
     hidden = data.hide_concepts(labeled, seed)
     with noting_warnings() as of_the_model:
         model = fit(hidden, checkpoint=store.epochs("final") if store else None, **options)
     predictions = results.with_labels(data, decision.positive)
-    decision = predictions.tune(decision)
+    decision = predictions.tune(replace(model.decision, sensitivity=sensitivity))
     for message in shortfalls(decision, results):
         warnings.warn(message, stacklevel=2)
     spread = np.std([effects for _, effects in outcomes], axis=0, ddof=1).tolist()
@@ -190,7 +202,7 @@ def cross_validate(
     return CrossValidation(
         scores=scores,
         fold_scores=by_fold,
-        predictions=results.table(predictions),
+        predictions=results.table(predictions, model.untaught),
         model=model,
         held_out=results,
         data=data,
@@ -217,7 +229,9 @@ def _train(task: _Task, **changes: Any) -> Outcome:
     sensitivity = options.pop("sensitivity")
     model = fit(train, **options)
     inner = (
-        inner_predictions(train, options) if sensitivity or task.covariates is not None else None
+        inner_predictions(train, inner_fit(options))
+        if sensitivity or task.covariates is not None
+        else None
     )
     if inner:
         model.decision = inner.tune(replace(model.decision, sensitivity=sensitivity))
@@ -230,24 +244,8 @@ def _train(task: _Task, **changes: Any) -> Outcome:
     return results, model.effects().to_numpy() if model.has_concepts else np.zeros(0)
 
 
-def inner_predictions(train: Dataset, options: dict[str, Any]) -> Predictions:
-    """Predict each third of a training set with a model that `fit` trains on the other two.
-
-    A model knows its own training images too well for a threshold or a regression to be fitted on
-    what it says of them.
-    """
-    probabilities = np.zeros((len(train), len(train.classes)))
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the model's own training has given them
-            for fold in make_folds(train, INNER_FOLDS):
-                model = fit(fold.train, **options | _ONLY_THE_WEIGHTS)
-                probabilities[fold.held] = model.class_probabilities(fold.test)
-    except InputError as error:
-        raise InputError(
-            "A sensitivity or a covariate needs further models, each on two thirds of the "
-            f"training images, and those are too few. {error}"
-        ) from error
-    return Predictions(train, probabilities, probabilities.argmax(axis=1))
+def inner_fit(options: dict[str, Any]) -> Callable[[Dataset], Model]:
+    return partial(fit, **options | _ONLY_THE_WEIGHTS)
 
 
 @one_study()

@@ -34,7 +34,7 @@ def predict_held_out(
 ) -> HeldOutResults:
     """Predict each image. `data` must use the model's classes and concepts."""
     count = len(data)
-    _, probabilities, unfamiliar, concepts, reading = model.outputs(data)
+    _, probabilities, unfamiliar, _, concepts, reading = model.outputs(data)
     places = np.full((count, len(COORDINATES)), np.nan)
     if model.locates:
         places = model.locate(data)[COORDINATES].to_numpy(dtype=float)
@@ -52,7 +52,7 @@ def predict_held_out(
         repeat=np.ones(count, dtype=int),
         threshold_patients=np.full((count, 1), model.decision.patients or 0),
         baseline_kind=np.full(count, "tuned"),
-        threshold_kind=np.full(count, "inner folds"),
+        threshold_kind=np.full(count, "inner folds" if model.decision.sensitivity else "mean risk"),
     )
     if reading is None or concepts is None:
         return results
@@ -66,6 +66,7 @@ def predict_held_out(
     return replace(
         results,
         concepts=concepts,
+        lean=np.broadcast_to(reading.lean, concepts.shape),
         hardened=with_concepts(reading.hardened()),
         corrected=model.decision(with_concepts(data.schema.to_bits(data.concepts))),
         answered=_answered(reading, data),
@@ -162,6 +163,7 @@ class Evaluation:
                 probabilities=classes,
                 predicted=classes.argmax(axis=1),
                 concepts=bits if has_bits else None,
+                lean=0.0,
             )
 
         if results.baseline.size:
@@ -175,15 +177,15 @@ class Evaluation:
             if results.looked_up.size:
                 taught = np.sum(self.model.provenance.counts["findings"], axis=(0, 1)) > 0
                 bits = np.where(taught, results.looked_up, bits)
-            rivals["predicted class"] = replace(ours, concepts=bits)
+            rivals["predicted class"] = replace(ours, concepts=bits, lean=0.0)
         return rivals
 
 
 def on_images(model: Model, data: Dataset, positive: object = None) -> Evaluation:
+    """Evaluate on those of the images that training did not see."""
     position = model.decision.about(positive, model.classes).positive
     with noting_warnings() as messages:
-        data = data.recoded(model.schema, model.classes)
-        model.warn_if_trained_on(data)
+        data = model.provenance.unseen(data).recoded(model.schema, model.classes)
     return Evaluation(model, data, predict_held_out(model, data), data, position, warnings=messages)
 
 

@@ -15,7 +15,7 @@ from cbmlib._storage.files import write_file
 from cbmlib._storage.migrations import FORMAT_VERSION, upgrade_results
 from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError
-from cbmlib.metrics.clinical import Positive
+from cbmlib.metrics.clinical import Decision, Positive
 from cbmlib.metrics.predictions import Predictions, prediction_table
 
 POLICIES = ("information", "random")
@@ -32,7 +32,8 @@ class HeldOutResults:
     probabilities: np.ndarray  # (N, L)
     predicted: np.ndarray
     concepts: np.ndarray  # (N, T)
-    hardened: np.ndarray  # (N, L) from each concept's likeliest value
+    lean: np.ndarray  # (N, T) as in `Schema.decide`
+    hardened: np.ndarray  # (N, L) from the value that is called for each concept
     corrected: np.ndarray  # (N,) the diagnoses from the true concepts, where those are labelled
     unfamiliar: np.ndarray
     places: np.ndarray  # (N, 6) as from `Model.locate`, or NaN
@@ -47,7 +48,7 @@ class HeldOutResults:
     contributions: np.ndarray  # (N, K)
     threshold_patients: np.ndarray  # (N, 1) the positive ones on which its threshold was chosen
     baseline_kind: np.ndarray  # "tuned", or "untuned" and on the mean features alone
-    threshold_kind: np.ndarray  # what a fold's was chosen on: "inner folds", or images "set aside"
+    threshold_kind: np.ndarray  # by "inner folds", on images "set aside", or the "mean risk"
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> HeldOutResults:
@@ -73,10 +74,16 @@ class HeldOutResults:
         concepts = self.concepts if self.concepts.shape[1] else None
         folds = self.folds * self.repeat + self.fold if self.folds > 1 else None
         return Predictions(
-            data.subset(rows), self.probabilities, self.predicted, concepts, positive, folds
+            data.subset(rows),
+            self.probabilities,
+            self.predicted,
+            concepts,
+            positive,
+            folds,
+            self.lean,
         )
 
-    def table(self, predictions: Predictions) -> pd.DataFrame:
+    def table(self, predictions: Predictions, untaught: Sequence[str]) -> pd.DataFrame:
         """The columns of `Model.predict`, with the true `label`, and any `unit` and `fold`."""
         data = predictions.data
         own: dict[str, Any] = {"label": [data.classes[label] for label in data.labels]}
@@ -89,11 +96,20 @@ class HeldOutResults:
             self.predicted,
             data.schema,
             predictions.concepts,
+            untaught,
             reserved=["fold", "repeat", *own],
         )
         for position, (title, values) in enumerate(own.items(), start=1):
             table.insert(position, title, values)
         return table
+
+    def diagnosed_by(self, decision: Decision) -> HeldOutResults:
+        """Give a fold that was stored with the likeliest classes the threshold of the others."""
+        if decision.sensitivity or decision.positive is None or "mean risk" in self.threshold_kind:
+            return self
+        predicted = decision.at_mean_risk(self.probabilities)(self.probabilities)
+        nothing = np.zeros((len(predicted), 0))  # these rested on the earlier diagnoses
+        return replace(self, predicted=predicted, answered=nothing, contributions=nothing)
 
     def subset(self, rows: np.ndarray) -> HeldOutResults:
         return HeldOutResults(**{name: values[rows] for name, values in vars(self).items()})

@@ -43,7 +43,11 @@ def _describe(name: str, values: pd.Series, rows: np.ndarray) -> dict[str, str]:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return {f"{name}: {each}": _share(own == each) for each in values.sort_values().unique()}
     low, median, high = own.quantile([0.25, 0.5, 0.75])
-    cells = {f"{name}, median (quartiles)": f"{median:g} ({low:g} to {high:g})"}
+    cells = {
+        f"{name}, median (quartiles)": "–"
+        if pd.isna(median)
+        else f"{median:g} ({low:g} to {high:g})"
+    }
     return cells | ({f"{name}: not given": _share(own.isna())} if values.isna().any() else {})
 
 

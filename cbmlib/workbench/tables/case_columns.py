@@ -1,6 +1,6 @@
-"""Read the classes, patients and splits, and warn of what would flatter a score."""
+"""Read the classes, patients and splits."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 
 from cbmlib.data.schema import MISSING
@@ -14,9 +14,8 @@ from cbmlib.workbench.tables.vocabulary import (
     count_words,
     holds_file_names,
 )
-from cbmlib.workbench.tables.words import count, few, normalise, quote, spellings
+from cbmlib.workbench.tables.words import few, normalise, quote, spellings
 
-_ROWS_TO_RULE_OUT_CHANCE = 20
 _PATIENTS_FOR_A_STUDY = 5
 
 
@@ -43,12 +42,17 @@ def read_classes(table: Cells, declared: Column | None, notes: Inspection) -> li
     return [code_of.get(name, MISSING) for name in names]
 
 
-def read_patients(table: Cells, notes: Inspection) -> list[str]:
+def read_patients(table: Cells, declared: Column | None, notes: Inspection) -> list[str]:
+    """Each row's patient, if a column names them. It is blank where that is not known."""
     if "patient" not in notes.roles:
         return []
-    mend = "Name the patient in every row; make up a new name if it is not known."
-    patients, names = _read_names("patient", table, None, mend, notes)
-    notes.patients = len(patients)
+    names = _read_names("patient", table, None, "", Inspection(roles=notes.roles))[1]
+    blanks = [row_name for name, row_name in zip(names, table.row_names, strict=True) if not name]
+    if blanks and not (declared and declared.blank):
+        notes.ask(
+            f"Column {notes.roles['patient']!r} names no patient in {few(blanks)}. Fill it in. Or, "
+            'if each such row is a patient of its own, write blank = "alone" in a codebook.'
+        )
     return names
 
 
@@ -139,67 +143,3 @@ def warn_of_untrained_classes(
             f"No training image has the class {few(untrained)}, so a model cannot learn it. "
             "Put some in the training split, or remove the class."
         )
-
-
-def check_patients_stay_whole(
-    patients: list[str], splits: list[str], row_names: list[str], notes: Inspection
-) -> None:
-    splits_of: dict[str, dict[str, str]] = defaultdict(dict)
-    for patient, split, row_name in zip(patients, splits, row_names, strict=True):
-        if patient and split:
-            splits_of[patient].setdefault(split, row_name)
-    column = notes.roles.get("patient") or notes.roles["unit"]
-    for patient, sides in splits_of.items():
-        if len(sides) > 1:
-            where = " and ".join(f"{split} ({row_name})" for split, row_name in sides.items())
-            notes.add_problem(
-                "patients in two splits",
-                f"Patient {patient!r} of column {column!r} is in {where}. "
-                "Put all of a patient's images in one split.",
-            )
-
-
-def twin_warnings(
-    kind: str,
-    twins: list[list[int]],
-    names: list[str],
-    labels: list[int],
-    patients: list[str],
-    splits: list[str],
-) -> list[str]:
-    """Warnings of copies that would flatter a score or confuse training."""
-
-    def differ(values: Sequence[object], rows: list[int]) -> bool:
-        return bool(values) and len({values[row] for row in rows}) > 1
-
-    drawn = not {"val", "test"} <= set(splits)
-    groups = defaultdict(list)
-    for rows in twins:
-        group = f"[{few((names[row] for row in rows), 3)}]"
-        in_draw = drawn and (not splits or splits[rows[0]] == "train")
-        if differ(splits, rows):
-            groups["lie across splits, which flatters the scores"].append(group)
-        elif in_draw and (not patients or differ(patients, rows)):
-            groups["could be drawn into different splits, which flatters the scores"].append(group)
-        if differ(labels, rows):
-            groups["have different classes"].append(group)
-    return [
-        f"{kind} images {fault} ({count(len(listed), 'group')}): {few(listed)}. Keep one of each."
-        for fault, listed in groups.items()
-    ]
-
-
-def warn_of_copies_of_the_class(labels: list[int], notes: Inspection) -> None:
-    """Warn of concepts that are the class in other words, such as its number."""
-    if len(labels) < _ROWS_TO_RULE_OUT_CHANCE:
-        return
-    for concept, codes in notes.concepts.items():
-        if MISSING in codes or len(concept.choices) != len(notes.classes):
-            continue
-        pairs = set(zip(codes.tolist(), labels, strict=True))
-        if len(pairs) == len(set(codes)) == len(notes.classes):
-            notes.warn_of_column(
-                concept.name,
-                f"Concept {concept.name!r} matches the class in every row. "
-                "If it is the diagnosis and not a finding, leave it out.",
-            )

@@ -6,7 +6,7 @@ import json
 import re
 import warnings
 import zipfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Any
 
 import openpyxl
-from openpyxl.utils import get_column_letter
+import pandas as pd
+from openpyxl.utils import get_column_letter, range_boundaries
 
 from cbmlib.errors import InputError, check_choice
 from cbmlib.workbench.tables.spreadsheet import unescape
@@ -34,6 +35,8 @@ _ZIP_START = b"PK\x03\x04"
 # Real sheets unpack to some 10 or 20 times their size. Small parts may go far beyond that.
 _MOST_EXPANSION = 100
 _SMALL_PART = 20_000_000
+_MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
+_HIDDEN = re.compile(rb'<(?:\w+:)?(?:row|col) [^<>]*hidden="(?:1|true)"')
 _SEPARATORS = ",;\t|"
 
 _NumberedRow = tuple[int, list[str]]
@@ -48,6 +51,7 @@ class Cells:
         columns: The cells of each column, without the spaces around them.
         row_names: Where a person finds each row, such as "row 7".
         too_long: The names of the rows with more cells than the header. They are set aside.
+        hidden: How many rows and columns a workbook hides. They are read like the others.
         too_short: The names of the rows with fewer. They are filled up with blanks.
     """
 
@@ -56,6 +60,7 @@ class Cells:
     row_names: list[str]
     too_long: list[str] = field(default_factory=list)
     too_short: list[str] = field(default_factory=list)
+    hidden: int = 0
 
     def column(self, name: str) -> list[str] | None:
         """The cells of the first column of this name, if there is one."""
@@ -69,10 +74,16 @@ class Cells:
 
 
 def read_cells(
-    path: Path, expected: Collection[str], sheet: str | None = None, encoding: str | None = None
+    path: Path | pd.DataFrame,
+    expected: Collection[str],
+    sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Cells:
     """Read a table. Its header, separator and sheet are those that show the `expected` names."""
     wanted = {normalise_name(name) for name in expected}
+    if isinstance(path, pd.DataFrame):
+        frame = path.reset_index() if any(path.index.names) else path
+        return _read_text(frame.convert_dtypes().to_csv(index=False), wanted)
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"it is past the limit of {MAX_BYTES // 10**6} MB. Remove columns.")
@@ -135,7 +146,11 @@ def _read_workbook(content: bytes, wanted: set[str], name: str | None) -> Cells:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # of styles that it drops
             book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            return _under_header(_sheet_rows(_choose_sheet(book, wanted, name)), wanted)
+            sheet = _choose_sheet(book, wanted, name)
+            with sheet._get_source() as file:  # read-only sheets offer neither of these two
+                markup = file.read()
+            table = _under_header(_unmerged(_sheet_rows(sheet), markup), wanted)
+            return replace(table, hidden=len(_HIDDEN.findall(markup)))
     except InputError:
         raise
     except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl
@@ -201,6 +216,22 @@ def _sheet_rows(sheet: Any) -> Iterator[_NumberedRow]:
         yield number, [unescape(_shown(cell)) for cell in cells]
 
 
+def _unmerged(rows: Iterable[_NumberedRow], markup: bytes) -> Iterator[_NumberedRow]:
+    """A merged cell counts for all its rows and columns."""
+    starting = defaultdict(list)
+    for cells in _MERGED.findall(markup):
+        left, top, right, bottom = range_boundaries(cells.decode())
+        starting[top].append((left - 1, min(right, MAX_COLUMNS), bottom))
+    merged: list[tuple[int, int, int, str]] = []
+    for number, row in rows:
+        merged = [each for each in merged if each[2] >= number]
+        merged += [(*span, row[span[0]]) for span in starting[number] if span[0] < len(row)]
+        for left, right, _, value in merged if any(row) else []:
+            row += [""] * (right - len(row))
+            row[left:right] = [value] * (right - left)
+        yield number, row
+
+
 def _shown(cell: Any) -> str:
     value = cell.value
     if type(value) in (int, float) and value % 1 == 0:
@@ -219,6 +250,15 @@ def _header_fit(row: list[str], wanted: set[str]) -> tuple[int, int]:
     return len(wanted.intersection(names)), len(names)
 
 
+def _goes_on(header: list[str], below: list[str], wanted: set[str]) -> bool:
+    """Whether the next row is the header's second, which names the columns under a shared title."""
+    pairs = list(zip_longest(header, below, fillvalue=""))
+    known = [(over, under) for over, under in pairs if normalise_name(over) in wanted]
+    names_more = any(under and (not over or header.count(over) > 1) for over, under in pairs)
+    repeats = [over == tidy(under) for over, under in known]
+    return bool(known) and (names_more or all(repeats)) and all(u in ("", o) for o, u in known)
+
+
 def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: bool = False) -> Cells:
     filled = _filled(rows)
     top = list(islice(filled, _HEADER_WITHIN))
@@ -227,6 +267,9 @@ def _under_header(rows: Iterable[_NumberedRow], wanted: set[str], separated: boo
     fits = [_header_fit(row, wanted) for _, row in top]
     start = fits.index(max(fits))
     header = [tidy(cell) for cell in top[start][1]]
+    if top[start + 1 :] and _goes_on(header, below := top[start + 1][1], wanted):
+        header = [tidy(under or over) for over, under in zip_longest(header, below, fillvalue="")]
+        start += 1
     packed = map(normalise_name, re.split(f'[{_SEPARATORS}"]', "".join(header)))
     if max(fits) == (0, 1) and wanted.intersection(packed):
         raise InputError(

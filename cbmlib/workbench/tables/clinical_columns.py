@@ -55,6 +55,15 @@ def read_covariates(table: Cells, columns: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(covariates)
 
 
+def by_case(variables: pd.DataFrame, units: Sequence[str] | None) -> pd.DataFrame:
+    """Fill a view's blanks from the other views of its case."""
+    if units is None or variables.empty:
+        return variables
+    given = variables.mask(variables.isin([NOT_GIVEN]))
+    of_the_case = given.groupby(np.asarray(units), observed=True).transform("first")
+    return variables.mask(given.isna() & of_the_case.notna(), of_the_case)
+
+
 def _cells(table: Cells, name: str, purpose: str) -> list[str]:
     if (cells := table.column(name)) is None:
         titles = few(map(repr, table.names), 30)

@@ -35,6 +35,8 @@ class Column:
         columns: The two or four columns that hold those numbers, if no one cell does.
         drawn_on: Whether they count on a photograph as it is displayed, or as it is stored.
         foreground: What marks the lesion in a mask, as in `ROI`.
+        blank: The value that a blank cell stands for. For patients, "alone" makes each blank one.
+        check: The draft's open questions about this column, which stop the reading.
     """
 
     name: str
@@ -51,6 +53,8 @@ class Column:
     columns: list[str] = field(default_factory=list)
     drawn_on: str | None = None
     foreground: str | None = None
+    blank: str | None = None
+    check: list[str] = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -98,6 +102,8 @@ class Codebook:
         encoding: That of a text file which is not Unicode.
         ignored_images: Patterns for the image files that need no row, such as "*_mask.png".
         grey_window: As in `Dataset`.
+        patient_pattern: A regular expression for the part of an image's name that is its patient.
+        check: The draft's open questions about the whole table.
     """
 
     columns: list[Column]
@@ -105,6 +111,8 @@ class Codebook:
     encoding: str | None = None
     ignored_images: list[str] = field(default_factory=list)
     grey_window: tuple[float, float] | None = None
+    patient_pattern: str | None = None
+    check: list[str] = field(default_factory=list)
 
     def with_role(self, role: str) -> Column | None:
         return next((column for column in self.columns if column.role == role), None)

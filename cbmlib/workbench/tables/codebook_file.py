@@ -1,11 +1,12 @@
 """A codebook's TOML file: read one and refuse a faulty one, or draft one to edit."""
 
+import re
 import textwrap
 import tomllib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, tidy
 
 MAX_BYTES = 5_000_000
-_TOP_KEYS = ("columns", "not_labelled", "encoding", "ignored_images", "grey_window")
+_TOP_KEYS = tuple(key.name for key in fields(Codebook))
 _ROI_CHOICES = {
     "box": ("xyxy", "xywh", "cxcywh", "yxyx"),
     "units": ("pixels", "shares", "percent"),
@@ -29,8 +30,8 @@ _ROI_KEYS = (*_ROI_CHOICES, "columns", "foreground")
 _CONCEPT_KEYS = tuple(key.name for key in fields(Column) if key.name not in ("name", *_ROI_KEYS))
 _KEYS_OF_ROLE = {
     "image": ("role",),
-    "label": ("role", "values", "synonyms"),
-    "patient": ("role",),
+    "label": ("role", "values", "synonyms", "check"),
+    "patient": ("role", "blank", "check"),
     "split": ("role", "synonyms"),
     "roi": ("role", *_ROI_KEYS),
     "unit": ("role",),
@@ -45,7 +46,7 @@ _INTRODUCTION = """\
 # A concept without `values` is yes or no. Put `values` in order, and add any that no row has yet.
 # Other spellings go in `synonyms`, as in: synonyms = { ovoid = "oval" }
 # An ROI's column may declare a `box`, `units`, `columns`, `drawn_on` and a mask's `foreground`.
-# A comment that starts with CHECK marks a column where the reader was in doubt.
+# Each `check` is an open question. Edit the entry if need be, and then delete the `check`.
 """
 
 
@@ -68,6 +69,8 @@ def read_codebook(path: str | Path | Codebook) -> Codebook:
             encoding=encoding,
             ignored_images=_words(content, "ignored_images"),
             grey_window=_grey_window(content.get("grey_window")),
+            patient_pattern=_pattern(content.get("patient_pattern")),
+            check=_words(content, "check"),
         )
         _check_together(codebook)
     return codebook
@@ -120,6 +123,10 @@ def _read_column(name: str, entry: Any) -> Column:
         column.synonyms = {word: _word(value, "synonyms") for word, value in synonyms.items()}
         conditions = _table(entry, "labelled_if", '{ form_complete = ["2"] }')
         column.labelled_if = {other: _words(conditions, other) for other in conditions}
+        column.check = _words(entry, "check")
+        column.blank = _word(entry["blank"], "blank") if "blank" in entry else None
+        if column.role == "patient" and column.blank:
+            check_choice("`blank`", column.blank, ["alone"])
         column.round = entry.get("round", False)
         if not isinstance(column.round, bool):
             raise InputError("`round` must be true or false, without quotation marks.")
@@ -150,6 +157,13 @@ def _grey_window(ends: object) -> tuple[float, float] | None:
             GreyWindow.between(black, white)
             return black, white
     raise InputError("`grey_window` needs the values of black and white, as in [-160, 240].")
+
+
+def _pattern(text: Any) -> str | None:
+    try:
+        return None if text is None else re.compile(text).pattern
+    except (re.error, TypeError) as error:
+        raise InputError(f"`patient_pattern` is no regular expression ({error}).") from error
 
 
 def _word(value: object, key: str) -> str:
@@ -230,34 +244,21 @@ def _repeated(words: Iterable[str]) -> str:
 
 
 def draft_codebook(notes: Inspection) -> str:
-    """The codebook by which a table was read, with the reader's doubts as comments."""
+    """The codebook by which a table was read, with its open questions."""
     if (codebook := notes.codebook) is None:
         raise InputError("No codebook was written, since the table could not be read.")
     lines = [_INTRODUCTION]
     for role in ("image", "label"):
         if role not in notes.roles:
-            lines += _comment(f'CHECK: No {role} column was found. Give one role = "{role}".')
+            lines += _comment(f'No {role} column was found. Give one role = "{role}".')
     lines.append("# In every concept, these cells and a blank mean not labelled.")
-    lines += _assignments({"not_labelled": codebook.not_labelled})
-    lines += _assignments(
-        {"encoding": codebook.encoding, "ignored_images": codebook.ignored_images}
-    )
+    lines += _assignments({key: value for key, value in vars(codebook).items() if key != "columns"})
     for column in codebook.columns:
         lines += ["", f"[columns.{tomlkit.key(column.name).as_string()}]"]
-        if column.role == "ignored":
-            lines += _comment(f"Left out: {notes.left_out.get(column.name, 'see below')}.")
-        for doubt in notes.column_warnings.get(column.name, []):
-            lines += _comment(f"CHECK: {doubt}")
-        lines += _entry(column)
-        if column.name in notes.proposals:
-            lines.append("# If so, use these lines in place of those above:")
-            proposed = "\n".join(_entry(notes.proposals[column.name]))
-            lines += [f"#   {line}" for line in proposed.split("\n")]
+        if column.name in notes.left_out:
+            lines += _comment(f"Left out: {notes.left_out[column.name]}.")
+        lines += _assignments({key: value for key, value in vars(column).items() if key != "name"})
     return "\n".join(lines) + "\n"
-
-
-def _entry(column: Column) -> list[str]:
-    return _assignments({key: value for key, value in asdict(column).items() if key != "name"})
 
 
 def _assignments(values: dict[str, Any]) -> list[str]:

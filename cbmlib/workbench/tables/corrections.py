@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 
 from cbmlib.data.roi import ROI, as_roi, numbers_in
@@ -13,6 +14,9 @@ from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED
 from cbmlib.workbench.tables.words import few, normalise, normalise_name
+
+PROPAGATE = "answers move findings"  # a review page's column, if they did there
+_ALIKE = 0.75  # as "halo" and "hslo" are
 
 
 def read_corrections(
@@ -27,10 +31,15 @@ def read_corrections(
         for title, copies in titles.items()
         if copies > 1 and title in (*concept_of, ROI_TITLE)
     ]
-    known = concept_of.keys() | {*OWN_COLUMNS}
+    known = concept_of.keys() | {*OWN_COLUMNS, PROPAGATE}
     if unknown := [title for title in sheet.columns if normalise_name(str(title)) not in known]:
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
+    for title in unknown:
+        if (meant := get_close_matches(normalise_name(str(title)), known, 1, _ALIKE)) and any(
+            sheet.columns[title]
+        ):
+            problems.append(f"Is the column {title!r} meant as {meant[0]!r}? Mend or delete it.")
 
     corrections: list[dict[str, object]] = [{} for _ in files]
     rois: list[ROI | None] = [None] * len(files)

@@ -2,7 +2,6 @@
 
 import hashlib
 import os
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -10,11 +9,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image
-from scipy.fft import dctn
 
 from cbmlib._features.progress import progress_bar
+from cbmlib._images.copies import originals, thumbnail
 from cbmlib._images.decoding import decode
+from cbmlib._images.dicom import patient_of
 from cbmlib._images.pixels import GreyRange, GreyWindow, shared_range, to_rgb
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables.inspection import SEE_PREVIEW, Inspection
@@ -24,12 +23,7 @@ _BATCH = 64
 _MOST_THREADS = 4
 _FEW_GREYS = 20  # of 256
 _SMALLEST = 16  # pixels on a side; a smaller image is too small to be judged
-_SIDE = 24  # of a thumbnail, in pixels
-_FREQUENCIES = 8  # kept along each side
-_LEAST_COSINE = 0.98  # different scans in BrEaST and WBCatt stay below 0.9
-_MOST_GREY_LEVELS = 6  # by which compression and resizing move a pixel of a thumbnail
-_FLAT = 1e-2  # a pattern shorter than this is rounding noise, as in a picture of one grey
-_BLOCK = 1_024  # pictures compared at a time, so that memory does not grow with their pairs
+_FEW_DEEPER = 0.05  # of the images; more than that with further bits are no slip
 
 
 class _Seen(NamedTuple):
@@ -40,10 +34,12 @@ class _Seen(NamedTuple):
     extent: tuple[float, float] | None  # of its values, if it has more than 8 bits
     is_faint: bool | None  # on its own scale; None if it is too small to tell
     can_be_windowed: bool
+    patient: str  # as a DICOM file names them
 
 
 class Checked(NamedTuple):
-    twins: dict[str, list[list[int]]]  # groups of rows whose images are identical, or nearly so
+    originals: dict[int, int]  # for each row whose image is a copy, the first row with that picture
+    patients: dict[int, str]  # from the DICOM files
     grey_range: GreyRange | None
 
 
@@ -66,17 +62,30 @@ def check_images(
     grey_range = window or shared_range(each.extent for each in seen.values())
     faint = _note_faint(seen, grey_range, row_names, notes)
 
-    rows_of: dict[bytes, list[int]] = defaultdict(list)
-    for row, each in seen.items():
-        rows_of[each.digest].append(row)
-    equal = list(rows_of.values())
-    groups = near_copies([seen[rows[0]].thumbnail for rows in equal])
-    near = [sorted(row for i in group for row in equal[i]) for group in groups]
-    twins = {"Identical": [rows for rows in equal if len(rows) > 1], "Near-identical": near}
+    if window is None:
+        _note_deeper(seen, row_names, notes)
     # Different scans come out alike if they have lost their greys, and those are no copies.
-    lost = {row for row in faint if seen[row].can_be_windowed}
-    twins = {kind: [rows for rows in twins[kind] if not lost.issuperset(rows)] for kind in twins}
-    return Checked(twins, grey_range)
+    rows = sorted(seen.keys() - {row for row in faint if seen[row].can_be_windowed})
+    first: dict[bytes, int] = {}  # of identical images, which may be flat and so have no pattern
+    for row, position in zip(rows, originals([seen[row].thumbnail for row in rows]), strict=True):
+        first.setdefault(seen[row].digest, first.get(seen[rows[position]].digest, row))
+    copies = {row: original for row in rows if (original := first[seen[row].digest]) != row}
+    return Checked(copies, {row: each.patient for row, each in seen.items()}, grey_range)
+
+
+def _note_deeper(seen: dict[int, _Seen], row_names: Sequence[str], notes: Inspection) -> None:
+    widths = {
+        row: GreyRange.holding(*each.extent).width for row, each in seen.items() if each.extent
+    }
+    widest = max(widths.values(), default=0)
+    rows = [row for row, width in widths.items() if width == widest]
+    if len(widths) > 2 and len(rows) <= max(1, _FEW_DEEPER * len(widths)):
+        notes.ask(
+            f"The images of {few(row_names[row] for row in rows)} use more bits than the others, "
+            "which would make those look dark. Export all in the same way, or declare black and "
+            f"white in a codebook, as in grey_window = [0, {widest:.0f}]."
+        )
+        notes.doubted += rows
 
 
 def _note_faint(
@@ -131,60 +140,11 @@ def _look_at(file: Path, window: GreyWindow | None) -> _Seen | str:
             greys = int(np.count_nonzero(np.bincount(shown.ravel())))
             is_faint = greys < _FEW_GREYS and len(np.unique(levels.values)) > _FEW_GREYS * greys
     extent = levels.extent() if levels.deep else None
-    return _Seen(digest, thumbnail(pixels), extent, is_faint, bool(extent or levels.unwindowed))
-
-
-def thumbnail(pixels: np.ndarray) -> np.ndarray:
-    """Shrink (height, width, 3) bytes to (_SIDE, _SIDE) grey bytes."""
-    grey = Image.fromarray(pixels).convert("L")
-    return np.asarray(grey.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR))
-
-
-def near_copies(thumbnails: Sequence[np.ndarray]) -> list[list[int]]:
-    """The groups of positions whose thumbnails show the same picture.
-
-    Each picture is compared with the one earlier picture whose coarse pattern is most like its own.
-    The two are copies if their patterns agree, and no spot of their thumbnails differs much. The
-    second test tells apart scans that share a frame and differ only in a small finding.
-    """
-    if not len(thumbnails):
-        return []
-    starts = range(0, len(thumbnails), _BLOCK)
-    patterns = np.concatenate([_patterns(thumbnails[start : start + _BLOCK]) for start in starts])
-    nearest, cosines = _nearest_earlier(patterns)
-    original = list(range(len(thumbnails)))
-    for position in np.flatnonzero(cosines >= _LEAST_COSINE).tolist():
-        difference = thumbnails[position].astype(float) - thumbnails[nearest[position]]
-        if np.abs(difference - difference.mean()).max() <= _MOST_GREY_LEVELS:
-            original[position] = original[nearest[position]]
-    groups = defaultdict(list)
-    for position, first in enumerate(original):
-        groups[first].append(position)
-    return [group for group in groups.values() if len(group) > 1]
-
-
-def _patterns(thumbnails: Sequence[np.ndarray]) -> np.ndarray:
-    """Each thumbnail's low frequencies as a unit vector: (N, _FREQUENCIES ** 2)."""
-    spectra = dctn(np.array(thumbnails, dtype=np.float32), axes=(1, 2), norm="ortho")
-    # Weighting by frequency removes the brightness, and plays down the shading that scans share.
-    weights = np.hypot(*np.indices((_FREQUENCIES, _FREQUENCIES), dtype=np.float32))
-    patterns = (spectra[:, :_FREQUENCIES, :_FREQUENCIES] * weights).reshape(len(spectra), -1)
-    lengths = np.linalg.norm(patterns, axis=1, keepdims=True)
-    return np.divide(patterns, lengths, out=np.zeros_like(patterns), where=lengths > _FLAT)
-
-
-def _nearest_earlier(patterns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Find the most similar earlier pattern of each, and their cosine."""
-    nearest = np.zeros(len(patterns), dtype=int)
-    best = np.zeros(len(patterns), dtype=np.float32)
-    for start in range(0, len(patterns), _BLOCK):
-        rows = slice(start, start + _BLOCK)
-        for earlier in range(0, start + 1, _BLOCK):
-            cosines = patterns[rows] @ patterns[earlier : earlier + _BLOCK].T
-            if earlier == start:
-                cosines = np.tril(cosines, k=-1)
-            closest = cosines.argmax(axis=1)
-            highest = cosines[np.arange(len(cosines)), closest]
-            nearest[rows] = np.where(highest > best[rows], earlier + closest, nearest[rows])
-            best[rows] = np.maximum(highest, best[rows])
-    return nearest, best
+    return _Seen(
+        digest,
+        thumbnail(pixels),
+        extent,
+        is_faint,
+        bool(extent or levels.unwindowed),
+        patient_of(file),
+    )

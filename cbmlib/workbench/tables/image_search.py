@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 from cbmlib._images.decoding import IMAGE_SUFFIXES
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.inspection import SHOWN_OF_A_KIND, Inspection
+from cbmlib.workbench.tables.inspection import SEE_RESHAPING, SHOWN_OF_A_KIND, Inspection
 from cbmlib.workbench.tables.words import count, few, normalise
 
 NameKey = Callable[[str], str]  # names with the same key count as the same
@@ -21,6 +21,7 @@ _LEAST_LIKENESS = 0.8
 _LONGEST_FILE_NAME = 255
 _OPTIONS_SHOWN = 5
 _MOST_FILES_SEARCHED = 1_000_000
+_IMAGE_ENDING = re.compile(r"\.(?:png|jpe?g|bmp|tiff?|dcm)(?=\s*[,;|&+]|\s|$)", re.IGNORECASE)
 _LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
 _ADDED_BY_EXPORT = re.compile(
     r"^(?=\d*[a-f])[0-9a-f]{8}-"  # Label Studio's prefix; digits alone may be a date
@@ -41,13 +42,15 @@ def locate_images(
     for row, (cell, files) in enumerate(zip(cells, matches, strict=True)):
         if not cell:
             kind = "rows without an image"
-            fault = "it is blank. Name the image, or delete the row."
+            fault = "it is blank. Name the image. If the row holds totals or units, delete it."
         elif not files:
             kind = "missing images"
             fault = f"there is no {cell!r} in {folder}. "
             if row in near_misses:
                 fault += f"Did you mean {name_in(folder, near_misses[row])!r}? "
             fault += "Mend the name or the images folder, delete the row, or add --skip-missing."
+            if len(_IMAGE_ENDING.findall(cell)) > 1:
+                fault = f"{cell!r} names several images. Give each image a row. {SEE_RESHAPING}"
         elif len(files) > 1:
             kind = "unclear image names"
             options = ", ".join(sorted(name_in(folder, file) for file in files[:_OPTIONS_SHOWN]))
@@ -56,6 +59,7 @@ def locate_images(
             kind = "repeated images"
             first = row_names[first_row[files[0]]]
             fault = f"{cell!r} is in {first} too. Keep one row for an image, with at most one ROI."
+            fault += f" If each row is one reader's, combine them. {SEE_RESHAPING}"
         else:
             continue
         notes.add_problem(kind, f"{row_names[row]}, column {name!r}: {fault}")
@@ -114,7 +118,14 @@ def _match(folder: Path, typed: list[str], notes: Inspection) -> list[list[Path]
         return f"{typed[rows[0]]!r} is {name_in(folder, matches[rows[0]][0])}"
 
     hits = [row for row, files in enumerate(matches) if files]
-    if search is search_below:
+    elsewhere = [row for row in hits if _in_another_folder(folder, typed[row], matches[row][0])]
+    if search is search_below and elsewhere:
+        likely = matches[elsewhere[0]][0].parent
+        notes.ask(
+            f"The images are not in the folder that the table names: perhaps {example(elsewhere)}. "
+            f"If those are the scans, and not their masks, give --images {likely}."
+        )
+    elif search is search_below:
         notes.warnings.append(
             f"No image lies where the table says, so they were looked up by name: {example(hits)}. "
             "If that is wrong, give the folder of the images."
@@ -134,6 +145,11 @@ def _match(folder: Path, typed: list[str], notes: Inspection) -> list[list[Path]
             f"by what an export added: {example(near)}. If that is wrong, write the names in full."
         )
     return matches
+
+
+def _in_another_folder(folder: Path, typed: str, file: Path) -> bool:
+    named = normalise(Path(typed).parent.name)
+    return bool(named) and file.parent != folder and named != normalise(file.parent.name)
 
 
 def _near_misses(folder: Path, typed: list[str], matches: list[list[Path]]) -> dict[int, Path]:

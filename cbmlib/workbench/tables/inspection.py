@@ -1,7 +1,7 @@
 """The account of how a table was read."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import numpy as np
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.codebook import Codebook
 from cbmlib.workbench.tables.words import count, few
 
 SHOWN_OF_A_KIND = 10
 SEE_CODEBOOK = "A codebook settles this: see `inspect --write-codebook`."
+_QUESTIONS = "questions"
+SEE_RESHAPING = "The manual's page on tables shows how, under 'Other layouts'."
 SEE_PREVIEW = "Look at `inspect --preview preview.png`."
 
 
@@ -23,7 +25,7 @@ class Inspection:
 
     Attributes:
         dataset: The dataset, or None if there are problems.
-        warnings: What deserves a look, but does not stop training.
+        warnings: What was done, or deserves a look. None of it makes a result wrong.
         rows: The number of rows under the header.
         cells: Those rows, as they were typed.
         roles: The column that gives the image, label, patient, split and ROI.
@@ -34,8 +36,7 @@ class Inspection:
         concepts: Each concept, with its code in every row.
         left_out: Each unused column, with the reason.
         codebook: The codebook by which the table was read, whether given or guessed.
-        column_warnings: For a guessed codebook, what is doubtful about each column.
-        proposals: For some of those columns, the entry to use if the warning is right.
+        is_settled: Whether a model was trained on this table already, so it is too late to ask.
         is_for_labelling: Whether the classes may be missing, and an empty column is a concept.
         clinical: The normalised names of the columns of groups and covariates.
         doubted: The rows whose image or ROI may be misread, which a preview shows first.
@@ -53,8 +54,7 @@ class Inspection:
     concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
     codebook: Codebook | None = None
-    column_warnings: dict[str, list[str]] = field(default_factory=dict)
-    proposals: dict[str, Column] = field(default_factory=dict)
+    is_settled: bool = False
     is_for_labelling: bool = False
     clinical: set[str] = field(default_factory=set)
     doubted: list[int] = field(default_factory=list)
@@ -70,31 +70,36 @@ class Inspection:
             message = "Row " + message.removeprefix("row ")
         self._problems[kind].append(message)
 
-    def warn_of_column(self, column: str, message: str) -> None:
-        """Warn of a guess about a column. A drafted codebook repeats it as a comment."""
-        self.warnings.append(f"{message} {SEE_CODEBOOK}")
-        self.note_for_codebook(column, message)
-
-    def note_for_codebook(self, column: str, message: str) -> None:
-        """Keep a warning for a drafted codebook, without showing it now."""
-        self.column_warnings.setdefault(column, []).append(message)
-
-    def propose(self, column: Column, **changes: Any) -> None:
-        """Offer another reading of a column, on top of any that was offered before."""
-        self.proposals[column.name] = replace(self.proposals.get(column.name, column), **changes)
+    def ask(self, question: str) -> None:
+        """Note a doubt that could change a result. It says how to answer, and is never cut off."""
+        if self.is_settled:
+            self.warnings.append(question)
+        else:
+            self._problems[_QUESTIONS].append(question)
 
     @property
     def problems(self) -> list[str]:
         """Everything that must be mended before training."""
         return [message for messages in self._problems.values() for message in messages]
 
+    @property
+    def has_faults(self) -> bool:
+        """Whether anything is wrong, apart from open questions."""
+        return bool(self._problems.keys() - {_QUESTIONS})
+
     def describe_problems(self) -> str:
         """The problems as a list to read, with long runs of one kind cut short."""
         lines = [f"The table has {count(len(self.problems), 'problem')}:"]
         for kind, messages in self._problems.items():
-            lines += [f"  - {message}" for message in messages[:SHOWN_OF_A_KIND]]
-            if len(messages) > SHOWN_OF_A_KIND:
-                lines.append(f"  - ... and {len(messages) - SHOWN_OF_A_KIND:,} more {kind}.")
+            shown = messages if kind == _QUESTIONS else messages[:SHOWN_OF_A_KIND]
+            lines += [f"  - {message}" for message in shown]
+            if len(messages) > len(shown):
+                lines.append(f"  - ... and {len(messages) - len(shown):,} more {kind}.")
+        if _QUESTIONS in self._problems:
+            lines.append(
+                "To answer in a codebook, draft one with `cbmlib inspect --write-codebook "
+                "codebook.toml`. Edit it, delete each `check`, and give it with --codebook."
+            )
         return "\n".join(lines)
 
     def to_json(self) -> dict[str, Any]:
@@ -129,7 +134,8 @@ class Inspection:
         facts = self.to_json()
         roles = {role: f"column {name!r}" for role, name in self.roles.items()}
         if self.patients:
-            roles["patient"] += f": {count(self.patients, 'patient')}"
+            source = roles.get("patient", "from the files")
+            roles["patient"] = f"{source}: {count(self.patients, 'patient')}"
         if "roi" in roles:
             roles["roi"] += f": {count(self.rois, 'image')} marked"
         stand_in = "case" if "unit" in roles else "image"

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
 
 from cbmlib.data.roi import numbers_in
 from cbmlib.data.schema import CONCEPT_SUFFIX, YES_NO
@@ -13,59 +16,88 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.recoding import recode
 from cbmlib.workbench.tables.roi_column import MANGLED, ROI_TITLE, holds_rois, same_roi
 from cbmlib.workbench.tables.table_files import read_files
-from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED, count_words, not_known_marks
+from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED, count_words
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
+
+
+class Sheet(NamedTuple):
+    """A sheet of further labels. Its `cells` are empty if it cannot be read."""
+
+    path: Path
+    cells: Cells
+    account: Inspection
+
+
+def read_sheet(
+    source: Path | pd.DataFrame, table: Cells, encoding: str | None, notes: Inspection
+) -> Sheet:
+    """Read a sheet's cells. If it brings the first ROIs, the table gets a column for them."""
+    account = Inspection()
+    cells = read_files({"": source}, ["image", *table.names], None, encoding, account)[0]
+    cells = cells or Cells([], [], [])
+    brings_rois = "roi" not in notes.roles and holds_rois(cells.column(ROI_TITLE) or [])
+    if brings_rois and table.column(ROI_TITLE) is None:
+        table.names.append(ROI_TITLE)
+        table.columns.append([""] * len(table.row_names))
+    elif cells.names and not (
+        brings_rois or "roi" in notes.roles or any(table.column(ROI_TITLE) or [])
+    ):
+        _note_mangled_rois(cells, account)
+    return Sheet(source if isinstance(source, Path) else Path("more_labels"), cells, account)
+
+
+def pooled_with(table: Cells, sheets: list[Sheet], notes: Inspection) -> Cells:
+    """The table with the sheets' rows below it, from which a draft learns the values.
+
+    A blind sheet offers only the table's own values, so any other in it must stay a slip.
+    """
+    pooled = Cells(table.names, list(map(list, table.columns)), list(table.row_names))
+    for path, cells, _ in sheets:
+        matched = _with_titles(cells, table.names, notes.roles, Inspection())
+        is_blind = holds_codes(matched.column(notes.roles["image"]) or [])
+        pooled.row_names += [f"{row_name} of {path.name}" for row_name in cells.row_names]
+        for name, column in zip(table.names, pooled.columns, strict=True):
+            more = matched.column(name) or [""] * len(cells.row_names)
+            takes_all = not is_blind or normalise_name(name) == ROI_TITLE
+            is_yes_no = count_words(column).keys() <= YES_NO.keys()
+            column += [
+                cell * (takes_all or (is_yes_no and normalise(cell) in YES_NO)) for cell in more
+            ]
+    return pooled
 
 
 def fill_in(
     table: Cells,
-    path: Path,
+    sheet: Sheet,
     folder: Path,
     located: dict[int, Path],
-    encoding: str | None,
-    codebook: Codebook | None,
+    codebook: Codebook,
     notes: Inspection,
 ) -> None:
-    """Rows are matched by their image, and columns by their name. No label is ever replaced.
-
-    With a codebook, the table has been recoded, and the sheet is recoded in the same way.
-    """
-    account = Inspection()
-    titles = list(table.names)
-    if codebook:  # recoding has replaced these by a column for each value
-        joined = [column for column in codebook.columns if column.separator]
-        titles += [c.name for c in joined if c.role == "concept"]
-    sheet, _ = read_files({"": path}, ["image", *titles], None, encoding, account)
-    if sheet is not None:
-        brings_rois = "roi" not in notes.roles and holds_rois(sheet.column(ROI_TITLE) or [])
-        if brings_rois and table.column(ROI_TITLE) is None:
-            titles.append(ROI_TITLE)
-            table.names.append(ROI_TITLE)
-            table.columns.append([""] * len(table.row_names))
-        elif not (brings_rois or "roi" in notes.roles or any(table.column(ROI_TITLE) or [])):
-            _note_mangled_rois(sheet, account)
-        entry = codebook.by_name().get(ROI_TITLE) if codebook else None
-        if brings_rois and entry and entry.role == "ignored":
-            account.warnings.append(
-                f'Its ROIs are not used. To use them, write role = "roi" under {entry.key} in the '
-                "codebook."
-            )
-        sheet = _with_titles(sheet, titles, notes.roles, account)
-        images = sheet.column(notes.roles["image"])
-        if images is None:
-            account.add_problem("columns", "There is no column 'image'. Put it back.")
+    """Fill the blanks of a recoded table. Rows are matched by image, and no label is replaced."""
+    path, cells, account = sheet
+    entry = codebook.by_name().get(ROI_TITLE)
+    if entry and entry.role == "ignored" and holds_rois(cells.column(ROI_TITLE) or []):
+        account.warnings.append(
+            f'Its ROIs are not used. To use them, write role = "roi" under {entry.key} in the '
+            "codebook."
+        )
+    # Recoding has replaced a joined column by one for each value.
+    titles = [*table.names, *(column.name for column in codebook.columns if column.separator)]
+    cells = _with_titles(cells, titles, notes.roles, account)
+    if images := cells.column(notes.roles["image"]):
+        if holds_codes(images):
+            files = locate_codes(images, cells.row_names, folder, located.values(), account)
         else:
-            if holds_codes(images):
-                files = locate_codes(images, sheet.row_names, folder, located.values(), account)
-            else:
-                files = locate_images(folder, "image", images, sheet.row_names, account)
-            rows = _match_rows(files, located, sheet.row_names, account)
-            if codebook:
-                sheet = recode(sheet, _for_a_sheet(codebook), account)
-            blanks = _blank_words(table, sheet, codebook, notes.roles)
-            if holds_codes(images) and not codebook:
-                _note_values_not_offered(sheet, table, blanks, notes.roles, account)
-            _copy(sheet, rows, table, blanks, path.name, account)
+            files = locate_images(folder, "image", images, cells.row_names, account)
+        rows = _match_rows(files, located, cells.row_names, account)
+        blanks = {concept.name: {""} for concept in codebook.concepts()}
+        blanks |= {name: NOT_LABELLED for role, name in notes.roles.items() if role != "image"}
+        _copy(
+            recode(cells, _for_a_sheet(codebook), account), rows, table, blanks, path.name, account
+        )
+    elif not account.problems:
+        account.add_problem("columns", "There is no column 'image'. Put it back.")
     for message in account.problems:
         notes.add_problem(f"problems in {path.name}", f"In {path.name}: {message}")
     notes.warnings += [f"In {path.name}: {message}" for message in account.warnings]
@@ -77,29 +109,6 @@ def _note_mangled_rois(sheet: Cells, account: Inspection) -> None:
             account.add_problem("ROIs", f"{row_name}, column 'roi': {quote(cell)} {MANGLED}")
     if account.problems:
         (sheet.column(ROI_TITLE) or [])[:] = [""] * len(sheet.row_names)  # all is said of it
-
-
-def _note_values_not_offered(
-    sheet: Cells,
-    table: Cells,
-    blanks: dict[str, set[str]],
-    roles: dict[str, str],
-    account: Inspection,
-) -> None:
-    """A blind sheet offers the table's own values. Any other is a slip, or a spreadsheet's."""
-    for name, cells in zip(sheet.names, sheet.columns, strict=True):
-        if name in roles.values() or normalise_name(name) == ROI_TITLE:
-            continue
-        offered = count_words(table.column(name) or []).keys() - blanks[name]
-        known = blanks[name] | (YES_NO.keys() if offered <= YES_NO.keys() else offered)
-        for row_name, cell in zip(sheet.row_names, cells, strict=True):
-            if normalise(cell) not in known and _meaning(cell) not in map(_meaning, offered):
-                account.add_problem(
-                    "cells",
-                    f"{row_name}, column {name!r}: {quote(cell)} is not among the values that "
-                    f"were offered ({few(sorted(offered), 10) or 'no, yes'}). A spreadsheet may "
-                    "have changed it. Mend the cell, or declare the value in a codebook.",
-                )
 
 
 def _with_titles(
@@ -133,7 +142,7 @@ def _for_a_sheet(codebook: Codebook) -> Codebook:
             columns += [Column(concept.name, "concept") for concept in column.concepts()]
         if concepts.intersection(map(normalise_name, column.labelled_if)):
             column = replace(column, labelled_if={})  # in a sheet, a row of noes was typed by hand
-        columns.append(column)
+        columns.append(replace(column, blank=None))  # a sheet's blank was not answered
     return replace(codebook, columns=columns, not_labelled=[*codebook.not_labelled, "?"])
 
 
@@ -147,24 +156,6 @@ def _match_rows(
             message = f"{row_names[line]}: {file.name} is not in the table. Add it there."
             account.add_problem("rows", message)
     return {line: row_of[file] for line, file in files.items() if file in row_of}
-
-
-def _blank_words(
-    table: Cells, sheet: Cells, codebook: Codebook | None, roles: dict[str, str]
-) -> dict[str, set[str]]:
-    """List the words that count as a blank in each column that is to be filled."""
-    if codebook:
-        blanks = {concept.name: {""} for concept in codebook.concepts()}
-        blanks |= dict.fromkeys(roles.values(), NOT_LABELLED)
-        if ROI_TITLE not in codebook.by_name():
-            of_rois = [name for name in sheet.names if normalise_name(name) == ROI_TITLE]
-            blanks |= dict.fromkeys(of_rois, NOT_LABELLED)
-    else:
-        blanks = {}
-        for name, cells in zip(sheet.names, sheet.columns, strict=True):
-            words = count_words(cells + table.columns[table.names.index(name)])
-            blanks[name] = NOT_LABELLED | not_known_marks(words)
-    return {name: words for name, words in blanks.items() if name != roles["image"]}
 
 
 def _copy(

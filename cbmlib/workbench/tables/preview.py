@@ -5,12 +5,13 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from matplotlib.font_manager import findfont
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib._images.decoding import decode
-from cbmlib._images.masks import lesion_in
+from cbmlib._images.masks import lesion_in, mask_values
 from cbmlib._storage.outputs import Output
 from cbmlib.data.roi import ROI
 from cbmlib.errors import InputError
@@ -33,7 +34,7 @@ def write_preview(rows: Rows, notes: Inspection, blank: str, out: Output) -> int
     usual = TrainingSettings()
     side = usual.image_size
     preprocessing = Preprocessing(
-        side, usual.resize, (), (), grey_range=rows.grey_range, blank=blank
+        side, usual.resize, (), (), grey_range=rows.checked.grey_range, blank=blank
     )
     tiles = {}
     for row in _in_order_of_interest(rows, notes.doubted):
@@ -52,7 +53,7 @@ def write_preview(rows: Rows, notes: Inspection, blank: str, out: Output) -> int
     down = -(-len(tiles) // _ACROSS)
     sheet = Image.new("RGB", (across * width + _GAP, down * height + _GAP), "white")
     pen = ImageDraw.Draw(sheet)
-    font = ImageFont.load_default(14)
+    font = ImageFont.truetype(findfont("DejaVu Sans"), 13)  # Pillow's own has no accents
     labels = rows.table.column(notes.roles["label"]) if "label" in notes.roles else None
     for position, (row, tile) in enumerate(sorted(tiles.items())):
         left = _GAP + position % _ACROSS * width
@@ -82,7 +83,7 @@ def _tile(file: Path, roi: ROI | None, preprocessing: Preprocessing) -> Image.Im
     height, width = decode(file).values.shape[:2]
     if roi and roi.mask is not None:
         with suppress(InputError):  # drawn unchecked, since it may be what a problem is about
-            lesion = lesion_in(np.atleast_3d(decode(roi.mask).values), roi.foreground)
+            lesion = lesion_in(mask_values(roi.mask), roi.foreground)
             inside = np.asarray(Image.fromarray(lesion).resize((side, side)))
             pixels[inside] = (1 - _TINT) * pixels[inside] + _TINT * np.array(_YELLOW)
             pixels[inside & ~ndimage.binary_erosion(inside, iterations=2)] = _YELLOW

@@ -2,20 +2,29 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from cbmlib._images.pixels import GreyRange, GreyWindow
+from cbmlib._images.pixels import GreyWindow
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.roi import ROI
 from cbmlib.data.schema import Schema
 from cbmlib.errors import InputError
-from cbmlib.workbench.tables import case_columns, guess, image_checks, recoding, roles, table_files
+from cbmlib.workbench.tables import (
+    case_columns,
+    grouping,
+    guess,
+    image_checks,
+    recoding,
+    roles,
+    table_files,
+)
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.codebook import Codebook, Column
+from cbmlib.workbench.tables.codebook import SINGLE_ROLES, Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
 from cbmlib.workbench.tables.image_search import (
     locate_images,
@@ -24,14 +33,15 @@ from cbmlib.workbench.tables.image_search import (
     warn_of_spare_images,
 )
 from cbmlib.workbench.tables.inspection import Inspection
-from cbmlib.workbench.tables.more_labels import fill_in
+from cbmlib.workbench.tables.more_labels import fill_in, pooled_with, read_sheet
 from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, claim_roi_column, read_rois
 from cbmlib.workbench.tables.roi_forms import join_columns
-from cbmlib.workbench.tables.vocabulary import NO_ROI
+from cbmlib.workbench.tables.vocabulary import BY_FILE_NAMES, NO_PATIENTS, NO_ROI
 from cbmlib.workbench.tables.words import normalise_name
 
-TablePath = str | Path | Mapping[str, str | Path]
+_Table = str | Path | pd.DataFrame
+TablePath = _Table | Mapping[str, _Table]
 
 
 def read_table(
@@ -51,14 +61,16 @@ def read_table(
     unit: str | None = None,
     skip_missing: bool = False,
 ) -> Dataset:
-    """Read a CSV, TSV or xlsx table with a row for each image. A blank is not labelled.
+    """Read a table with a row for each image. A blank is not labelled.
 
     Args:
-        path: The table, or one for each split: {"train": ..., "val": ..., "test": ...}.
-        images: The folder of the images. By default, the table's folder.
+        path: A CSV, TSV or xlsx file, or a DataFrame. Or one for each split:
+            {"train": ..., "val": ..., "test": ...}.
+        images: The folder of the images. By default, the table's folder, or the current one.
         image: The column of file names. This and the next three default to their own name.
         label: The column of classes.
-        patient: The column of patients, if there is one.
+        patient: The column of patients. "file-names" takes them from the images' names, and "none"
+            says that each image is of another patient.
         split: The column that says train, val or test, if there is one.
         concepts: The concept columns. By default, all others that may be concepts.
         sheet: The sheet of a workbook, if several hold a table.
@@ -72,7 +84,7 @@ def read_table(
         skip_missing: Leave out, with a warning, the rows whose image is not there.
 
     Raises:
-        InputError: With every problem found, its row and column, and how to mend it.
+        InputError: With every problem and open question, and how to mend or answer it.
     """
     options = TableOptions(
         images,
@@ -102,13 +114,17 @@ def dataset_of(notes: Inspection) -> Dataset:
 
 
 def inspect_table(
-    path: TablePath, images: str | Path | None = None, clinical: Sequence[str] = (), **options: Any
+    path: TablePath,
+    images: str | Path | None = None,
+    clinical: Sequence[str] = (),
+    is_settled: bool = False,
+    **options: Any,
 ) -> Inspection:
     """Read a table as `read_table` does, and give an account of it instead of raising errors.
 
     The `clinical` columns have another use, so no guess is made about them.
     """
-    notes = Inspection(clinical=set(map(normalise_name, clinical)))
+    notes = Inspection(clinical=set(map(normalise_name, clinical)), is_settled=is_settled)
     settings = TableOptions(images, **options)
     if rows := read_rows(path, settings, notes):
         complete(rows, settings, notes)
@@ -119,40 +135,44 @@ def complete(rows: "Rows", options: TableOptions, notes: Inspection) -> None:
     """Read the classes, patients and splits. If nothing is wrong, put the dataset into `notes`."""
     recoding.warn_of_one_sided_concepts(notes)
     table = rows.table
-    files = list(rows.located.values())
     labels = case_columns.read_classes(table, rows.codebook.with_role("label"), notes)
-    patients = case_columns.read_patients(table, notes)
+    patients = case_columns.read_patients(table, rows.codebook.with_role("patient"), notes)
     splits = case_columns.read_splits(table, rows.file_splits, notes)
     units = case_columns.read_units(table, labels, patients, notes)
-    patients = patients or units
-    if patients and splits:
-        case_columns.check_patients_stay_whole(patients, splits, table.row_names, notes)
-    for kind, groups in rows.twins.items():
-        typed = zip(table.column(notes.roles["image"]) or [], table.row_names, strict=False)
-        names = [f"{cell} ({row_name})" for cell, row_name in typed]
-        notes.warnings += case_columns.twin_warnings(kind, groups, names, labels, patients, splits)
-    if notes.problems:
+    if notes.has_faults:
+        grouping.check_patients_stay_whole(patients, splits, table.row_names, notes)
         return
-
-    if not isinstance(options.codebook, Codebook):  # which a trained model supplies
-        case_columns.warn_of_untrained_classes(labels, patients, splits, notes)
-    if options.codebook is None:
-        case_columns.warn_of_copies_of_the_class(labels, notes)
+    files = list(rows.located.values())
     codes = np.array(list(notes.concepts.values()), dtype=np.int16).reshape(-1, notes.rows)
-    notes.dataset = Dataset(
+    data = Dataset(
         images=files,
         labels=np.array(labels),
         concepts=np.ascontiguousarray(codes.T),
         schema=Schema(notes.concepts),
         classes=tuple(notes.classes),
         ids=[name_in(rows.folder, file) for file in files],
-        patients=patients or None,
         splits=splits or None,
         rois=rows.rois,
         name=rows.name,
         units=units or None,
         grey_window=rows.codebook.grey_window,
     )
+    sources = [patients]
+    if options.patient != NO_PATIENTS and not notes.is_settled:
+        sources.append(grouping.from_headers(list(rows.checked.patients.values())))
+        if pattern := rows.codebook.patient_pattern or (
+            options.patient == BY_FILE_NAMES and r"\d+"
+        ):
+            sources.append(
+                grouping.parts_of_names(table.column(notes.roles["image"]) or [], pattern)
+            )
+    copies = {} if notes.is_settled else rows.checked.originals
+    data = grouping.grouped(data, sources, copies, table.row_names, notes)
+    if not isinstance(options.codebook, Codebook):  # which a trained model supplies
+        case_columns.warn_of_untrained_classes(
+            data.labels.tolist(), list(data.patients or []), list(data.splits or []), notes
+        )
+    notes.dataset = None if notes.problems else data
 
 
 @dataclass(frozen=True)
@@ -162,58 +182,39 @@ class Rows:
     name: str
     folder: Path  # of the images
     located: dict[int, Path]  # the image of each row that has one
-    twins: dict[str, list[list[int]]]  # groups of rows whose images are identical, or nearly so
-    grey_range: GreyRange | None
+    checked: image_checks.Checked
     rois: list[ROI | None] | None
     file_splits: list[str]
 
 
 def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows | None:
     """Read the rows, and note concepts and problems in `notes`. None if there is no table."""
-    roi = options.roi
-    encoding = options.encoding
-    more = options.more_labels
-    asked = {role: getattr(options, role) for role in ("image", "label", "patient", "split")}
-    if roi not in (None, NO_ROI):
-        asked["roi"] = roi
-    if options.unit:
-        asked["unit"] = options.unit
-    concepts = [options.concepts] if isinstance(options.concepts, str) else options.concepts
-    more = [more] if isinstance(more, str | Path) else more
-    sheets = [Path(each).expanduser() for each in more]
-    declared = None
-    if options.codebook is not None:
-        try:
-            declared = read_codebook(options.codebook)
-            wanted = asked if roi == NO_ROI else {"roi": None} | asked
-            asked = roles.declared_roles(declared, {"unit": None} | wanted, notes.needed_roles)
-            if concepts is not None:
-                declared = roles.keep_concepts(declared, concepts)
-        except InputError as error:
-            notes.add_problem("codebook", str(error))
-            return None
-        encoding = encoding or declared.encoding
-
-    # The table, and the role of each column.
-    of_rois = declared.with_role("roi") if declared else None
+    if isinstance(options.concepts, str):
+        options = replace(options, concepts=[options.concepts])
+    try:
+        asked, declared = _declared(options, notes)
+    except InputError as error:
+        notes.add_problem("codebook", str(error))
+        return None
+    encoding = options.encoding or (declared.encoding if declared else None)
     given = path if isinstance(path, Mapping) else {"": path}
-    files = {part: Path(file).expanduser().absolute() for part, file in given.items()}
-    expected = [*(name or role for role, name in asked.items()), *(concepts or [])]
+    files = {part: _located(each) for part, each in given.items()}
+    expected = [*(name or role for role, name in asked.items()), *(options.concepts or [])]
     table, file_splits = table_files.read_files(files, expected, options.sheet, encoding, notes)
     if table is None:
         return None
+
+    # The role of each column, and each row's image.
+    of_rois = declared.with_role("roi") if declared else None
     if of_rois and of_rois.columns:
         table = join_columns(table, of_rois, notes)
     roles.assign_roles(table, asked, notes)
     if not notes.roles:
         # Without one known name this may not be the header, so the account shows none of it.
-        unshown = Inspection(column_warnings=notes.column_warnings, proposals=notes.proposals)
-        notes.codebook = declared or guess.guess_codebook(table, concepts, unshown)
+        notes.codebook = declared or guess.guess_codebook(table, table, options, Inspection())
         return None
-    first = next(iter(files.values()))
-    folder = (
-        Path(first.parent if options.images is None else options.images).expanduser().absolute()
-    )
+    first = next((file for file in files.values() if isinstance(file, Path)), Path.cwd() / "table")
+    folder = Path(options.images or first.parent).expanduser().absolute()
     if options.skip_missing and "image" in notes.roles:
         kept = rows_with_images(folder, table, notes)
         table = table.subset(kept)
@@ -222,32 +223,60 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     notes.cells = table
     if declared:
         roles.check_declared(table, declared, notes)
-        table = recoding.recode(table, declared, notes)
-
-    # The images, and the sheets that add labels to them.
     located, checked = _read_images(table, folder, declared, notes)
-    if located:
-        for sheet in sheets:
-            fill_in(table, sheet, folder, located, encoding, declared, notes)
 
-    # The ROIs, which the sheets may have brought.
-    spoken_for = [*(declared.by_name() if declared else []), *map(normalise_name, concepts or [])]
-    if roi is None and "roi" not in notes.roles and ROI_TITLE not in spoken_for:
-        claim_roi_column(table, notes)
-    folders = [folder, first.parent, *(sheet.absolute().parent for sheet in sheets)]
+    # The codebook. A draft covers the values, and any ROIs, that further sheets bring.
+    more = options.more_labels
+    more = [more] if isinstance(more, str | Path | pd.DataFrame) else more
+    sheets = [read_sheet(_located(each), table, encoding, notes) for each in more if located]
+    pooled = pooled_with(table, sheets, notes)
+    spoken_for = [*(declared.by_name() if declared else []), *(options.concepts or [])]
+    is_free = "roi" not in notes.roles and ROI_TITLE not in map(normalise_name, spoken_for)
+    if options.roi is None and is_free:
+        claim_roi_column(pooled, notes)
+    codebook = notes.codebook = declared or guess.guess_codebook(table, pooled, options, notes)
+
+    # From here on, the codebook alone says what the cells mean.
+    for question in codebook.check:
+        notes.ask(question)
+    for column in codebook.columns:
+        for question in column.check:
+            notes.ask(f"Column {column.name!r}, or {column.key} in a codebook: {question}")
+    table = recoding.recode(table, codebook, notes)
+    for sheet in sheets:
+        fill_in(table, sheet, folder, located, codebook, notes)
     rois = None
     if "roi" in notes.roles:
-        entry = of_rois or Column(notes.roles["roi"], "roi")
-        rois = read_rois(table, entry, folders, located, notes)
-
-    # The concepts. A codebook is guessed only now, so that it covers the sheets' values too.
-    notes.codebook = declared or guess.guess_codebook(table, concepts, notes)
-    if not declared:
-        notes.codebook.encoding = encoding
-        table = recoding.recode(table, notes.codebook, notes)
-    recoding.read_concepts(table, notes.codebook, notes)
+        folders = [folder, first.parent, *(sheet.path.parent for sheet in sheets)]
+        rois = read_rois(
+            table, of_rois or Column(notes.roles["roi"], "roi"), folders, located, notes
+        )
+    recoding.read_concepts(table, codebook, notes)
     name = first.stem if len(files) == 1 else first.parent.name
-    return Rows(table, notes.codebook, name, folder, located, *checked, rois, file_splits)
+    return Rows(table, codebook, name, folder, located, checked, rois, file_splits)
+
+
+def _located(table: _Table) -> Path | pd.DataFrame:
+    return table if isinstance(table, pd.DataFrame) else Path(table).expanduser().absolute()
+
+
+def _declared(
+    options: TableOptions, notes: Inspection
+) -> tuple[dict[str, str | None], Codebook | None]:
+    """The column to look for in each role, and any codebook that was given."""
+    asked = {role: getattr(options, role) for role in SINGLE_ROLES}
+    if options.patient in (NO_PATIENTS, BY_FILE_NAMES):
+        del asked["patient"]
+    if options.roi == NO_ROI:
+        del asked["roi"]
+    if options.codebook is None:  # then a unit must be named, and ROIs are known by their cells
+        return {
+            role: name for role, name in asked.items() if name or role not in ("roi", "unit")
+        }, None
+    declared = read_codebook(options.codebook)
+    if options.concepts is not None:
+        declared = roles.keep_concepts(declared, options.concepts)
+    return roles.declared_roles(declared, asked, notes.needed_roles), declared
 
 
 def _read_images(
@@ -256,9 +285,9 @@ def _read_images(
     """Each row's file, and what reading them all has shown."""
     if not folder.is_dir():
         notes.add_problem("files", f"There is no folder {folder}. Give the folder of the images.")
-        return {}, image_checks.Checked({}, None)
+        return {}, image_checks.Checked({}, {}, None)
     if "image" not in notes.roles:
-        return {}, image_checks.Checked({}, None)
+        return {}, image_checks.Checked({}, {}, None)
     name = notes.roles["image"]
     located = locate_images(folder, name, table.column(name) or [], table.row_names, notes)
     if len(located) == notes.rows:  # otherwise the spare images may be the misnamed ones

@@ -12,6 +12,8 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.vocabulary import as_number
 from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
 
+_LACKING = {(0,): "negative ", (1,): "positive ", (0, 1): ""}
+
 
 def recode(table: Cells, codebook: Codebook, notes: Inspection) -> Cells:
     """The table with a column for each concept, in which a cell is a value's name or is blank.
@@ -57,14 +59,10 @@ def read_concepts(recoded: Cells, codebook: Codebook, notes: Inspection) -> None
 
 def warn_of_one_sided_concepts(notes: Inspection) -> None:
     for concept, codes in notes.concepts.items():
-        if concept.binary and 1 not in codes:
+        if concept.binary and (lacking := {0, 1} - set(codes.tolist())):
             notes.warnings.append(
-                f"Concept {concept.name!r} has no positive label. Label some images that show it."
-            )
-        elif concept.binary and 0 not in codes:
-            notes.warnings.append(
-                f"Concept {concept.name!r} has no negative label. A blank or -1 means not "
-                "labelled: write no where it is absent."
+                f"Concept {concept.name!r} has no {_LACKING[tuple(sorted(lacking))]}"
+                "label, so it cannot be learned from this table. Label more images."
             )
 
 
@@ -87,7 +85,7 @@ def _recode_concept(
     cells: list[str], column: Column, codebook: Codebook, table: Cells, notes: Inspection
 ) -> list[list[str]]:
     """The cells of each concept that the column gives."""
-    cells = _blank_unless_labelled(cells, column, table)
+    cells = _blank_unless_labelled([cell or column.blank or "" for cell in cells], column, table)
     # The narrower declaration wins: a value named "NA" stays a value.
     meanings = dict.fromkeys(map(normalise, ["", *codebook.not_labelled]), "") | column.meanings()
     meanings |= dict.fromkeys(map(normalise, column.not_labelled), "")

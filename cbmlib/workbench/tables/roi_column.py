@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from cbmlib._images.decoding import IMAGE_SUFFIXES, decode, orientation
-from cbmlib._images.masks import doubt_of_mask
-from cbmlib.data.roi import FROM_A_PAGE, ONE_ROI, OTHER_FORMS, ROI, numbers_in
+from cbmlib._images.masks import has_several_objects, loses_objects, mask_values
+from cbmlib.data.roi import FROM_A_PAGE, ONE_ROI, ROI, numbers_in
 from cbmlib.errors import InputError
 from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import Column
@@ -18,18 +18,24 @@ from cbmlib.workbench.tables.image_search import follow
 from cbmlib.workbench.tables.inspection import SEE_PREVIEW, Inspection
 from cbmlib.workbench.tables.roi_forms import declared_roi, is_keyed
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED, count_words, mostly, not_known_marks
-from cbmlib.workbench.tables.words import few, normalise, normalise_name
+from cbmlib.workbench.tables.words import count, few, normalise, normalise_name
 
 ROI_TITLE = "roi"
 _DECIMAL_COMMA = re.compile(r"\d+,\d\d?")
 _NO_REGION = {"{}", "[]"}  # what exports write for an image that has none
 _CORNER = 1 / 3  # of an image's sides
 _A_CROWD = 3  # ROIs
+_LARGE_SIDE = 150  # pixels; on such images, numbers that all end at 100 are likely to be percent
 _ROTATED = (
-    "the photograph has an EXIF rotation. Its ROI is counted on the picture as it is displayed, "
-    'and some tools count on the unrotated one. Declare drawn_on = "stored" or "displayed" in a '
-    "codebook."
+    "the photograph has an EXIF rotation, and tools differ in whether they count on the rotated "
+    'picture. Write drawn_on = "displayed" or "stored" in a codebook.'
 )
+_DIMMER = (
+    "the mask has dimmer objects beside its bright one. Say which is the lesion in a codebook, as "
+    'in foreground = "bright", "any" or "2".'
+)
+_EMPTY = "the mask is empty, so the image has no ROI."
+_SEVERAL = "the mask has several objects, so it is not used. Keep the one that the row describes."
 MANGLED = (
     "is one number, and no longer an ROI. A spreadsheet may have joined a click's x and y. Use "
     "the file as the page saved it, or write the click as x=200 y=152."
@@ -52,9 +58,9 @@ def claim_roi_column(table: Cells, notes: Inspection) -> None:
     if len(titles) != 1 or titles[0] in notes.roles.values() or not holds_rois(cells):
         return
     if all(map(_DECIMAL_COMMA.fullmatch, count_words(cells))):
-        notes.warnings.append(
-            f"Column {titles[0]!r} may hold clicks, or numbers with a decimal comma. If they are "
-            f"clicks, say so: roi={titles[0]!r}, or --roi {titles[0]}."
+        notes.ask(
+            f"Does column {titles[0]!r} hold clicks, or numbers with a decimal comma? For clicks "
+            f"give --roi {titles[0]}, and otherwise --roi none."
         )
     else:
         notes.roles["roi"] = titles[0]
@@ -69,7 +75,9 @@ def read_rois(
     blanks = NOT_LABELLED | _NO_REGION | not_known_marks(count_words(cells))
     rois: list[ROI | None] = [None] * len(cells)
     doubts = defaultdict(list)
+    unused = defaultdict(list)
     centres = []
+    may_be_percent = []
     for row, cell in enumerate(cells):
         if normalise(cell) in blanks or row not in located:
             continue
@@ -84,6 +92,9 @@ def read_rois(
             roi = with_its_mask(declared_roi(cell, entry, (width, height), turn), folders)
             if roi.mask == located[row]:
                 raise InputError("The mask is the image itself. Name the lesion's outline.")
+            if roi.mask is not None and not mask_values(roi.mask).any():
+                unused[_EMPTY].append(row)
+                continue
             rois[row] = roi
             inside = roi.pixels(height, width)
         except InputError as error:
@@ -91,20 +102,33 @@ def read_rois(
             notes.doubted.append(row)
             continue
         if roi.mask is not None:
-            if doubt := doubt_of_mask(roi.mask, roi.foreground, inside):
-                doubts[doubt].append(row)
+            if not roi.foreground and loses_objects(roi.mask, inside):
+                doubts[_DIMMER].append(row)
+            elif has_several_objects(inside) and not notes.is_settled:
+                unused[_SEVERAL].append(row)
+                rois[row] = None
         elif not FROM_A_PAGE.fullmatch(cell):  # those were marked on the picture as we read it
             centres.append(np.reshape(roi.coordinates, (-1, 2)).mean(axis=0) / [width, height])
+            may_be_percent.append(max(roi.coordinates) <= 100 and min(height, width) >= _LARGE_SIDE)
             if turn > 1 and not entry.drawn_on:
                 doubts[_ROTATED].append(row)
+    if unused.keys() == {_EMPTY} and not any(rois):
+        notes.add_problem("ROIs", f"All masks of column {name!r} are empty. Export them again.")
     for doubt, rows in doubts.items():
-        listed = few(table.row_names[row] for row in rows)
-        notes.warnings.append(f"In {listed}, {doubt} {SEE_PREVIEW}")
+        notes.ask(f"In {few(table.row_names[row] for row in rows)}, {doubt} {SEE_PREVIEW}")
         notes.doubted += rows
-    if len(centres) >= _A_CROWD and not entry.units and _in_one_corner(np.array(centres)):
-        notes.warnings.append(
-            f"All ROIs of column {name!r} lie in one corner of their images. They may be percent, "
-            f"or pixels of smaller copies, and not pixels of these. {OTHER_FORMS} {SEE_PREVIEW}"
+    for reason, rows in unused.items():
+        listed = few(table.row_names[row] for row in rows)
+        notes.warnings.append(f"In {count(len(rows), 'row')} ({listed}), {reason}")
+    if (
+        len(centres) >= _A_CROWD
+        and not entry.units
+        and (all(may_be_percent) or _in_one_corner(np.array(centres)))
+    ):
+        notes.ask(
+            f"All ROIs of column {name!r} lie towards one corner of their images. Are they "
+            'percent, or pixels of smaller copies? Write units = "percent" or "pixels" in a '
+            f"codebook. {SEE_PREVIEW}"
         )
     notes.rois = sum(map(bool, rois))
     return rois

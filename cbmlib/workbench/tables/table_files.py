@@ -1,6 +1,10 @@
 """Read a table that comes as one file, or as one for each split."""
 
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+
+import pandas as pd
 
 from cbmlib.data.splits import SPLITS
 from cbmlib.errors import InputError, check_choice
@@ -13,7 +17,7 @@ from cbmlib.workbench.tables.words import few, normalise, normalise_name
 
 
 def read_files(
-    files: dict[str, Path],
+    files: Mapping[str, Path | pd.DataFrame],
     expected: list[str],
     sheet: str | None,
     encoding: str | None,
@@ -22,22 +26,22 @@ def read_files(
     """The files as one table, and each row's split if the files stand for splits."""
     whole = None
     splits = []
+    names = Counter(file.name for file in files.values() if isinstance(file, Path))
     if not files:
         notes.add_problem("files", "Give the path of a table.")
     for part, file in files.items():
         try:
             if list(files) != [""]:
                 check_choice("split", SPLIT_WORDS.get(normalise(part), part), SPLITS)
-            if file.is_dir():
+            if isinstance(file, Path) and file.is_dir():
                 raise InputError(not_a_table(file))
             table = read_cells(file, expected, sheet, encoding)
             if part:
-                shared = sum(other.name == file.name for other in files.values()) > 1
-                title = str(file) if shared else file.name
+                title = file.name if isinstance(file, Path) and names[file.name] == 1 else part
                 for row_names in (table.row_names, table.too_long, table.too_short):
                     row_names[:] = [f"{row_name} of {title}" for row_name in row_names]
                 splits += [SPLIT_WORDS[normalise(part)]] * len(table.row_names)
-            whole = table if whole is None else _append(whole, table, file)
+            whole = table if whole is None else _append(whole, table, part)
         except InputError as error:
             notes.add_problem("files", str(error))
     if whole is None or notes.problems:
@@ -48,6 +52,8 @@ def read_files(
             f"{row_name} has more cells than the header. Put quotation marks around a cell that "
             "holds the separator, or give every column a name.",
         )
+    if whole.hidden:
+        notes.warnings.append(f"Hidden rows and columns are read too. There are {whole.hidden:,}.")
     if whole.too_short:
         notes.warnings.append(
             f"The header has more cells than {few(whole.too_short)}. "
@@ -77,11 +83,11 @@ def not_a_table(path: Path) -> str:
     )
 
 
-def _append(whole: Cells, more: Cells, file: Path) -> Cells:
+def _append(whole: Cells, more: Cells, part: str) -> Cells:
     ours, theirs = ([normalise_name(name) for name in table.names] for table in (whole, more))
     if sorted(ours) != sorted(theirs):
         odd = few(repr(name) for name in sorted(set(ours) ^ set(theirs))) or "a repeated name"
-        raise InputError(f"The columns of {file} differ in {odd}. Give all files the same columns.")
+        raise InputError(f"The columns of {part} differ in {odd}. Give all files the same columns.")
     if len(whole.row_names) + len(more.row_names) > MAX_ROWS:
         raise InputError(f"Together the files are past the limit of {MAX_ROWS:,} rows.")
     return Cells(
@@ -90,4 +96,5 @@ def _append(whole: Cells, more: Cells, file: Path) -> Cells:
         whole.row_names + more.row_names,
         whole.too_long + more.too_long,
         whole.too_short + more.too_short,
+        whole.hidden + more.hidden,
     )

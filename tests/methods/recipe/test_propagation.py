@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from scipy.stats import entropy
 from tiny import SCHEMA, toy_data, toy_fit
 
@@ -31,7 +31,7 @@ class Enumerated:
         summary, weights = method.pool(next(model.feature_maps(DATA)))[row], method.bottleneck
         scores = weights.probe_weight @ summary + weights.probe_bias
         logits = weights.score(summary) + scores @ weights.of_class_score + weights.of_class
-        self.joint, self.lean = {}, method.base_logits.numpy()
+        self.joint = {}
         for y, values in product(range(3), product(*map(range, COUNTS))):
             z = logits[y].double().numpy()
             parts = [softmax([0, z[0]]), softmax(z[1:4]), softmax([0, z[4]]), softmax([0, z[5]])]
@@ -54,11 +54,9 @@ class Enumerated:
         bits = sum(
             p * SCHEMA.to_bits(np.array(v)).astype(float) for _, v, p in self.weighed(answers)
         )
-        bits = (bits / self.classes(answers).sum()).clip(1e-12, 1 - 1e-12)
-        leaned = expit(np.log(bits / (1 - bits)) + self.lean)
-        leaned[1:4] = softmax(np.log(bits[1:4]) + self.lean[1:4])
+        bits /= self.classes(answers).sum()
         given = as_bits(answers)
-        return np.where(np.isnan(given), leaned, given)
+        return np.where(np.isnan(given), bits, given)
 
     def information(self, answers, k):
         now = self.classes(answers)
@@ -157,8 +155,11 @@ def test_the_commands_propagate_when_asked(clinic, command, tmp_path):
         assert command("predict", run, *table, "--set", "red=yes", "--out", out, *flags)[0] == 0
         sheets.append(torch.tensor(pd.read_csv(out)["blue"]))
     assert not torch.allclose(*sheets, atol=1e-3)
-    code, said = command("review", run, "--out", tmp_path / "review.html", "--propagate")
-    assert code == 0 and said.rstrip().endswith("--propagate")
+    assert command("review", run, "--out", tmp_path / "review.html", "--propagate")[0] == 0
+    (tmp_path / "s.csv").write_text("image,red,answers move findings\n0.png,yes,yes\n")
+    words = ["--corrections", tmp_path / "s.csv", "--out", tmp_path / "from_sheet.csv"]
+    assert "no concept" not in command("predict", run, *table, *words)[1]
+    assert pd.read_csv(tmp_path / "from_sheet.csv")["blue"][0] == pytest.approx(sheets[1][0].item())
     assert '"errorRate"' in (tmp_path / "review.html").read_text(encoding="utf-8")
     code, said = command("predict", clinic / "run", *table, "--propagate")
     assert code != 0 and "Only the recipe can propagate" in said

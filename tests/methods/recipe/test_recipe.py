@@ -63,12 +63,18 @@ def test_the_concepts_owe_nothing_to_the_seed_or_the_epochs():
     assert np.array_equal(*(model.read(TRAIN).concept_probabilities() for model in (one, other)))
 
 
-def test_leaning_takes_a_share_of_the_prevalence_out_of_the_odds():
-    plain, leaning = (fit_recipe(TRAIN, lean=lean) for lean in (0.0, 0.5))
+def test_leaning_moves_the_cut_and_no_probability():
+    plain, leaning = (fit_recipe(TRAIN, lean=lean) for lean in (0.0, 1.0))
+    table = leaning.predict(TRAIN)
+    assert table.equals(plain.predict(TRAIN))
     labels = TRAIN.concepts[TRAIN.labeled, 0]
-    odds = (labels.sum() + 1) / (len(labels) - labels.sum() + 1)
-    shift = leaning.read(TRAIN).state.logits - plain.read(TRAIN).state.logits
-    close(shift[:, 0], np.full(len(TRAIN), -0.5 * math.log(odds)))
+    prevalence = (labels.sum() + 1) / (len(labels) + 2)
+    for model, cut in [(plain, 0.5), (leaning, prevalence)]:
+        called = model.read(TRAIN).findings()
+        assert (called[:, 0] == (table["red"] > cut)).all()
+        right = (called == TRAIN.concepts)[TRAIN.labeled].mean()
+        assert model.predictions(TRAIN).scores()["concept_value_accuracy"] == pytest.approx(right)
+    assert (plain.read(TRAIN).findings() != leaning.read(TRAIN).findings()).any()
 
 
 def test_mean_pooling_cannot_see_where_things_are():

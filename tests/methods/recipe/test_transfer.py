@@ -61,7 +61,7 @@ def test_our_labels_overrule_the_one_concept_that_the_source_has_backwards():
 
 def test_a_covered_concept_needs_no_label_and_an_uncovered_one_is_warned_of():
     some = SOURCE.recoded(Schema(["red", "blue"]), SOURCE.classes)
-    with pytest.warns(UserWarning, match="has a label for tone, stripes, so"):
+    with pytest.warns(UserWarning, match="has a label for tone, stripes, which"):
         model = fit_recipe(NONE, transfer_from=some)
     assert model.provenance.source["unchecked"] == ["red", "blue"]
     close(model.method.prevalence[0], SOURCE.concepts[:, 0].mean())
@@ -129,14 +129,14 @@ def test_other_images_of_our_patients_are_left_out():
         assert fit_recipe(ours, transfer_from=theirs).provenance.source["images"] == 195
 
 
-def test_evaluating_on_the_sources_images_is_warned_of_after_saving_too(tmp_path):
+def test_evaluating_on_the_sources_images_is_refused_after_saving_too(tmp_path):
     model = fit_recipe(FEW, transfer_from=SOURCE)
     model.save(tmp_path)
     loaded = cbmlib.load(tmp_path, backbone=toy_backbone())
     assert loaded.predict(TEST).equals(model.predict(TEST))
     about = {"name": "atlas", "images": 200, "matched": SCHEMA.names, "unchecked": []}
     assert loaded.provenance.source == about
-    with pytest.warns(UserWarning, match="trained on 200 of these"):
+    with pytest.raises(InputError, match="saw 200 of these"):
         loaded.evaluate(SOURCE)
 
 

@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,17 @@ def table(scans, tmp_path, monkeypatch):
     return scans[1].copy()
 
 
+def elsewhere(table, name="second.csv"):
+    """Save the table for other patients, whose images have the same colours and other noise."""
+    random = np.random.default_rng(0)
+    Path("others").mkdir(exist_ok=True)
+    for image in table["image"]:
+        pixels = np.asarray(Image.open(f"scans/{image}"))
+        Image.fromarray(random.permutation(pixels, axis=1)).save(f"others/{image}")
+    table.assign(patient="new " + table["patient"]).to_csv(name, index=False)
+    return [name, "--images", "others"]
+
+
 @pytest.fixture
 def train(table, command, tmp_path):
     return lambda *more: command(*training(tmp_path, tmp_path / "run"), *more)
@@ -82,7 +94,7 @@ def test_a_study_by_case_with_two_positive_classes_and_a_covariate(
     assert np.allclose(new["p(1)"] + new["p(2)"], means, atol=1e-4)
     assert ((new["prediction"] > 0) == (means >= model.decision.threshold)).all()
     assert "each image is judged alone" in command("predict", "run", "scans/0.png")[1]
-    code, text = command("evaluate", "run", "cases.csv", "--images", "scans")
+    code, text = command("evaluate", "run", *elsewhere(table))
     assert code == 0 and "class scores are of 60 cases" in text
 
 
@@ -93,7 +105,9 @@ def test_a_case_has_one_patient_and_one_class(train, table):
     assert "has another class" in train("--unit", "patient")[1]
 
 
-def test_rows_whose_image_is_absent_are_left_out_when_asked(train, command, tmp_path):
+def test_rows_whose_image_is_absent_are_left_out_when_asked(train, table, command, tmp_path):
+    reading = elsewhere(table)
+    (tmp_path / "others/3.png").unlink()
     for name in ("3.png", "50.png"):
         (tmp_path / "scans" / name).unlink()
     assert "--skip-missing" in train(*FOLDED)[1]
@@ -102,7 +116,6 @@ def test_rows_whose_image_is_absent_are_left_out_when_asked(train, command, tmp_
     assert len(pd.read_csv("run/predictions.csv")) == 118
     assert command("report", "run", "--export", "paper")[0] == 0
     assert "image was absent" in (tmp_path / "paper/methods.md").read_text(encoding="utf-8")
-    reading = ["cases.csv", "--images", "scans"]
     for words in (
         ["inspect"],
         ["label"],
@@ -118,8 +131,7 @@ def test_a_second_tables_export_spares_the_first_and_keeps_its_thirds(train, tab
     assert train(*FOLDED, "--group", "age", "--labeled", 0.5)[0] == 0
     assert command("report", "run", "--export", "paper")[0] == 0
     assert len(pd.read_csv("paper/labels_kept.csv")) == 30
-    table[30:100].to_csv("second.csv", index=False)
-    words = ["evaluate", "run", "second.csv", "--images", "scans", "--export"]
+    words = ["evaluate", "run", *elsewhere(table[30:100]), "--export"]
     code, text = command(*words, "paper")
     assert code == 1 and "other images" in text
     assert [command(*words, "external")[0] for _ in range(2)] == [0, 0]
@@ -131,10 +143,10 @@ def test_a_second_table_that_codes_the_classes_the_other_way_is_named(train, tab
     two = table.query("label != '1'")
     two.to_csv("cases.csv", index=False)
     assert train(*FOLDED, "--epochs", 20, "--positive", 2)[0] == 0
-    words = ["evaluate", "run", "second.csv", "--images", "scans", "--out", "r.html"]
-    two.replace({"label": {"0": "2", "2": "0"}}).to_csv("second.csv", index=False)
+    swapped = two.replace({"label": {"0": "2", "2": "0"}})
+    words = ["evaluate", "run", *elsewhere(swapped), "--out", "r.html"]
     assert "the other way round" in command(*words)[1]
-    two.query("label == '0'").to_csv("second.csv", index=False)
+    elsewhere(two.query("label == '0'"))
     assert "No training image" not in command(*words, "--overwrite")[1]
     with open("r.html", encoding="utf-8") as page:  # noqa: PTH123
         assert "No case here is class 2, so there is no sensitivity" in page.read()

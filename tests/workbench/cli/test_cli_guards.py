@@ -124,15 +124,15 @@ def test_after_a_kill_during_overwrite_the_old_record_is_not_used(copy, command,
     assert code == 0 and "Warning" not in text
 
 
-def test_test_images_replaced_by_training_images_are_warned_of(copy, command):
+def test_test_images_replaced_by_training_images_are_not_scored(copy, command):
     folder, report = copy
     train, _, test = cbmlib.read_table(folder / "cases.csv", folder / "scans").split(1)
     for source, target in zip(train.images[:3], test.images, strict=False):
         shutil.copy(source, target)
     _, text = command(*report)
-    assert "3 of the run's 12 test images" in text and "trained on 3 of these 12" in text
-    assert "trained on 3 of these 12" in (folder / "report.html").read_text(encoding="utf-8")
-    with pytest.warns(UserWarning, match="trained on 3 of these 12"):
+    assert "3 of the run's 12 test images" in text and "Training saw 4 of these 12" in text
+    assert "Training saw 4 of these 12" in (folder / "report.html").read_text(encoding="utf-8")
+    with pytest.warns(UserWarning, match="Training saw 4 of these 12"):
         cbmlib.load(folder / "run").evaluate(test)
 
 

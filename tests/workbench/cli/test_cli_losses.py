@@ -58,7 +58,7 @@ def test_a_full_disk_leaves_the_earlier_run_whole(clinic, command, tmp_path, fai
 
 def test_overwrite_replaces_a_folds_damaged_checkpoint(clinic, command, tmp_path):
     words = [*training(clinic, tmp_path), "--folds", 2]
-    with mock.patch("cbmlib.training._steps.finish", side_effect=KeyboardInterrupt):
+    with mock.patch("cbmlib.training._steps.fit_novelty", side_effect=KeyboardInterrupt):
         command(*words)
     (checkpoint,) = tmp_path.glob("*/*.safetensors")
     checkpoint.write_bytes(b"damaged")

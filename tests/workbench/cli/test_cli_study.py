@@ -114,10 +114,12 @@ def test_evaluate_scores_a_second_table_and_warns_of_what_it_cannot(study, comma
     table.loc[:1, "tone"], table.loc[2, "red"], table["patient"] = "pale", "maybe", "p3"
     table.drop(columns="blue").to_csv(tmp_path / "other.csv", sep=";", index=False)
     words = ["evaluate", study / "run", tmp_path / "other.csv", "--images", study / "second"]
-    code, text = command(*words, "--out", tmp_path / "r.html")
+    code, text = command(*words)
+    assert code == 1 and "none can be scored" in text and "--other-patients" in text
+    code, text = command(*words, "--out", tmp_path / "r.html", "--other-patients")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert code == 0 and "sensitivity" in text, text
-    assert all("does not know the value" in each and "such as p3" in each for each in (text, page))
+    assert all("does not know the value" in each for each in (text, page))
     predicted = cbmlib.load(study / "run").predict([study / "second" / n for n in table["image"]])
     right = predicted["prediction"] == table["Diagnosis"].str.lstrip("'")
     assert f"{right.mean():.3f}" in next(line for line in text.splitlines() if "class_acc" in line)

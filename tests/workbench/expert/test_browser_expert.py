@@ -237,12 +237,13 @@ def test_a_propagating_review_shows_pythons_findings_and_which_have_moved(page, 
 
 def test_users_text_stays_text_in_the_page_and_in_the_sheet(page, tmp_path):
     model, data = awkward_model()
-    name = '=1+1,"</script><img src=x onerror="window.hacked=1">.png'
+    name = '=1+1,"<script><img src=x onerror="window.hacked=1">.png'
+    name = f"=</script>/{name}"
     write_review_page(model, data.images[:1], [name], None, Output(tmp_path, ["review.html"], ""))
     page.goto((tmp_path / "review.html").as_uri())
     expect(page.locator(".question b")).to_have_text(AWKWARD)
     expect(page.locator(".cbm-diagnosis span")).to_have_text(AWKWARD)
-    expect(page.locator("#name")).to_have_text(f"1 of 1: {name}")
+    expect(page.locator("#name")).to_have_text(f"1 of 1: {name.split('/')[-1]}")
     page.get_by_role("button", name="<script>").click()
     assert saved(page, tmp_path / "s.csv").iloc[0].tolist() == ["'" + name, "", "<script>", "", ""]
     assert page.evaluate("window.hacked") is None and page.problems == []

@@ -6,12 +6,14 @@ import shutil
 
 import pytest
 from by_hand import trained
+from folders import FIXTURES
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 from skipping import skip_unless_required
-from tiny import spotted_data, toy_data
+from tiny import spotted_data, toy_backbone, toy_data
 from toy_tables import save
 
+import cbmlib
 from cbmlib._storage.outputs import Output
 from cbmlib.metrics.clinical import Decision
 from cbmlib.model import Model
@@ -177,3 +179,66 @@ def test_a_model_with_a_threshold_shows_one_risk(page, tmp_path):
     press(page, "1")
     before = f"Before any change: b, at a risk of {risk:.1%}"
     expect(page.locator(".cbm-before")).to_have_text(before)
+
+
+def test_a_held_undo_goes_one_step_and_can_be_redone(page, write):
+    page.goto(write("--roi", "none"))
+    press(page, "y y Enter n n")
+    page.keyboard.down("Control")
+    page.keyboard.down("z")
+    for _ in range(5):
+        page.locator("body").dispatch_event(
+            "keydown", {"key": "z", "ctrlKey": True, "repeat": True}
+        )
+    page.keyboard.up("z")
+    page.keyboard.up("Control")
+    expect(page.locator("#message")).to_contain_text("Undone: the change to halo in image 2")
+    assert saved(page)[2] == [["yes", "yes"], ["no", ""]]
+    press(page, "Control+y")
+    assert saved(page)[2] == [["yes", "yes"], ["no", "no"]]
+
+
+def test_backspace_unloads_no_sheet_and_a_renamed_column_is_counted(page, write, tmp_path):
+    page.goto(write("--roi", "none"))
+    press(page, "y y Enter n n")
+    text = saved(page)[1].replace("halo", "rim")
+    page.goto(write("--roi", "none", name="elsewhere.html"))
+    page.locator("#sheet").set_input_files(save(tmp_path, text, "sheet.csv"))
+    expect(page.locator("#message")).to_contain_text("not taken: rim (2)")
+    press(page, "y Backspace Backspace Backspace")
+    assert saved(page)[2] == [["yes", ""], ["no", ""]]
+
+
+def test_neither_a_double_tap_nor_enter_repeats_a_button(page, write):
+    page.goto(write())
+    for clicks in (1, 2):
+        page.locator("#onward").dispatch_event("click", {"detail": clicks})
+    expect(page.locator("#name")).to_have_text("Image 2 of 3")
+    page.locator("#clear").focus()
+    press(page, "y Enter")
+    expect(page.locator("#name")).to_have_text("Image 3 of 3")
+    assert saved(page)[2] == [["yes", ""]]
+
+
+def test_the_views_of_a_case_share_the_risk_that_predict_gives(page, tmp_path):
+    model, data = trained("cem"), toy_data(2, seed=1)
+    model = Model(model.backbone, model.method, model.record, Decision(1, 0.3), model.novelty)
+    out = Output(tmp_path, ["review.html"], "")
+    write_review_page(model, data.images, ["a/0.png", "a/1.png"], 1, out, units=["case"] * 2)
+    page.goto((tmp_path / "review.html").as_uri())
+    expect(page.locator("#name")).to_have_text("1 of 2: 0.png, one of 2 views")
+    page.get_by_role("button", name="present").first.click()
+    press(page, "Enter")
+    risk = model.predict(data, [{"red": True}, {}])["p(b)"].mean()
+    expect(page.locator(".cbm-diagnosis .cbm-row")).to_have_text([f"Risk of b{risk:.1%}"])
+
+
+def test_a_stored_recipes_page_gives_its_probabilities(page, tmp_path):
+    model = cbmlib.load(FIXTURES / "format_3/recipe", backbone=toy_backbone())
+    data = toy_data(1, seed=1)
+    write_review_page(model, data.images, data.ids, None, Output(tmp_path, ["review.html"], ""))
+    page.goto((tmp_path / "review.html").as_uri())
+    assert model.method.head_shift.any() and page.evaluate("data.model.heads[0].weights")
+    shown = page.evaluate("new Head(data.model, 0).probabilities([1])")
+    expected = model.predict(data, {"red": True}).filter(like="p(").iloc[0].tolist()
+    assert shown == pytest.approx(expected, abs=1e-5)

@@ -17,7 +17,6 @@ import cbmlib
 from cbmlib import InputError
 from cbmlib.metrics.clinical import Decision
 from cbmlib.notebook.pages.head import linear_heads, tabled_heads
-from cbmlib.workbench.expert.reviewing import certainty
 from cbmlib.workbench.runs.run import Run
 
 
@@ -98,7 +97,7 @@ def test_codes_survive_a_renaming_and_tell_copies_apart(command, telling, tmp_pa
     command("label", telling, "--out", tmp_path / "label.html")
     codes = [case["code"] for case in content(tmp_path / "label.html")["cases"]]
     sheet = tmp_path / "sheet.csv"
-    sheet.write_text("image,roi\n" + "".join(f"{c},{x} 2\n" for x, c in enumerate(codes)))
+    sheet.write_text("image,roi\n" + "".join(f"{c},x={x} y=2\n" for x, c in enumerate(codes)))
     (tmp_path / "benign/benign2.png").rename(tmp_path / "benign/other.png")
     telling.write_text(telling.read_text().replace("benign2", "other"))
     with pytest.warns(UserWarning):
@@ -195,8 +194,8 @@ def test_a_review_takes_the_most_doubtful_and_warns_of_training_images(command, 
 
 def test_doubt_is_measured_from_the_models_threshold():
     probabilities = np.array([[0.5, 0.5], [0.79, 0.21], [0.99, 0.01]])
-    assert certainty(probabilities, Decision()).argsort().tolist() == [0, 1, 2]
-    assert certainty(probabilities, Decision(1, 0.2)).argsort().tolist() == [1, 0, 2]
+    assert Decision().certainty(probabilities).argsort().tolist() == [0, 1, 2]
+    assert Decision(1, 0.2).certainty(probabilities).argsort().tolist() == [1, 0, 2]
 
 
 @pytest.mark.parametrize("variant", CONCEPT_METHODS)

@@ -100,6 +100,7 @@ def test_a_finding_that_is_never_found_is_named_at_the_top(tmp_path):
 def test_errors_of_both_kinds_are_shown_with_their_wrong_findings(tmp_path):
     data = toy_data(40, classes=("a", "b"))
     model = toy_fit(data, frozen=True, method="cbm", positive="b", epochs=30, learning_rate=0.03)
+    data = toy_data(40, seed=1, classes=("a", "b"))
     flipped = replace(data, labels=1 - data.labels)
     page, table = written(model, flipped, tmp_path), model.predict(data)
     missed, alarm = (
@@ -114,7 +115,10 @@ def test_errors_of_both_kinds_are_shown_with_their_wrong_findings(tmp_path):
         wrong = np.array(data.schema.names)[said != data.concepts[row]]
         assert case.h4.text == str(row)
         assert [each.th.text for each in case.select("tr.wrong")] == list(wrong)
-    assert "trained on 40 of these 40 images" in page.select_one("#summary .warning").text
+    all_missed = table["image"][(flipped.labels == 1) & (table["prediction"] == "a")]
+    listed = page.find("h3", string=re.compile("Missed: b")).find_next("details").p.text
+    assert sorted(listed.split(", ")) == sorted(all_missed)
+    assert "the true findings" in page.select_one("#summary").text
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(report, folder):

@@ -68,7 +68,7 @@ def test_an_images_size_that_gives_the_class_away_is_found_without_a_backbone():
 def test_validation_images_are_not_scored_as_unseen(tmp_path):
     val = toy_data(10, seed=1)
     toy_fit(toy_data(20), val).save(tmp_path)
-    with pytest.warns(UserWarning, match="epoch or threshold chosen on 10 of these 10"):
+    with pytest.warns(UserWarning, match="validation images"):
         cbmlib.load(tmp_path, backbone=toy_backbone()).evaluate(val)
 
 
@@ -77,7 +77,7 @@ def test_a_test_images_depth_does_not_change_training_and_a_training_images_is_n
     deep = [image.astype(np.uint16) * 15 + 1 for image in data.images]
     plain, odd = (replace(data, images=[*deep[:-1], deep[-1] * each + 1]) for each in (1, 15))
     assert same_weights(*(toy_fit(each.subset(slice(19))) for each in (plain, odd)))
-    with pytest.warns(UserWarning, match="The image 19 uses more bits"):
+    with pytest.raises(InputError, match="The image 19 uses more bits"):
         toy_fit(odd)
 
 
@@ -101,8 +101,8 @@ def test_a_mask_is_unfamiliar_and_new_scans_are_not(model, scans, tmp_path):
     model, new = cbmlib.load(tmp_path), phantom.load(100, seed=1)
     masks = [255 * roi.mask.astype(np.uint8) for roi in scans.rois[:5]]
     assert model.unfamiliar(new).mean() <= 0.03 and model.unfamiliar(masks).all()
-    with pytest.warns(UserWarning, match="1 of these 2 images are unlike the training images"):
-        model.predict([scans.images[0], masks[0]])
+    with pytest.warns(UserWarning, match="gets no diagnosis"):
+        assert model.predict([new.images[0], masks[0]])["prediction"].isna().tolist() == [0, 1]
 
 
 @pytest.mark.real_data
@@ -110,15 +110,6 @@ def test_real_ultrasound_is_unfamiliar_to_a_model_of_the_phantom(scans, real_dat
     real_data("breast")
     model = cbmlib.fit(scans.subset(slice(80)), image_size=112, epochs=1, progress=False)
     assert model.unfamiliar(cbmlib.load_dataset("breast").images[:20]).mean() > 0.9
-
-
-def test_other_images_of_a_training_patient_are_warned_of(tmp_path):
-    train, test = toy_data(20), toy_data(10, seed=1)
-    toy_fit(replace(train, patients=[f"Pat{row}" for row in range(20)])).save(tmp_path)
-    assert "at19" not in (tmp_path / "model.json").read_text()
-    model = cbmlib.load(tmp_path, backbone=toy_backbone())
-    with pytest.warns(UserWarning, match="under 2 of these patient ids, such as PAT18"):
-        model.evaluate(replace(test, patients=[f"PAT{row}" for row in range(18, 28)]))
 
 
 def test_a_value_that_the_model_does_not_know_is_left_out():

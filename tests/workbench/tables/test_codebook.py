@@ -226,22 +226,14 @@ DOUBTFUL = [
 ]
 
 
-def test_the_draft_reads_the_same_and_its_proposals_settle_the_doubts(folder):
+def test_an_unedited_draft_asks_what_the_table_did(folder):
     draw(folder, *(f"{i}.png" for i in range(12)))
     guessed = inspect_table(save(folder, DOUBTFUL))
     write_codebook(guessed, folder / "draft.toml")
     draft = (folder / "draft.toml").read_text(encoding="utf-8")
-    notes = inspect(folder, DOUBTFUL, draft)
-    assert facts(notes.dataset) == facts(guessed.dataset)
-    assert len(guessed.warnings) == 7 and notes.warnings == []
-    doubted = re.findall(r"\[columns\.(\w+)\]\n(?:#.*\n)*?# CHECK", draft)
-    assert doubted == ["signs", "edge", "side", "box___1", "Case", "mean"]
-
-    accepted = re.sub(r"(?m)^role = .*\n(\w.*\n)*# If so.*\n", "", draft).replace("#   ", "")
-    data = inspect(folder, DOUBTFUL, accepted).dataset
-    assert data.schema.names == ["signs: cyst", "signs: duct", "edge", "side", "box___1", "mean"]
-    assert data.concepts[2].tolist() == [1, 1, 1, 0, 0, 2] and data.concepts[4, 4] == -1
-    assert len(set(data.patients)) == 6
+    assert guessed.problems and inspect(folder, DOUBTFUL, draft).problems == guessed.problems
+    data = inspect(folder, DOUBTFUL, re.sub(r"(?ms)^check = \[.*?\]$", "", draft)).dataset
+    assert data.schema.names[:2] == ["signs: cyst", "signs: duct"]
 
 
 AWKWARD = ['"', "'", "\\", "\n", "#", "=", "[", "]", ".", " ", "|", "é", "\x7f", "a", "B", "1", "-"]

@@ -77,11 +77,17 @@ def test_an_undeclared_form_is_a_problem(read, cells, message):
     assert message in read(cells).problems[0]
 
 
-def test_rois_that_crowd_into_a_corner_get_a_warning_until_their_units_are_declared(read):
+def test_rois_that_crowd_into_a_corner_stop_until_their_units_are_declared(read):
     cells = ["20 15", "30 22", "10 12 30 20"]
-    assert "lie in one corner" in " ".join(read(cells).warnings)
-    assert "corner" not in " ".join(read([*cells, "90 50"]).warnings)
-    assert read(cells, 'units = "pixels"').warnings == []
+    assert "Are they percent" in read(cells).problems[0]
+    assert read([*cells, "90 50"]).dataset and read(cells, 'units = "pixels"').dataset
+
+
+def test_small_numbers_on_large_images_may_be_percent(read, tmp_path):
+    for row in range(4):
+        Image.fromarray(noise(row)).resize((224, 224)).save(tmp_path / f"{row}.png")
+    cells = ["80 75", "30 90", "95 40"]
+    assert "Are they percent" in read(cells).problems[0] and read([*cells, "120 40"]).dataset
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))
@@ -93,8 +99,8 @@ def test_a_box_on_the_stored_photograph_follows_its_rotation(read, tmp_path, ori
         lesion = np.asarray(ImageOps.exif_transpose(file)) > 0
     notes = read(["70 10 100 30"], 'drawn_on = "stored"')
     assert (notes.dataset.rois[0].pixels(*lesion.shape) == lesion).all() and not notes.warnings
-    assert "In row 2, the photograph has an EXIF rotation" in " ".join(read(["40 40"]).warnings)
-    assert "EXIF" not in " ".join(read(["x=40 y=40"]).warnings)
+    assert "In row 2, the photograph has an EXIF rotation" in read(["40 40"]).problems[0]
+    assert read(["x=40 y=40"]).dataset
 
 
 @pytest.mark.parametrize(
@@ -110,16 +116,35 @@ def test_a_mask_on_a_bright_ground_needs_its_foreground(read, tmp_path, lesion, 
     assert "No pixel" in read(["m.png"], "foreground = 7").problems[0]
 
 
-def test_a_mask_that_loses_or_joins_objects_gets_a_warning(read, tmp_path):
-    def warned(mask, name="m.png", declared=""):
+def test_a_mask_that_loses_or_joins_objects_is_not_learned_from(read, tmp_path):
+    def with_mask(mask, name="m.png", declared=""):
         Image.fromarray(mask.astype(np.uint8)).save(tmp_path / name)
-        return " ".join(read([name], declared).warnings)
+        return read([name], declared)
 
-    assert "dimmer objects are lost" in warned(DISC + 2 * OTHER_DISC)
-    assert "dimmer objects are lost" in warned(90 * DISC + 255 * OTHER_DISC, "n.jpg")
-    assert "several separate objects" in warned(DISC + 2 * OTHER_DISC, declared='foreground="any"')
-    assert "the mask" not in warned(DISC + 2 * OTHER_DISC, declared="foreground = 1")
-    assert "the mask" not in warned(255 * DISC, "n.jpg")
+    assert "dimmer" in with_mask(DISC + 2 * OTHER_DISC).problems[0]
+    assert "dimmer" in with_mask(90 * DISC + 255 * OTHER_DISC, "n.jpg").problems[0]
+    joined = with_mask(DISC + 2 * OTHER_DISC, declared='foreground="any"')
+    assert joined.dataset.rois is None and "several objects" in joined.warnings[-1]
+    assert with_mask(DISC + 2 * OTHER_DISC, declared="foreground = 1").dataset.rois[0]
+    assert with_mask(255 * DISC, "n.jpg").dataset.rois[0]
+
+
+def test_a_mask_may_be_in_the_alpha_channel_or_empty(read, tmp_path):
+    paint = np.zeros((HEIGHT, WIDTH, 4), np.uint8)
+    Image.fromarray(paint[..., 0]).save(tmp_path / "empty.png")
+    paint[..., 3] = 255 * DISC
+    Image.fromarray(paint).save(tmp_path / "alpha.png")
+    rois = read(["alpha.png", "empty.png"]).dataset.rois
+    assert (rois[0].pixels(HEIGHT, WIDTH) == DISC).all() and rois[1] is None
+    assert "All masks" in read(["empty.png"]).problems[0]
+
+
+def test_one_deeper_image_does_not_darken_the_others(read, tmp_path):
+    for row in range(4):
+        Image.fromarray(noise(row).astype(np.uint16) * (5 if row else 20)).save(
+            tmp_path / f"{row}.png"
+        )
+    assert "row 2 use more bits" in read([]).problems[0]
 
 
 @pytest.mark.parametrize("padding", [0, 31_768])

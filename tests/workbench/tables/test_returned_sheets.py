@@ -40,8 +40,8 @@ def test_our_apostrophe_may_come_back_with_the_value(returned, value):
 @pytest.mark.parametrize(
     ("title", "cell", "message"),
     [
-        ("flow", "02-Jan", "not among the values that were offered"),
-        ("halo", "WAHR", "not among the values that were offered"),
+        ("flow", "02-Jan", "not among the column's values"),
+        ("halo", "WAHR", "a column of yes and no"),
         ("roi", 200152, "no longer an ROI"),
         ("text", '"image"",""halo"\n"{}"",""no"\n', "each row is in one cell"),
     ],

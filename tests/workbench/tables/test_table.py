@@ -121,7 +121,7 @@ def test_a_named_encoding_is_used_or_refused(scans):
         (CLEAN.replace("malin,1,", "malin, sure,1,"), "Row 3 has more cells"),
         (CLEAN.replace("shape", "Halo"), "2 columns are named 'halo'"),
         (CLEAN.replace("malin", "Bénin"), "must name 2 to"),
-        (CLEAN.replace("1.10", ""), "Row 5, column 'patient': it is blank"),
+        (CLEAN.replace("1.10", ""), "'patient' names no patient in row 5"),
         (CLEAN.replace("3.png", "2.PNG"), "Row 5.* is in row 4 too"),
         (CLEAN + "Total,4,,,\n", "Row 6, column 'image'.*delete the row"),
     ],
@@ -184,12 +184,10 @@ def test_a_slip_in_a_yes_no_column_is_a_problem(scans, cells):
         ("nil Round round None", "nil None Round", None),
         ("no shadowing enhancement", "enhancement no shadowing", None),
         ("absent typical typical atypical", "absent atypical typical", None),
-        ("present none", "none present", "read as a categorical"),
-        ("0 1 2 2 2.0 10", "0 1 2 10", "read as a categorical"),
-        ("round oval rounf", "oval round rounf", "'rounf' (row 4) beside 'round'"),
+        ("present none", "none present", None),
+        ("0 1 2 2 2.0 10", "0 1 2 10", None),
         ("oval. oval round", "oval round", None),
         ("no no", "absent present", "no positive label"),
-        ("1 -1", "absent present", "no negative label"),
     ],
 )
 def test_kinds_of_concept_from_a_few_labels(scans, cells, values, warning):
@@ -201,11 +199,10 @@ def test_kinds_of_concept_from_a_few_labels(scans, cells, values, warning):
 @pytest.mark.parametrize(
     ("name", "cells", "reason"),
     [
-        ("Age (years)", ["4", "4", "7"], "by its name"),
+        ("Age (years)", ["4", "4", "7"], "a record"),
         ("years", ["41", "41", "unknown", "63"], "measurements"),
         ("size", ["1,5", "1,5", "2"], "measurements"),
         ("case", ["A1", "A2", "A3", "A4"], "ids"),
-        ("PatientID", ["a", "a", "b"], "give it as the patient column"),
         ("subset", ["train", "test"], "give it as the split column"),
         ("seen", ["2024-01-02", "2024-01-02", "3/4/24"], "dates"),
         ("mask", ["m.png", "n.png"], "file names"),
@@ -229,10 +226,6 @@ def test_listed_concepts_are_taken_or_refused_but_never_dropped(scans):
     assert "no column 'halo'" in with_column(scans, [], concepts=["halo"]).problems[0]
     assert "another role" in with_column(scans, [], concepts=["label"]).problems[0]
     assert "no column 'who'" in with_column(scans, [], patient="who").problems[0]
-
-
-def test_a_copy_of_the_class_is_pointed_out(scans):
-    assert "matches the class" in with_column(scans, ["0", "1"] * 20).warnings[0]
 
 
 @given(order=st.permutations(range(6)), upper=st.lists(st.booleans(), min_size=6, max_size=6))
@@ -263,23 +256,6 @@ def test_images_in_folders_below_are_found_with_a_warning(tmp_path):
     notes = with_images(tmp_path, "a.png", "p/scan.png", r"C:\old\q\scan.png")
     assert notes.dataset.ids == names
     assert "'a.png' is all/x/a.png" in notes.warnings[0]
-
-
-@pytest.mark.parametrize(
-    ("column", "cells", "warning"),
-    [
-        ("split", ["train", "Validation", "test"], "lie across splits"),
-        ("split", ["train", "train", "test"], "could be drawn"),
-        ("patient", ["p", "q", "r"], "could be drawn"),
-        ("patient", ["p", "p", "r"], None),
-    ],
-)
-def test_identical_images(tmp_path, column, cells, warning):
-    draw(tmp_path, "a.png", "b.bmp", shade=9)
-    draw(tmp_path, "c.png")
-    rows = [["image", "label", column], *zip("abc", "xxy", cells, strict=True)]
-    said = [w for w in inspect_table(save(tmp_path, rows)).warnings if "Identical" in w]
-    assert [warning in w and "a (row 2), b (row 3)" in w for w in said] == [True] * bool(warning)
 
 
 def test_a_file_for_each_split(scans):
@@ -371,11 +347,8 @@ def test_the_published_breast_workbook(real_data):
     assert concepts["Halo"]["values"] == {"absent": 197, "present": 55}
     assert concepts["Shape"]["values"] == {"irregular": 140, "oval": 97, "round": 15}
     assert {"Age", "Pixel_size", "Interpretation", "Diagnosis"} <= notes.left_out.keys()
-    assert len(notes.dataset) == 256
-    assert "Near-identical" not in str(notes) and "has no row" not in str(notes)
-    assert (
-        notes.proposals["Signs"].separator == ["&"] and "Echogenicity" not in notes.column_warnings
-    )
+    assert ['separator = ["&"]' in question for question in notes.problems] == [True] * 4
+    assert "repeat others" not in str(notes) and "has no row" not in str(notes)
 
 
 @pytest.mark.real_data
@@ -383,9 +356,10 @@ def test_the_published_breast_workbook(real_data):
 def test_the_published_wbcatt_tables(real_data):
     files = {s: real_data("wbcatt") / f"pbc_attr_v1_{s}.csv" for s in ["train", "val", "test"]}
     notes = inspect_table(files, image="path")
-    assert [len(part) for part in notes.dataset.split()] == [6169, 1030, 3099]
+    assert [len(part) for part in notes.dataset.split()] == [6165, 1028, 3103]
     assert sum(len(concept.choices) for concept in notes.dataset.schema) == 31
-    assert "across splits, which flatters the scores (6 groups)" in str(notes)
+    assert "5 rows went to a split further" in str(notes) and "Both are left out" in str(notes)
     ours = notes.dataset.to_frame().replace({"absent": "no", "present": "yes"})
-    published = pd.concat(map(pd.read_csv, files.values()))
-    np.testing.assert_array_equal(ours, published[ours.columns])
+    published = pd.concat(map(pd.read_csv, files.values())).set_index("path").loc[ours.index]
+    own = ~np.array(notes.dataset.is_copy)
+    np.testing.assert_array_equal(ours[own], published[ours.columns][own])

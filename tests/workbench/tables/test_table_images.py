@@ -5,9 +5,10 @@ import tracemalloc
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from toy_images import write_dicom
 from toy_tables import draw, save, with_images
 
-from cbmlib.workbench.tables.image_checks import near_copies
+from cbmlib._images.copies import originals
 from cbmlib.workbench.tables.reader import inspect_table
 
 
@@ -34,7 +35,8 @@ def test_an_unambiguous_near_miss_is_matched_with_a_warning(tmp_path, cell, file
 def test_an_exports_folders_and_prefix_together(tmp_path):
     draw(tmp_path, "all/a.png", "all/b.png")
     notes = with_images(tmp_path, "/upload/2/3fa85f64-a.png", "/upload/2/9c0de1f2-b.png")
-    assert notes.dataset.ids == ["all/a.png", "all/b.png"]
+    assert f"--images {tmp_path / 'all'}" in notes.problems[0]
+    assert inspect_table(tmp_path / "cases.csv", tmp_path / "all").dataset.ids == ["a.png", "b.png"]
 
 
 def test_a_near_miss_is_not_matched_if_it_is_in_doubt(tmp_path):
@@ -96,8 +98,52 @@ def test_a_copy_saved_in_another_way_is_caught(tmp_path, size, quality):
     for seed in range(3):
         synthetic_scan(seed).save(tmp_path / f"{seed}.png")
     synthetic_scan(0).resize(size).save(tmp_path / "copy.jpg", quality=quality)
-    said = [w for w in with_images(tmp_path, 0, 1, 2, "copy").warnings if "Near-identical" in w]
-    assert "different splits" in said[0] and "(1 group): [0 (row 2), copy (row 5)]" in said[0]
+    data = with_images(tmp_path, 0, 1, "copy", 2).dataset
+    assert data.patient_ids.tolist() == [0, 1, 0, 2] and data.is_copy == [False, False, True, False]
+
+
+@pytest.mark.parametrize("pose", list(Image.Transpose))
+def test_a_mirrored_or_turned_copy_stays_with_its_original(tmp_path, pose):
+    for seed in range(2):
+        synthetic_scan(seed).save(tmp_path / f"{seed}.png")
+    synthetic_scan(0).transpose(pose).save(tmp_path / "copy.jpg")
+    assert with_images(tmp_path, 0, 1, "copy").dataset.patient_ids.tolist() == [0, 1, 0]
+    assert "has another class" in with_images(tmp_path, 0, "copy", 1).problems[0]
+
+
+def test_a_copy_follows_its_original_out_of_training_and_shares_its_findings(tmp_path):
+    draw(tmp_path, "a.png", "b.bmp", shade=9)
+    draw(tmp_path, "c.png", "d.png")
+    text = "image,label,split,halo\na,x,train,yes\nb,x,test,\nc,y,train,no\nd,x,train,no\n"
+    data = inspect_table(save(tmp_path, text)).dataset
+    assert data.splits == ["test", "test", "train", "train"]
+    assert data.concepts[:, 0].tolist() == [1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("form", ["{}_{}.png", "patient{}/{}.png"])
+def test_patients_in_the_files_names_are_asked_about(tmp_path, form):
+    names = [form.format(100 + i // 2, ["left", "right"][i % 2]) for i in range(24)]
+    draw(tmp_path, *names)
+    rows = [[name, "ab"[i // 2 % 2]] for i, name in enumerate(names)]
+    table = save(tmp_path, [["image", "label"], *rows])
+    assert "--patient file-names" in inspect_table(table).problems[0]
+    data = inspect_table(table, patient="file-names").dataset
+    assert data.patient_ids.tolist() == [i // 2 for i in range(24)]
+
+
+@pytest.mark.parametrize(
+    ("ids", "expected"), [("AABBCD", [0, 0, 1, 1, 2, 3]), ("AAAAAA", range(6))]
+)
+def test_dicom_names_the_patients_unless_all_have_one_id(tmp_path, ids, expected):
+    for row, name in enumerate(ids):
+        pixels = np.asarray(synthetic_scan(row))
+        write_dicom(tmp_path / f"{row}.dcm", pixels, tags={"PatientID": name})
+    assert with_images(tmp_path, *range(6)).dataset.patient_ids.tolist() == list(expected)
+
+
+def test_masks_are_not_taken_for_absent_scans(tmp_path):
+    draw(tmp_path, "masks/a.png", "masks/b.png")
+    assert "not their masks" in with_images(tmp_path, "scans/a.png", "scans/b.png").problems[0]
 
 
 def test_scans_that_share_a_frame_are_not_copies(tmp_path):
@@ -106,15 +152,18 @@ def test_scans_that_share_a_frame_are_not_copies(tmp_path):
     for number, scan in enumerate(scans):
         scan.save(tmp_path / f"{number}.png")
     notes = with_images(tmp_path, *range(len(scans)))
-    assert len(notes.dataset) == 22 and "dentical" not in str(notes)
+    assert len(notes.dataset) == 22 and notes.dataset.is_copy is None
 
 
 def test_copies_are_found_far_apart_without_a_matrix_of_all_pairs():
     thumbnails = np.random.default_rng(0).integers(0, 250, (12_000, 24, 24), dtype=np.uint8)
     thumbnails[[5_000, 11_999]] = thumbnails[3] + 2
     tracemalloc.start()
-    groups = near_copies(thumbnails)
+    first = originals(thumbnails)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert groups == [[3, 5_000, 11_999]]
+    assert {row: first[row] for row in np.flatnonzero(first != range(12_000))} == {
+        5_000: 3,
+        11_999: 3,
+    }
     assert peak < len(thumbnails) ** 2 / 4

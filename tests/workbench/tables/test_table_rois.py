@@ -69,7 +69,7 @@ def test_clicks_boxes_and_masks_as_people_type_them(read, tmp_path, title, optio
     ],
 )
 def test_a_faulty_roi_is_a_problem_with_its_row(read, cell, message):
-    (problem,) = read(["1 2", "3 4", "5 6", cell]).problems
+    (problem,) = read(["1 2", "30 4", "55 36", cell]).problems
     assert problem.startswith("Row 5, column 'roi'") and message in problem
 
 
@@ -90,9 +90,8 @@ def test_a_column_named_roi_that_was_a_concept_stays_one(read, cells, options):
 
 def test_they_can_be_left_unused_and_are_never_taken_from_a_decimal_comma(read):
     assert read(["1 2", "3 4", "5 6", "999 8"], roi="none").dataset.rois is None
-    sizes = ["12,5", "3,25", "7,1", "9,9"]
-    doubtful = read(sizes)
-    assert doubtful.dataset.rois is None and "decimal comma" in " ".join(doubtful.warnings)
+    sizes = ["12,5", "3,25", "47,1", "9,9"]
+    assert "decimal comma" in read(sizes).problems[0]
     assert texts(read(sizes, roi="roi"))[0] == "12 5"
 
 

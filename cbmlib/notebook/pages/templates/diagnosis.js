@@ -16,7 +16,7 @@ function movement(now, before, inWords) {
 
 const question = (next) => (next ? `Check next: ${next.name}` : "Every finding is checked.");
 
-function showDiagnosis(root, head, probabilities, isChanged) {
+function showDiagnosis(root, head, probabilities, before, isChanged) {
   const { classes } = head.model;
   const predicted = head.decide(probabilities);
   root.querySelector(".cbm-prediction").textContent = classes[predicted];
@@ -38,7 +38,6 @@ function showDiagnosis(root, head, probabilities, isChanged) {
     rows[0].classList.toggle("cbm-first", now >= threshold);
   }
 
-  const before = head.probabilities([]);
   const first = head.decide(before);
   const figure = threshold === null ? percent(before[first]) : `at a risk of ${percent(risk(before))}`;
   root.querySelector(".cbm-before").textContent = isChanged

@@ -101,7 +101,7 @@ class Explorer {
     this.find(".cbm-about").textContent = head.model.classes[predicted];
     this.find(".cbm-reach").textContent = reach;
     const isChanged = Boolean(this.find(".cbm-set, .cbm-deleted"));
-    showDiagnosis(this.find(".cbm-case"), head, probabilities, isChanged);
+    showDiagnosis(this.find(".cbm-case"), head, probabilities, head.probabilities([]), isChanged);
     drawScan(this.scanCanvas, this.images[0], this.scan.size);
   }
 
@@ -112,14 +112,17 @@ class Explorer {
     const deleted = !set && concept.bits.some((bit) => given[bit] !== null);
     card.classList.toggle("cbm-set", set);
     card.classList.toggle("cbm-deleted", deleted);
-    const value = concept.choices[argmax(distribution(concept, bits))];
-    const words = set ? `set: ${value}` : value;
+    const code = this.head.finding(concept, bits);
+    const value = concept.choices[code];
+    const isKnown = concept.isLearned || set || deleted;
+    const words = set ? `set: ${value}` : isKnown ? value : "not learned";
     card.querySelector(".cbm-value-seen").textContent = deleted ? "deleted" : words;
 
-    const bit = concept.bits[argmax(concept.bits.map((each) => bits[each]))];
+    const bit = concept.bits[concept.bits.length === 1 ? 0 : code];
     const scored = concept.bits.length === 1 ? "present" : value;
-    fillRow(card.querySelector(".cbm-chance"), `p(${scored})`, bits[bit].toFixed(2), bits[bit]);
-    const moved = set || deleted ? "" : movement(bits[bit], this.head.seen[bit], (p) => p.toFixed(2));
+    const chance = isKnown ? [bits[bit].toFixed(2), bits[bit]] : ["–", 0];
+    fillRow(card.querySelector(".cbm-chance"), `p(${scored})`, ...chance);
+    const moved = set || deleted || !isKnown ? "" : movement(bits[bit], this.head.seen[bit], (p) => p.toFixed(2));
     card.querySelector(".cbm-was").textContent = moved;
     card.classList.toggle("cbm-moved", Boolean(moved));
 

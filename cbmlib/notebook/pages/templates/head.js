@@ -35,12 +35,12 @@ const entropy = (chances) => -sum(chances.map((p) => (p > 0 ? p * Math.log(p) : 
 
 /** The recipe's p(y | x) and p(c | x, y) for one case. It mirrors propagation.py. */
 class Propagation {
-  constructor({ concepts, propagation }, row) {
+  constructor({ concepts, groups, propagation }, row) {
     const { classScores, ofImage, ofClass, errorRate } = propagation;
     Object.assign(this, { concepts, scores: classScores[row], ...propagation });
     this.givenClass = ofClass.map((shifts) => {
       const bits = [];
-      for (const group of this.groups) {
+      for (const group of groups) {
         const logits = group.map((bit) => ofImage[row][bit] + shifts[bit]);
         const chances = softmax(group.length === 1 ? [...logits, 0] : logits);
         group.forEach((bit, value) => (bits[bit] = chances[value]));
@@ -64,13 +64,7 @@ class Propagation {
 
   moved(given) {
     const weights = this.classes(given);
-    const mixed = given.map((_, bit) => sum(weights.map((w, y) => w * this.givenClass[y][bit])));
-    const bits = [];
-    for (const group of this.groups) {
-      const total = 1 + sum(group.map((bit) => mixed[bit] * (this.lean[bit] - 1)));
-      group.forEach((bit) => (bits[bit] = (mixed[bit] * this.lean[bit]) / total));
-    }
-    return bits;
+    return given.map((_, bit) => sum(weights.map((w, y) => w * this.givenClass[y][bit])));
   }
 
   information(given) {
@@ -110,8 +104,27 @@ class Head {
     return given.map((bit, position) => bit ?? rest[position]);
   }
 
+  /** As Layout.shifted. */
+  shifted(bits) {
+    const { groups, headShift } = this.model;
+    if (!headShift.some(Boolean)) return bits;
+    const read = bits.map((p, bit) => p * Math.exp(headShift[bit]));
+    for (const group of groups) {
+      const total = 1 + sum(group.map((bit) => read[bit] - bits[bit]));
+      group.forEach((bit) => (read[bit] /= total));
+    }
+    return read;
+  }
+
+  /** The value that is called for a concept, as in Schema.decide. */
+  finding(concept, bits) {
+    const lean = [0, ...concept.bits.map((bit) => this.model.lean[bit])].slice(-concept.choices.length);
+    return argmax(distribution(concept, bits).map((p, value) => p * Math.exp(lean[value])));
+  }
+
   /** Of a linear head only. */
-  logits(bits) {
+  logits(shown) {
+    const bits = this.shifted(shown);
     return this.own.weights.map((weights, label) => {
       let logit = this.own.baseline[label];
       for (let bit = 0; bit < bits.length; bit++) {

@@ -6,7 +6,8 @@ class ExpertPage {
   constructor(data) {
     this.data = data;
     this.answers = new Answers(data);
-    this.history = []; // for each change: the answers before it, and the finding that it was about
+    this.history = []; // for each change: the answers before it, its finding, and its name
+    this.undone = []; // likewise, to be redone
     this.viewer = new Viewer((place) => this.change({ place }));
     this.choices = new Choices(byId("findings"), (k, value) => this.answer(k, value));
     this.rows = [...document.querySelectorAll(".finding")];
@@ -16,10 +17,11 @@ class ExpertPage {
     const buttons = {
       previous: () => this.open(this.position - 1),
       next,
-      onward: next,
+      onward: (event) => event.detail > 1 || next(), // a double tap must not skip an image
       save: () => this.save(),
       load: () => byId("sheet").click(),
       undo: () => this.undo(),
+      redo: () => this.redo(),
       clear: () => this.clear(),
       "clear-place": () => this.change({ place: null }),
     };
@@ -28,6 +30,7 @@ class ExpertPage {
     byId("jump").addEventListener("change", ({ target }) => this.open(target.selectedIndex));
     addEventListener("keydown", (event) => this.press(event));
     // A clicked button gives up the focus, or Enter would press it again.
+    addEventListener("pointerup", () => document.activeElement.closest("button")?.blur());
     addEventListener("click", (event) => event.detail && event.target.closest("button")?.blur());
     addEventListener("storage", () => this.follow());
     addEventListener("beforeunload", (event) => this.answers.unkept.size && event.preventDefault());
@@ -53,6 +56,16 @@ class ExpertPage {
     this.current = this.toAsk(-1);
     this.show();
     byId("form").scrollTop = document.documentElement.scrollTop = 0;
+    if (getComputedStyle(byId("form")).overflowY !== "visible") this.reveal();
+  }
+
+  /** Scroll the marked finding out from under the summary, or up from below. */
+  reveal() {
+    const row = this.rows[this.current];
+    if (!row) return;
+    const isPinned = getComputedStyle(byId("summary")).position === "sticky";
+    row.style.scrollMarginTop = `${isPinned ? byId("summary").offsetHeight : 0}px`;
+    row.scrollIntoView({ block: "nearest" });
   }
 
   title() {
@@ -81,18 +94,23 @@ class ExpertPage {
     return this.scan.asked.find((other) => other > k && values[other] === null) ?? null;
   }
 
-  /** Set the answers of some images, as one step that can be undone. */
-  record(changes, k = null) {
-    const before = [...changes.keys()].map((scan) => [scan, this.answers.of(scan)]);
-    this.history.push({ before, k });
+  /** Set the answers of some images, and return the step that takes that back. */
+  swap(changes, step) {
+    const before = new Map([...changes.keys()].map((scan) => [scan, this.answers.of(scan)]));
     changes.forEach((answers, scan) => this.answers.set(scan, answers));
+    return { ...step, before };
   }
 
-  change(part, k) {
-    this.record(new Map([[this.scan, { ...this.answers.of(this.scan), ...part }]]), k);
-    // A notice that is out of date keeps its room, or the buttons would move under the pointer.
-    if (this.answers.unkept.size) this.say("");
-    else byId("message").style.visibility = "hidden";
+  record(changes, step) {
+    this.history.push(this.swap(changes, step));
+    this.undone = [];
+  }
+
+  change(part, k = null) {
+    const what = part.values ? (this.data.findings[k]?.name ?? "the answers") : "the mark";
+    const name = `the change to ${what} in image ${this.position + 1}`;
+    this.record(new Map([[this.scan, { ...this.answers.of(this.scan), ...part }]]), { k, name });
+    this.say("");
     this.show();
   }
 
@@ -110,19 +128,28 @@ class ExpertPage {
   }
 
   undo() {
-    if (!this.history.length) return;
-    const { before, k } = this.history.pop();
-    before.forEach(([scan, answers]) => this.answers.set(scan, answers));
-    const [[scan]] = before;
+    this.travel(this.history, this.undone, (name) => `Undone: ${name}. Redo brings it back.`);
+  }
+
+  redo() {
+    this.travel(this.undone, this.history, (name) => `Redone: ${name}.`);
+  }
+
+  travel(from, to, words) {
+    if (!from.length) return;
+    const step = from.pop();
+    to.push(this.swap(step.before, step));
+    const [scan] = step.before.keys();
     if (scan !== this.scan) this.open(this.data.cases.indexOf(scan));
-    this.current = k ?? this.toAsk(-1);
-    this.say("");
+    this.current = step.k ?? this.toAsk(-1);
+    this.say(words(step.name));
     this.showAll();
   }
 
   /** This page is open in another tab, which has changed the answers. */
   follow() {
     this.history = []; // undoing would take that tab's answers too
+    this.undone = [];
     this.current = this.toAsk(-1);
     this.showAll();
   }
@@ -143,6 +170,7 @@ class ExpertPage {
     this.viewer.showPlace(place);
     this.mark(this.current);
     byId("undo").disabled = !this.history.length;
+    byId("redo").disabled = !this.undone.length;
     byId("clear-place").hidden = !this.scan.asksPlace;
     byId("clear-place").disabled = place === null;
     byId("place").textContent = this.scan.asksPlace ? this.aboutPlace(place) : "";
@@ -159,7 +187,6 @@ class ExpertPage {
     const unkept = "This browser cannot keep your answers. Save the sheet before you close it.";
     byId("message").textContent = text || (this.answers.unkept.size ? unkept : "");
     byId("message").hidden = !byId("message").textContent;
-    byId("message").style.visibility = "";
   }
 
   /** Each unfinished image gets a button that leads to it. */
@@ -187,18 +214,19 @@ class ExpertPage {
 
   async load(input) {
     const [file] = input.files;
-    const { changes, strangers, unread, differing } = readSheet(await file.text(), this.answers);
+    const { changes, strangers, unread, differing, unknown } = readSheet(await file.text(), this.answers);
     input.value = ""; // or choosing the same file again would be no change
     if (!changes.size) {
       return this.say(`${file.name} has no image of this page. Choose a CSV sheet that this page saved.`);
     }
-    this.record(changes);
+    this.record(changes, { name: `the loading of ${file.name}`, isSheet: true });
     this.open();
     this.showAll();
     const notes = [
       `Images loaded from ${file.name}: ${changes.size}.`,
       differing && `Answers that differ from those here, which were kept: ${differing}.`,
       unread && `Cells that hold no answer of this page: ${unread}.`,
+      unknown.length && `Columns that this page lacks, with their numbers of answers, which were not taken: ${unknown.join(", ")}.`,
       strangers && `Rows of other images: ${strangers}. Keep that sheet, since this page does not save them.`,
     ];
     this.say(notes.filter(Boolean).join(" "));
@@ -209,14 +237,16 @@ class ExpertPage {
     // The menu would take a digit or a letter for the number of an image to jump to.
     if (target.matches("select") && /^\S$/.test(key) && !(ctrlKey || metaKey)) event.preventDefault();
     if (key === "Enter" && target.matches("button, summary")) return;
-    const isUndo = (ctrlKey || metaKey) && !shiftKey && key.toLowerCase() === "z";
-    if (!isUndo && (ctrlKey || metaKey || altKey)) return;
-    const act = isUndo ? () => this.undo() : this.actionOf(event);
+    const travels = { z: shiftKey ? this.redo : this.undo, y: this.redo };
+    const travel = (ctrlKey || metaKey) && travels[key.toLowerCase()];
+    if (!travel && (ctrlKey || metaKey || altKey)) return;
+    const act = travel ? () => event.repeat || travel.call(this) : this.actionOf(event);
     if (!act) return;
     event.preventDefault();
+    target.closest("button")?.blur();
     const before = this.current;
     act();
-    if (this.current !== before) this.rows[this.current]?.scrollIntoView({ block: "nearest" });
+    if (this.current !== before) this.reveal();
   }
 
   actionOf({ key, shiftKey, repeat }) {
@@ -237,7 +267,7 @@ class ExpertPage {
     if (moves[key]) return moves[key];
     if (repeat) return null; // a key held down must not answer them all, or take them all back
     const isAnswered = (this.answers.of(this.scan).values[this.current] ?? null) !== null;
-    if (key === "Backspace" && !isAnswered) return () => this.undo();
+    if (key === "Backspace" && !isAnswered) return this.history.at(-1)?.isSheet ? null : () => this.undo();
     if (this.current === null) return null;
 
     const { cells } = this.data.findings[this.current];

@@ -14,13 +14,15 @@ function placeIn(cell, size) {
 
 /** A row for each image that is begun. Python has made each cell safe as text. */
 function downloadSheet(answers) {
-  const { cases, findings, sheet: download } = answers.data;
+  const { cases, findings, model, sheet: download } = answers.data;
   const rows = cases.filter(answers.isBegun, answers).map((scan) => {
     const { place, values } = answers.of(scan);
     return [scan.cell, placeAsText(place), ...values.map((value, k) => answers.cell(k, value))];
   });
   const table = [["image", "roi", ...findings.map(({ title }) => title)], ...rows];
   if (!rows.some(([, place]) => place)) table.forEach((row) => row.splice(1, 1));
+  // So that `predict` computes what this page showed.
+  if (model?.propagation) table.forEach((row, line) => row.push(line ? "yes" : model.propagateTitle));
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
   const lines = table.map((row) => `${row.map(quoted).join(",")}\r\n`);
   const file = new Blob(["\ufeff", ...lines], { type: "text/csv" }); // Excel needs the mark
@@ -43,6 +45,12 @@ function readSheet(text, answers) {
   const [header = [], ...rows] = csvRows(text);
   const cellIn = (row, title) => row[header.map(plain).indexOf(plain(title))] ?? "";
   const result = { changes: new Map(), strangers: 0, unread: 0, differing: 0 };
+  const { findings, model } = answers.data;
+  const known = ["image", "roi", model?.propagateTitle ?? "", ...findings.map(({ title }) => title)].map(plain);
+  const filled = (column) => rows.filter((row) => row[column]?.trim()).length;
+  result.unknown = header.flatMap((title, column) =>
+    known.includes(plain(title)) || !filled(column) ? [] : [`${title} (${filled(column)})`],
+  );
   const merged = (own, cell, read) => {
     if (!cell.trim()) return own;
     if (read === null) result.unread++;

@@ -127,6 +127,7 @@ class Viewer {
     const middle = middleOf(this.place ?? [0, 0, ...this.size]);
     const step = Math.ceil(Math.max(...this.size) / 40);
     this.mark(this.inside(middle.map((value, i) => value + step * steps[i])));
+    if (this.overflows) this.zoom(1); // which brings the mark to the middle
   }
 
   press(event) {

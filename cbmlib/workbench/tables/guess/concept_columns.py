@@ -8,8 +8,8 @@ from cbmlib.data.schema import BINARY_WORDS, YES_NO
 from cbmlib.workbench.tables import vocabulary
 from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import MAX_VALUES, SINGLE_ROLES, Column
-from cbmlib.workbench.tables.guess import cell_warnings
-from cbmlib.workbench.tables.guess.cell_warnings import JOINED_VALUES, MEAN_GRADES, ONE_VALUE
+from cbmlib.workbench.tables.guess import values
+from cbmlib.workbench.tables.guess.patients import PATIENT_NAME
 from cbmlib.workbench.tables.inspection import SEE_CODEBOOK, Inspection
 from cbmlib.workbench.tables.words import count, few, name_in_words, one_slip_apart, spellings
 
@@ -26,12 +26,18 @@ _RARE_CELLS = 3
 _RARE_SHARE = 0.1
 _NUMBER = re.compile(r"[-+]?[\d.,' ]*\d(e[-+]?\d+)?( ?(%|[mc]m))?")
 _DATE = re.compile(r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}")
-_PATIENT_NAME = re.compile(
-    r"(patient|pat|pt|subject|participant)( ?(id|no|nr|number|name|code))?|mrn"
+_TICKS = {"x", "✓", "✔", "√", "+"}
+# Which side, view or sex an image is of, whatever the column is called.
+_RECORD_VALUES = (
+    {"l", "r", "left", "right"},
+    {"cc", "mlo"},
+    {"ap", "pa"},
+    {"m", "f", "male", "female"},
 )
 _RECORD_NAME = re.compile(
     r"(.* )?(id|uid|age|date|sex|gender|name|filename|path|notes?|comments?|remarks?|description"
-    r"|annotator|reader|hospital|scanner)( years)?"
+    r"|annotator|reader|hospital|scanner|laterality|side|view|site|cent(re|er)|clinic"
+    r"|institution|machine|device|vendor|manufacturer|modality|operator|fold|batch)( years)?"
 )
 
 
@@ -45,17 +51,22 @@ def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
     if vocabulary.mostly(words, _YES_OR_NO) or words.keys() == {"y", "n"}:
         return None
     only_yes_and_no = words.keys() <= YES_NO.keys()
-    if _PATIENT_NAME.fullmatch(name_in_words(name)) and not only_yes_and_no:  # PT may be a finding
-        return "it seems to name patients; give it as the patient column to keep each in one split"
+    if PATIENT_NAME.fullmatch(name_in_words(name)) and not only_yes_and_no:  # PT may be a finding
+        return "it names patients"
     if len(words) > 1 and words.keys() <= vocabulary.SPLIT_WORDS.keys():
         return "it seems to name splits; give it as the split column to use them"
     if vocabulary.holds_file_names(words):
         return "it holds file names"
-    if _RECORD_NAME.fullmatch(name_in_words(name)):
-        return "by its name it is a record, not a finding"
-    if cell_warnings.holds_mean_grades(words):
-        return MEAN_GRADES
-    if only_yes_and_no or (vocabulary.mostly(words, BINARY_WORDS) and len(words) <= _USUAL_VALUES):
+    is_record = len(words) > 1 and any(words.keys() <= each for each in _RECORD_VALUES)
+    if is_record or _RECORD_NAME.fullmatch(name_in_words(name)):
+        return "it is a record, not a finding"
+    if values.holds_mean_grades(words):
+        return "it holds mean grades or measurements; a codebook can round grades"
+    if (
+        words.keys() <= _TICKS
+        or only_yes_and_no
+        or (vocabulary.mostly(words, BINARY_WORDS) and len(words) <= _USUAL_VALUES)
+    ):
         return None
     if vocabulary.mostly(words, filter(_DATE.match, words)):
         return "it holds dates"
@@ -63,10 +74,14 @@ def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
     if vocabulary.mostly(words, numbers) and not numbers <= vocabulary.GRADES:
         return "it holds measurements or ids"
     if len(words) == 1:
-        return ONE_VALUE
+        return "it shows only one value; label an image with another, or declare the values"
     if _hardly_repeats(words):
-        separator = cell_warnings.likely_separator(words)
-        return JOINED_VALUES if separator else "it holds ids or free text"
+        is_joined = values.likely_separator(words)
+        return (
+            "it joins many values; name it as a concept"
+            if is_joined
+            else "it holds ids or free text"
+        )
     return None
 
 
@@ -74,7 +89,7 @@ def awaits_labels(name: str, cells: Sequence[str]) -> bool:
     """Whether a column has no label yet, and a name that may be a finding's."""
     words = name_in_words(name)
     is_other = (
-        words in SINGLE_ROLES or _PATIENT_NAME.fullmatch(words) or _RECORD_NAME.fullmatch(words)
+        words in SINGLE_ROLES or PATIENT_NAME.fullmatch(words) or _RECORD_NAME.fullmatch(words)
     )
     return not (is_other or name.startswith(_NO_NAME) or vocabulary.count_words(cells))
 
@@ -85,13 +100,9 @@ def guess_concept(name: str, cells: Sequence[str], table: Cells, notes: Inspecti
     spelling = spellings(cells)
     column = Column(name, "concept")
     column.not_labelled = [shown for word, shown in spelling.items() if word in marks]
-    strays = _strays(words)
-    if strays:
-        listed = few(repr(shown) for word, shown in spelling.items() if word in strays)
-        notes.note_for_codebook(
-            name, f"{listed} stands among yes and no. Mend it, or declare it here."
-        )
-    kept = words.keys() - strays
+    if words and words.keys() <= _TICKS:
+        column.synonyms = {spelling[tick]: "yes" for tick in words}
+    kept = set() if column.synonyms else words.keys() - _strays(words)
     if not kept <= YES_NO.keys():
         if not 2 <= len(kept) <= MAX_VALUES or vocabulary.holds_file_names(words):
             notes.left_out[name] = f"it has {count(len(words), 'different value')}"
@@ -103,7 +114,13 @@ def guess_concept(name: str, cells: Sequence[str], table: Cells, notes: Inspecti
             )
             return Column(name, "ignored")
         column.values = [shown for word, shown in spelling.items() if word in kept]
-    cell_warnings.warn_of_values(column, words, table, notes)
+    if not column.binary:
+        values.settle_values(column, words, table, notes)
+    elif not notes.is_for_labelling:  # more labels may be all that it lacks
+        values.settle_binary(column, list(cells))
+    if column.not_labelled and not column.check:
+        listed = few(map(repr, column.not_labelled))
+        notes.warnings.append(f"In column {name!r}, {listed} is read as not labelled.")
     return column
 
 
@@ -131,7 +148,7 @@ def _hardly_repeats(words: Counter[str]) -> bool:
 def _strays(words: Counter[str]) -> set[str]:
     """The words that seem to be slips in a yes/no column, and not values of a categorical one."""
     binary = words.keys() & YES_NO.keys()
-    if binary == words.keys() or cell_warnings.holds_mean_grades(words):
+    if binary == words.keys() or values.holds_mean_grades(words):
         return set()
     if not (binary >= {"y", "n"} or binary.intersection(_YES_OR_NO)):
         binary -= {"y", "n"}  # alone, N may stand for "normal"
