@@ -141,7 +141,10 @@ def from_array(values: np.ndarray) -> Levels:
 def _check_little_is_hidden(colour: np.ndarray, alpha: np.ndarray) -> None:
     """A microscope may store a fourth stain where the transparency belongs."""
     hidden = colour[alpha[..., 0] < 128]
-    if len(hidden) > _MOST_HIDDEN * alpha.size and np.ptp(hidden, axis=0).max() > _NO_CONTRAST:
+    if len(hidden) <= _MOST_HIDDEN * alpha.size:
+        return
+    dark, bright = np.quantile(hidden, [0.1, 0.9], axis=0)  # a mask's soft edge is no picture
+    if (bright - dark).max() > _NO_CONTRAST:
         raise InputError(
             "its transparency would hide most of its picture. If the fourth channel is a stain, "
             "export it without that. If it is a cut-out, export it on a black ground."

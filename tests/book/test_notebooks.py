@@ -212,6 +212,7 @@ def build(tmp_path):
     return run
 
 
+@pytest.mark.thorough
 def test_a_chapter_runs_in_an_empty_folder_and_its_page_is_clean(build, tmp_path):
     result = build(
         "import os, sys; print(os.listdir(), os.environ['CBMLIB_BOOK_DATA'].upper())",

@@ -199,3 +199,5 @@ def test_a_fourth_stain_is_not_taken_for_transparency():
     stain[:2, :2] = 255
     with pytest.raises(InputError, match="fourth channel"):
         read_image(np.dstack([COLOUR, stain]))
+    soft_edge = np.roll(stain, 2) // 3
+    assert read_image(np.dstack([stain | 3 * soft_edge] * 3 + [stain | soft_edge])).any()

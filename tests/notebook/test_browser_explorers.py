@@ -93,6 +93,7 @@ def test_static_explorers_show_what_the_model_gives_on_a_desktop_and_a_phone(sho
         assert page.problems == []
 
 
+@pytest.mark.thorough
 def test_live_explorers_an_explanation_and_a_figure_work_in_jupyterlab(run_in_lab):
     cells = ["plots.scans(data)", "model.explain(data.images[0])"]
     cells += ["CaseExplorer(model, data).widget()", "SplitExplorer(model, data).widget()"]

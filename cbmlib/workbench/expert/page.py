@@ -118,4 +118,4 @@ def _sheet_name(
 def _picture(pixels: np.ndarray, lossless: bool) -> str:
     is_grey = (pixels == pixels[..., :1]).all()
     image = Image.fromarray(pixels[..., 0] if is_grey else pixels)
-    return data_address(image, "png") if lossless else data_address(image, "jpeg", quality=90)
+    return data_address(image, "png") if lossless else data_address(image, "jpeg", quality=85)

@@ -144,7 +144,7 @@ def _of_the_findings(content: Content) -> list[str]:
     if values.get("soft", 0) - values.get("hard", 0) > _SOFT_LEAKAGE:
         messages.append(
             "The diagnosis rests on more than the findings as they are reported. With each one set "
-            f"to its likeliest value, class AUROC falls from {percent(values['soft'])} to "
+            f"to its reported value, class AUROC falls from {percent(values['soft'])} to "
             f"{percent(values['hard'])}."
         )
     if values.get("leakage", 0) > _LEAKAGE:

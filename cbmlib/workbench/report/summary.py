@@ -116,14 +116,14 @@ def _of_the_threshold(content: Content) -> str:
     if decision.threshold is None or decision.positive is None:
         rule = ", which is a threshold of 50%." if len(evaluation.data.classes) == 2 else "."
         return f"The diagnosis is the likeliest class{rule}"
-    aim = "as the mean risk of the training cases"
+    aim = "at the mean risk of the training cases"
     if decision.sensitivity:
         aim = f"for a sensitivity of {decision.sensitivity:.0%}"
     name = name_of(decision.positive, list(map(named, evaluation.data.classes)))
     rule = f"says {name} from a risk of {percent(decision.threshold)} up"
     if evaluation.cross_validated:
-        return f"Each fold chose its own threshold {aim}. The final model {rule}."
-    return f"It {rule}, a threshold that was chosen {aim}."
+        return f"Each fold set its own threshold {aim}. The final model {rule}."
+    return f"It {rule}, a threshold that was set {aim}."
 
 
 def of_the_answers(content: Content) -> list[str]:

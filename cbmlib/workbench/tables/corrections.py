@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Sequence
-from difflib import get_close_matches
 from pathlib import Path
 
 from cbmlib.data.roi import ROI, as_roi, numbers_in
@@ -13,10 +12,9 @@ from cbmlib.workbench.tables.roi_column import MANGLED, ROI_TITLE, with_its_mask
 from cbmlib.workbench.tables.spreadsheet import OWN_COLUMNS
 from cbmlib.workbench.tables.unlabeled import UnlabeledTable
 from cbmlib.workbench.tables.vocabulary import NOT_LABELLED
-from cbmlib.workbench.tables.words import few, normalise, normalise_name
+from cbmlib.workbench.tables.words import few, likely_meant, normalise, normalise_name
 
 PROPAGATE = "answers move findings"  # a review page's column, if they did there
-_ALIKE = 0.75  # as "halo" and "hslo" are
 
 
 def read_corrections(
@@ -36,9 +34,7 @@ def read_corrections(
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
     for title in unknown:
-        if (meant := get_close_matches(normalise_name(str(title)), known, 1, _ALIKE)) and any(
-            sheet.columns[title]
-        ):
+        if (meant := likely_meant(str(title), known)) and any(sheet.columns[title]):
             problems.append(f"Is the column {title!r} meant as {meant[0]!r}? Mend or delete it.")
 
     corrections: list[dict[str, object]] = [{} for _ in files]

@@ -17,7 +17,7 @@ from cbmlib.workbench.tables.recoding import recode
 from cbmlib.workbench.tables.roi_column import MANGLED, ROI_TITLE, holds_rois, same_roi
 from cbmlib.workbench.tables.table_files import read_files
 from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED, count_words
-from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote
+from cbmlib.workbench.tables.words import few, likely_meant, normalise, normalise_name, quote
 
 
 class Sheet(NamedTuple):
@@ -124,6 +124,9 @@ def _with_titles(
         if normalise_name(name) in known:
             matched.names.append(known[normalise_name(name)])
             matched.columns.append(cells)
+        elif any(cells) and (meant := likely_meant(name, known)):
+            question = f"Is the column {name!r} meant as {known[meant]!r}? Mend or delete it."
+            account.add_problem("columns", question)
         elif any(cells):
             strangers.append(repr(name))
     if strangers:

@@ -4,12 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
+from difflib import get_close_matches
 from os.path import commonprefix
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _WHOLE_NUMBER = re.compile(r"(-?\d+)(\.0+|,00?|([.,]0+)?e[-+]0+)")
 _LONGEST_QUOTE = 60
 _MOST_DIGITS = 20
+_ALIKE = 0.75  # as "halo" and "hslo" are
 
 
 def tidy(text: str) -> str:
@@ -55,6 +57,11 @@ def one_slip_apart(a: str, b: str) -> bool:
     changed = a[1:] == b[1:]
     swapped = a[:2] == b[:2][::-1] and a[2:] == b[2:]
     return a != b and (added_or_dropped or changed or swapped)
+
+
+def likely_meant(name: str, known: Iterable[str]) -> str | None:
+    """The known name, normalised, for which this one seems to be a slip."""
+    return next(iter(get_close_matches(normalise_name(name), known, 1, _ALIKE)), None)
 
 
 def count(number: int, noun: str) -> str:

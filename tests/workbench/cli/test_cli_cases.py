@@ -63,7 +63,11 @@ def train(table, command, tmp_path):
     return lambda *more: command(*training(tmp_path, tmp_path / "run"), *more)
 
 
-@pytest.mark.parametrize("design", [FOLDED, ["--frozen"]], ids=["folds", "one split"])
+@pytest.mark.parametrize(
+    "design",
+    [FOLDED, pytest.param(["--frozen"], marks=pytest.mark.thorough)],
+    ids=["folds", "one split"],
+)
 def test_a_study_by_case_with_two_positive_classes_and_a_covariate(
     train, table, command, tmp_path, design
 ):
@@ -105,6 +109,7 @@ def test_a_case_has_one_patient_and_one_class(train, table):
     assert "has another class" in train("--unit", "patient")[1]
 
 
+@pytest.mark.thorough
 def test_rows_whose_image_is_absent_are_left_out_when_asked(train, table, command, tmp_path):
     reading = elsewhere(table)
     (tmp_path / "others/3.png").unlink()
@@ -127,6 +132,7 @@ def test_rows_whose_image_is_absent_are_left_out_when_asked(train, table, comman
     assert command("inspect", "cases.csv", "--images", "run", "--skip-missing")[0] == 1
 
 
+@pytest.mark.thorough
 def test_a_second_tables_export_spares_the_first_and_keeps_its_thirds(train, table, command):
     assert train(*FOLDED, "--group", "age", "--labeled", 0.5)[0] == 0
     assert command("report", "run", "--export", "paper")[0] == 0

@@ -144,6 +144,7 @@ def test_overwrite_replaces_a_damaged_run(copy, command, file):
     assert len(list((folder / "run").glob("[!.]*"))) == 4
 
 
+@pytest.mark.thorough
 def test_a_tilde_is_the_home_folder(copy, command, tmp_path, monkeypatch):
     folder, _ = copy
     monkeypatch.setenv("HOME", str(folder))

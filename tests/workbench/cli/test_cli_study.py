@@ -103,6 +103,7 @@ def test_compare_needs_enough_patients(clinic, command):
     assert "6 patients, too few" in command("compare", clinic / "run")[1]
 
 
+@pytest.mark.thorough
 def test_one_run_on_one_split_is_compared_with_a_regression(command, tmp_path):
     assert command("train", "phantom", "--out", tmp_path, "--frozen", *SMALL)[0] == 0
     code, text = command("compare", tmp_path, "--positive", "malignant")

@@ -93,6 +93,7 @@ def local(grid):
 
 
 @pytest.mark.parametrize("kill", [False, pytest.param(True, marks=pytest.mark.thorough)])
+@pytest.mark.thorough
 def test_rows_equal_those_of_a_local_sweep(client, grid, local, tmp_path, kill):
     out, seen, killed = tmp_path / "out.csv", set(), False
     processes = client.run(lambda: psutil.Process().pid)

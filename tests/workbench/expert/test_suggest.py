@@ -141,6 +141,7 @@ def test_sheets_as_people_save_them_add_up(table, tmp_path):
         (f"image,red\n{FILLED},{'no' if SAID == 'yes' else 'yes'}", "contradicts"),
         (f"image,label\n{FILLED},other", "column 'Diagnosis': 'other' contradicts"),
         (f"image,red\n{BLANK[0]},yse", "In more.csv: Row 2, column 'red': 'yse'"),
+        (f"image,redd\n{BLANK[0]},yes", "'redd' meant as 'red'"),
         ("image,red\nstranger.png,yes", "stranger.png is not in the table"),
         ("image,red\nnowhere.png,yes", "there is no 'nowhere.png'"),
         (f"image,red\n{BLANK[0]},yes\n{BLANK[0]},no", "Keep one row"),

@@ -143,6 +143,7 @@ def test_the_export_holds_vector_figures_and_each_prediction(model, report, fold
     assert "TRIPOD+AI" in (paper / "checklist.md").read_text(encoding="utf-8")
 
 
+@pytest.mark.thorough
 def test_an_export_replaces_its_own_files_and_none_that_were_edited(model, tmp_path):
     box, paper = toy_fit(TRAIN, method="blackbox"), tmp_path / "paper"
     written(model, DATA, tmp_path, export=paper)
@@ -242,6 +243,7 @@ def test_the_page_fits_a_phone(page, report, folder):
     assert page.evaluate("document.body.scrollWidth") <= 375 and page.problems == []
 
 
+@pytest.mark.thorough
 def test_names_in_any_script_stay_text_in_the_figures(tmp_path, recwarn):
     schema = Schema(["晕环\x07", Concept("边缘", ("清晰", "模糊", "毛刺")), "checksum", "stripes"])
     train, data = (toy_data(40, seed, schema, ("良性", "恶性")) for seed in (0, 1))

@@ -43,7 +43,7 @@ def test_each_repeat_holds_out_every_image_once_with_its_patient(result):
 def test_a_fold_is_what_the_same_calls_give_by_hand(result):
     rows = result.predictions.query("repeat == 2")
     held = (rows["fold"] == 3).to_numpy()
-    model = toy_fit(DATA.hide_concepts(0.5, seed=0).subset(~held), **SMALL, seed=0, positive="c")
+    model = toy_fit(DATA.hide_concepts(0.5, seed=0).subset(~held), **SMALL, seed=0, positive="a")
     by_hand = model.predict(DATA.subset(held))
     pd.testing.assert_frame_equal(rows[held][by_hand.columns].reset_index(drop=True), by_hand)
     assert same_weights(result.model, toy_fit(DATA.hide_concepts(0.5, seed=0), **SMALL, seed=0))

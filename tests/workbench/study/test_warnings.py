@@ -82,6 +82,7 @@ def test_a_test_images_depth_does_not_change_training_and_a_training_images_is_n
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_blanking_the_caption_ends_the_shortcut_for_good(scans, tmp_path):
     cbmlib.fit(captioned(scans), blank="0 0.88 0.5 1", **RESNET).save(tmp_path)
     blanked = cbmlib.load(tmp_path)

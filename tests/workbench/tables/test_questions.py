@@ -5,6 +5,7 @@ import openpyxl
 import pandas as pd
 import pytest
 import tomlkit
+from folders import BOOK
 from toy_tables import draw, save, with_column
 
 from cbmlib.workbench.tables.codebook_file import draft_codebook
@@ -330,3 +331,21 @@ def test_merged_cells_and_a_header_of_two_rows(scans):
     data = inspect_table(scans / "merged.xlsx").dataset
     assert data.schema.names == ["halo", "cyst"] and data.patients == ["p", "p", "q"]
     assert data.concepts.tolist() == [[1, 0], [1, 1], [0, 0]] and data.labels.tolist() == [0, 0, 1]
+
+
+LAYOUTS = [
+    ("image,melanoma,nevus,keratosis\n0,1,0,0\n1,0,1,0\n", ["melanoma", "nevus"]),
+    ("left_image,right_image,label\n0.png,1.png,a\n2.png,,b\n", ["a", "b", "a"]),
+    ("image,label\n0.png;1.png,a\n2.png,b\n", ["a", "a", "b"]),
+    ("image,reader,label,halo\n0,x,a,no\n0,y,b,\n0,z,b,\n1,x,a,\n", ["b", "a"]),
+]
+
+
+@pytest.mark.parametrize("position", range(len(LAYOUTS)))
+def test_the_manuals_lines_reshape_each_layout(scans, position):
+    text, labels = LAYOUTS[position]
+    manual = (BOOK / "reference/tables.md").read_text(encoding="utf-8")
+    lines = manual.partition("## Other layouts")[2].split("```")[1].split("\n\n")[position + 1]
+    names = {"frame": pd.read_csv(save(scans, text))}
+    exec(lines, names)
+    assert inspect_table(names["frame"], scans).dataset.to_frame()["label"].tolist() == labels
