@@ -46,9 +46,15 @@ def grouped(
         row_names: Where a person finds each row.
         notes: The account of the reading.
     """
-    originals, contradictory = _agreeing(data, originals, row_names, notes)
+    kept = _undisputed(data, originals, row_names, notes)
     if notes.has_faults:
         return data
+    data = data.subset(kept)
+    notes.cells = notes.cells.subset(kept)
+    row_names = notes.cells.row_names
+    sources = [names and [names[row] for row in kept] for names in sources]
+    position = {row: new for new, row in enumerate(kept)}
+    originals = {position[row]: position[originals[row]] for row in kept if row in originals}
     if originals:
         data = _copies_as_cases(data, originals, row_names, notes)
     if data.units or any(map(any, sources)):
@@ -56,15 +62,13 @@ def grouped(
         notes.patients = len(set(patients)) if any(map(any, sources)) else None
         check_patients_stay_whole(patients, data.splits or [], row_names, notes)
         data = replace(data, patients=patients)
-    kept = [row for row in range(len(data)) if row not in contradictory]
-    notes.cells = notes.cells.subset(kept)
-    return data.subset(kept)
+    return data
 
 
-def _agreeing(
+def _undisputed(
     data: Dataset, originals: dict[int, int], row_names: list[str], notes: Inspection
-) -> tuple[dict[int, int], set[int]]:
-    """The copies that agree in their class, and the rows of pictures whose copies do not."""
+) -> list[int]:
+    """All rows but those of a picture whose copies differ in class."""
     unlike = {
         row: first for row, first in originals.items() if data.labels[row] != data.labels[first]
     }
@@ -78,8 +82,7 @@ def _agreeing(
                 "copies with two classes", f"{row_names[row]}: {fault} Delete or mend a row."
             )
     disputed = set(unlike.values())
-    agreeing = {row: first for row, first in originals.items() if first not in disputed}
-    return agreeing, disputed | (originals.keys() - agreeing.keys())
+    return [row for row in range(len(data)) if originals.get(row, row) not in disputed]
 
 
 def _copies_as_cases(
@@ -95,8 +98,8 @@ def _copies_as_cases(
             splits[first] = max(splits[first], splits[row], key=SPLITS.index)
     splits = splits and [splits[first] for first in firsts]
     message = (
-        f"{count(len(originals), 'image')} in {few(row_names[row] for row in originals)} repeat "
-        "others, perhaps saved again, mirrored or turned. Copies stay together, and count once."
+        f"An earlier picture is repeated in {few(row_names[row] for row in originals)}, "
+        "perhaps saved again, mirrored or turned. Copies stay together, and count once."
     )
     if moved := sum(new != old for new, old in zip(splits, data.splits or [], strict=True)):
         message += f" For that, {count(moved, 'row')} went to a split further from training."

@@ -49,6 +49,7 @@ def entry(notes, name="finding"):
         ("StudyInstanceUID", [f"1.2.840.{i % 39}" for i in range(ROWS)]),
         ("Case", [f"C{i % 8}" for i in range(ROWS)]),
         ("Fall", [700 + i // 4 for i in range(ROWS)]),  # told by rows that follow each other
+        ("code", [f"K{i % 13}" for i in range(ROWS)]),  # told by its many codes
         ("dossier", [f"D{i % 24}" for i in range(ROWS)]),  # told by rows that share their class
     ],
 )
@@ -282,6 +283,7 @@ def test_all_questions_come_at_once(scans):
         ["no", "no", "yes", "yes"] * 10,
         ["", "no", "yes", "yes"] + ["no", "no", "yes", "yes"] * 8 + ["no", "no", "yes", "no"],
         ["cyst", "fibroma", "ductal", "lobular"] * 10,
+        ["a", "a", "b", "b"] + [""] * 36,
     ],
 )
 def test_a_column_that_gives_the_class_is_a_concept_only_if_it_is_named(scans, cells):

@@ -232,7 +232,7 @@ def test_listed_concepts_are_taken_or_refused_but_never_dropped(scans):
 def test_codes_depend_on_neither_row_order_nor_letter_case(scans, order, upper):
     words = ["b10", "a", "b2"] * 2
     rows = [[f"{i}.png", *[words[i].upper() if upper[i] else words[i]] * 2] for i in order]
-    data = inspect_table(save(scans, [["image", "label", "kind"], *rows])).dataset
+    data = inspect_table(save(scans, [["image", "label", "kind"], *rows]), concepts="kind").dataset
     expected = [[2, 0, 1][i % 3] for i in order]
     assert data.labels.tolist() == data.concepts[:, 0].tolist() == expected
 
@@ -348,7 +348,7 @@ def test_the_published_breast_workbook(real_data):
     assert concepts["Shape"]["values"] == {"irregular": 140, "oval": 97, "round": 15}
     assert {"Age", "Pixel_size", "Interpretation", "Diagnosis"} <= notes.left_out.keys()
     assert ['separator = ["&"]' in question for question in notes.problems] == [True] * 4
-    assert "repeat others" not in str(notes) and "has no row" not in str(notes)
+    assert "is repeated" not in str(notes) and "has no row" not in str(notes)
 
 
 @pytest.mark.real_data

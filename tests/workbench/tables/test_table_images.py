@@ -111,6 +111,17 @@ def test_a_mirrored_or_turned_copy_stays_with_its_original(tmp_path, pose):
     assert "has another class" in with_images(tmp_path, 0, "copy", 1).problems[0]
 
 
+def test_a_rare_pair_with_two_classes_is_left_out(tmp_path, monkeypatch):
+    monkeypatch.setattr("cbmlib.workbench.tables.grouping._RARE_SLIPS", 0.2)
+    draw(tmp_path, "a.png", "b.png", shade=9)
+    draw(tmp_path, "c.png", "d.png")
+    draw(tmp_path, "e.png", shade=0)
+    notes = with_images(tmp_path, *"abcde")
+    assert notes.cells.column("image") == [*"cde"]
+    assert notes.dataset.ids == ["c.png", "d.png", "e.png"]
+    assert notes.dataset.patient_ids.tolist() == [0, 1, 0]
+
+
 def test_a_copy_follows_its_original_out_of_training_and_shares_its_findings(tmp_path):
     draw(tmp_path, "a.png", "b.bmp", shade=9)
     draw(tmp_path, "c.png", "d.png")
@@ -167,3 +178,11 @@ def test_copies_are_found_far_apart_without_a_matrix_of_all_pairs():
         11_999: 3,
     }
     assert peak < len(thumbnails) ** 2 / 4
+
+
+def test_two_eyes_are_noticed_in_any_order_and_numbers_within_a_class_are_not(tmp_path):
+    eyes = [f"{i % 11}_{['od', 'os'][i // 11]}.png" for i in range(22)]
+    by_class = [f"{'ab'[i % 2]} ({i // 2}).png" for i in range(22)]
+    draw(tmp_path, *eyes, *by_class)
+    assert "file-names" in with_images(tmp_path, *eyes).problems[0]
+    assert with_images(tmp_path, *by_class).dataset

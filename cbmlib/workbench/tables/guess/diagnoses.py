@@ -4,7 +4,7 @@ import pandas as pd
 
 from cbmlib.data.schema import YES_NO
 from cbmlib.workbench.tables.cells import Cells
-from cbmlib.workbench.tables.vocabulary import NOT_LABELLED
+from cbmlib.workbench.tables.vocabulary import GRADES, NOT_LABELLED
 from cbmlib.workbench.tables.words import normalise
 
 _ENOUGH_ROWS = 20
@@ -17,6 +17,9 @@ def gives_the_class(cells: list[str], labels: list[str]) -> bool:
     """Whether each value goes with one class, nearly always, in the rare classes too."""
     rows = pd.DataFrame({"value": map(normalise, cells), "label": map(normalise, labels)})
     rows = rows[~rows["value"].isin(NOT_LABELLED) & (rows["label"] != "")]
+    in_words = not rows["value"].isin([*YES_NO, *GRADES]).any()
+    if in_words and rows["value"].nunique() > 1 and rows["value"].equals(rows["label"]):
+        return True  # the classes' own names are no accident, however few
     if len(rows) < max(_ENOUGH_ROWS, _ROWS_FOR_A_VALUE * rows["value"].nunique()):
         return False
     counts = pd.crosstab(rows["value"], rows["label"])

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from pathlib import Path
 
 from cbmlib.data.schema import YES_NO
 from cbmlib.workbench.tables.cells import Cells
@@ -21,6 +22,7 @@ _ID = re.compile(r"(?!\d+[.,]\d+$)(?!\d+[-/.]\d+[-/.]\d+( |$))\S*\d\S*")  # no d
 # The first number, the first two, the folder, and the first word.
 _PARTS_OF_NAMES = (r"\d+", r"\d+\D+\d+", r".*/", r"[^/_]+(?=_[^/]*$)")
 _FEWEST_PATIENTS = 4
+_MANY_VALUES = 10  # more than a finding or a kind of view usually has
 _FILLED_SHARE = 0.8  # an id is in nearly every row, and a finding need not be
 _LARGEST_SHARE = 0.25  # of the rows, for a single patient
 _FEWEST_REPEATS = 4  # fewer may be together or agree by chance
@@ -52,7 +54,12 @@ def ask_of_columns(table: Cells, codebook: Codebook, labels: list[str] | None) -
             likely = column.role == "ignored" or are_ids
         else:  # in a sorted table, equal grades follow each other too
             is_full = ids.total() >= _FILLED_SHARE * len(cells) and not ids.keys() <= GRADES
-            likely = are_ids and is_full and _repeats_belong_together(cells, labels)
+            are_many = len(ids) >= _MANY_VALUES
+            are_words = all(word[0].isalpha() for word in ids)
+            together = _repeats_belong_together(cells, labels)
+            likely = is_full and (
+                (are_ids or together) if are_many and are_words else (are_ids and together)
+            )
         if likely and _spread_like_patients(ids, len(cells)):
             column.check.append(
                 f"It repeats as a patient's id would: {count(len(ids), 'value')} in "
@@ -70,7 +77,14 @@ def pattern_in_names(images: list[str], labels: list[str] | None) -> str | None:
         # A folder for each class, or for each of a few subtypes, holds no one patient.
         outnumbers_classes = len(ids) > 2 * len(set(labels or []))
         is_spread = outnumbers_classes and _spread_like_patients(ids, len(parts))
-        if is_spread and _repeats_belong_together(parts, labels):
+        rests = [image.replace(part, "", 1) for image, part in zip(images, parts, strict=True)]
+        are_few = len(set(rests)) < _MANY_VALUES
+        if labels and len(set(zip(rests, labels, strict=True))) == len(set(rests)) == len(
+            set(labels)
+        ):
+            continue  # as in benign_1 and malignant_1, where each class has its own numbers
+        are_views = are_few and len({Path(rest).parent for rest in rests}) == 1
+        if is_spread and (are_views or _repeats_belong_together(parts, labels)):
             return pattern
     return None
 
