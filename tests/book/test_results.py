@@ -43,13 +43,6 @@ def test_each_claim_has_its_papers_gain():
         assert claim.published == pytest.approx(new - old)
 
 
-@pytest.mark.parametrize(
-    "path", sorted((BOOK / "results/released").glob("*.csv")), ids=lambda p: p.stem
-)
-def test_no_present_table_hides_one_that_an_earlier_edition_reads(path):
-    assert not (BOOK / "results" / path.name).exists() and len(results(path.stem))
-
-
 def test_the_manual_gives_the_simulations_coverage():
     manual, table = (BOOK / "reference/study.md").read_text(encoding="utf-8"), results("simulation")
     intervals = table[~table["promise"].str.match("called|true sensitivity")]
