@@ -287,7 +287,7 @@ def test_cub_boxes_end_at_the_images_edge_and_hold_the_clicks(birds, tmp_path):
 def test_the_birds_are_the_table_that_read_table_gives(real_data):
     folder = real_data("birds")
     named = load_dataset("birds", folder.parent, roi="box")
-    with pytest.warns(UserWarning, match="Near-identical"):
+    with pytest.warns(UserWarning, match="repeated in row 1461"):
         table = read_table(folder / "cases.csv")
     assert sizes(named) == [1200, 300, 1389] and len(named.schema) == 106
     assert named.to_frame().equals(table.to_frame()) and named.classes == table.classes
