@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -373,6 +374,10 @@ class Model:
         if isinstance(roi, list):  # so that they are left out with their images
             data = replace(data, rois=given_rois(roi, data, len(data)))
             roi = True if data.rois else None
+        if self.provenance.is_validation(data):  # by which settings are chosen
+            message = "These are the model's validation images. Their scores are not a test's."
+            warnings.warn(message, stacklevel=2)
+            return self.predictions(data, roi, positive).scores()
         new = self.provenance.unseen(data)
         scores = self.predictions(new, roi, positive).scores()
         if len(new) < len(data):

@@ -101,18 +101,13 @@ class Provenance:
         )
         return tuple(name for name in blank if name not in self.source.get("matched", []))
 
-    def unseen(self, data: Dataset) -> Dataset:
-        """Leave out, with a warning, each patient of whom training had an image or the id.
+    def is_validation(self, data: Dataset) -> bool:
+        """Whether these are validation images alone."""
+        return len(data) > 0 and set(map(fingerprint, data.images)) <= self.validation - self.images
 
-        The validation images alone may be scored, since settings are chosen by them.
-        """
+    def unseen(self, data: Dataset) -> Dataset:
+        """Leave out, with a warning, each patient of whom training had an image or the id."""
         digests = pd.Series(map(fingerprint, data.images))
-        if len(data) and digests.isin(self.validation - self.images).all():
-            message = (
-                "These are the model's validation images. Do not report their scores as a test's."
-            )
-            warnings.warn(message, stacklevel=3)
-            return data
         same_image = digests.isin(self.images | self.validation).to_numpy()
         same_id = np.isin(patient_digests(data) or [""] * len(data), list(self.patients))
         seen = np.isin(data.patient_ids, data.patient_ids[same_image | same_id])

@@ -64,7 +64,7 @@ def predict(
         skip = "skip_missing" in how_to_read
         fixes = read_unlabeled(corrections, images, image=title, skip_missing=skip)
         own, rois = read_corrections(fixes, files, schema, images)
-        propagate = propagate or "yes" in (fixes.column(PROPAGATE) or [])
+        propagate = propagate or any(fixes.column(PROPAGATE) or [])
     # A row's own correction wins over one for all rows.
     everywhere = {schema.names[schema.index(name)]: value for name, value in values.items()}
     each: list[Any] = [everywhere | row for row in own]

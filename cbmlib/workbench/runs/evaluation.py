@@ -108,7 +108,7 @@ def _knowing(run: Run, provenance: Provenance, new: Dataset) -> Provenance:
     record = run.record
     seen = data.subset(np.isin(data.ids, record.test) == record.cross_validated)
     is_copy = copies_among(new.images, list(filter(is_there, seen.images)))
-    copies = {fingerprint(image) for image in new.subset(is_copy).images} - provenance.validation
+    copies = {fingerprint(image) for image in new.subset(is_copy).images}
     patients = provenance.patients.union(patient_digests(seen))
     return replace(provenance, images=provenance.images | copies, patients=patients)
 

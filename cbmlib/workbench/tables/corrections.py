@@ -34,8 +34,10 @@ def read_corrections(
         message = f"The model has no concept {few(map(repr, unknown))}, so those are not corrected."
         warnings.warn(message, stacklevel=2)
     for title in unknown:
-        if (meant := likely_meant(str(title), known)) and any(sheet.columns[title]):
-            problems.append(f"Is the column {title!r} meant as {meant[0]!r}? Mend or delete it.")
+        if (meant := likely_meant(str(title), concept_of)) and any(sheet.columns[title]):
+            problems.append(
+                f"Is the column {title!r} meant as {concept_of[meant].name!r}? Mend or delete it."
+            )
 
     corrections: list[dict[str, object]] = [{} for _ in files]
     rois: list[ROI | None] = [None] * len(files)

@@ -88,7 +88,7 @@ def _undisputed(
 def _copies_as_cases(
     data: Dataset, originals: dict[int, int], row_names: list[str], notes: Inspection
 ) -> Dataset:
-    """Copies share their findings and their case, and the split that is furthest from training."""
+    """Copies fill each other's blanks, and share a case and the split furthest from training."""
     firsts = [originals.get(row, row) for row in range(len(data))]
     concepts = data.concepts.copy()
     splits = list(data.splits or [])
@@ -109,7 +109,7 @@ def _copies_as_cases(
     is_copy = [row in originals for row in range(len(data))]
     return replace(
         data,
-        concepts=concepts[firsts],
+        concepts=np.where(data.concepts == MISSING, concepts[firsts], data.concepts),
         splits=splits or None,
         patients=None,
         units=units,

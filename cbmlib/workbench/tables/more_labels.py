@@ -118,13 +118,14 @@ def _with_titles(
     known = {normalise_name(title): title for title in titles}
     known |= {name + CONCEPT_SUFFIX: title for name, title in known.items()}
     known |= {role: roles[role] for role in ("image", "label", "roi") if role in roles}
+    findings = [name for name, title in known.items() if title not in roles.values()]
     matched = Cells([], [], sheet.row_names)
     strangers = []
     for name, cells in zip(sheet.names, sheet.columns, strict=True):
         if normalise_name(name) in known:
             matched.names.append(known[normalise_name(name)])
             matched.columns.append(cells)
-        elif any(cells) and (meant := likely_meant(name, known)):
+        elif any(cells) and (meant := likely_meant(name, findings)):
             question = f"Is the column {name!r} meant as {known[meant]!r}? Mend or delete it."
             account.add_problem("columns", question)
         elif any(cells):

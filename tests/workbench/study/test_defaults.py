@@ -14,6 +14,7 @@ import cbmlib
 from cbmlib import InputError
 from cbmlib._guards.source import as_source
 from cbmlib.datasets import phantom
+from cbmlib.report import write_report
 from cbmlib.workbench.expert.page import with_pictures
 from cbmlib.workbench.runs.run import Run
 from cbmlib.workbench.study.tabulation import characteristics
@@ -158,3 +159,20 @@ def test_a_page_too_large_to_send_is_compressed(scans, monkeypatch):
     assert kinds() == {"data:image/png"}
     monkeypatch.setattr("cbmlib.workbench.expert.page._LOSSLESS_MEGABYTES", 0.02)
     assert kinds() == {"data:image/jpeg"}
+
+
+def test_no_report_takes_validation_images_for_a_test(tmp_path):
+    val = toy_data(10, seed=1)
+    with pytest.raises(InputError, match="none can be scored"):
+        write_report(toy_fit(toy_data(20), val), val, tmp_path / "report.html")
+
+
+def test_a_misspelt_correction_stops_and_another_column_does_not(clinic, command, tmp_path):
+    def predict(sheet):
+        (tmp_path / "fixes.csv").write_text(sheet)
+        words = [clinic / "scans/0.png", "--corrections", tmp_path / "fixes.csv"]
+        return command("predict", clinic / "run", *words)
+
+    code, said = predict("image,strips\n0.png,yes\n")
+    assert code == 1 and "'strips' meant as 'stripes'?" in said
+    assert predict("image,age,red\n0.png,50,yes\n")[0] == 0

@@ -351,3 +351,8 @@ def test_the_manuals_lines_reshape_each_layout(scans, position):
     names = {"frame": pd.read_csv(save(scans, text))}
     exec(lines, names)
     assert inspect_table(names["frame"], scans).dataset.to_frame()["label"].tolist() == labels
+
+
+def test_a_sheets_age_is_no_slip_for_image(scans, tmp_path):
+    sheet = save(tmp_path, "image,age,finding\n2,50,no\n")
+    assert with_column(scans, ["yes", "no"], more_labels=sheet).dataset.concepts[2, 0] == 0

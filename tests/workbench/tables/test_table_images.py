@@ -186,3 +186,10 @@ def test_two_eyes_are_noticed_in_any_order_and_numbers_within_a_class_are_not(tm
     draw(tmp_path, *eyes, *by_class)
     assert "file-names" in with_images(tmp_path, *eyes).problems[0]
     assert with_images(tmp_path, *by_class).dataset
+
+
+def test_a_copy_keeps_a_finding_of_its_own(tmp_path):
+    draw(tmp_path, "a.png", "b.png", shade=9)
+    draw(tmp_path, "c.png")
+    data = inspect_table(save(tmp_path, "image,label,halo\na,x,yes\nb,x,no\nc,y,no\n")).dataset
+    assert data.concepts[:, 0].tolist() == [1, 0, 0]
