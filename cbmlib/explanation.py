@@ -96,7 +96,7 @@ def explain_case(
     """Explain the reading of one image under corrections (T,)."""
     schema = case.schema
     probabilities = case.concept_probabilities(corrections)[0]
-    codes = case.findings(corrections)[0]
+    codes = schema.decide(probabilities, case.lean)
     shown = [  # a bit each
         span.start + (0 if concept.binary else code)
         for concept, span, code in zip(schema, schema.spans, codes, strict=True)

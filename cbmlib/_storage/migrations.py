@@ -55,9 +55,8 @@ def upgrade_weights(saved: Saved, stored: Saved, wanted: Saved) -> Saved:
     for name in wanted if saved["format_version"] <= 3 else []:
         if name == "novelty.texture":
             stored[name] = wanted[name]
-        elif name.endswith(
-            ".head_shift"
-        ):  # the recipe's lean was in the findings that its head read
+        elif name.endswith(".head_shift"):
+            # The recipe's lean was in the findings that its head read.
             leaning = name.replace("head_shift", "base_logits")
             stored |= {name: stored[leaning], leaning: stored[leaning].clone().zero_()}
     if saved["format_version"] > 1:

@@ -68,12 +68,10 @@ def train(
         raise InputError("--repeats and --scheduler belong to cross-validation. Add --folds 5.")
     data = find_data(source, how_to_read | {"group": groups, "covariate": covariates})
     design = None if folds is None else {"folds": folds, "repeats": repeats, "scheduler": scheduler}
-    of_source = {
-        name: how_to_read.get(name)
-        for name in ["skip_missing"]
-        if Path(transfer_from or "").is_file()
-    }
-    origin = find_data(transfer_from, of_source) if transfer_from else None
+    origin = None
+    if transfer_from:
+        skip_missing = "skip_missing" in how_to_read and Path(transfer_from).is_file()
+        origin = find_data(transfer_from, {"skip_missing": skip_missing})
     again: dict[str, Any] = (
         flags | numbers | clinical | {"device": None, "seed": seed, "setting": settings}
     )

@@ -39,8 +39,9 @@ def write_review_page(
     rows = np.concatenate([np.flatnonzero(case_of == case) for case in kept])
     check_images_fit(len(rows))
     chosen = [images[row] for row in rows]
-    reading = outputs.reading and outputs.reading.subset(rows)
-    if propagate or not reading:
+    if outputs.reading and not propagate:
+        reading = outputs.reading.subset(rows)
+    else:
         reading = model.read(chosen, propagate=propagate)
     heads = linear_heads(reading) or tabled_heads(reading)
 

@@ -5,7 +5,6 @@ from html import unescape
 
 import cbmlib
 from cbmlib.datasets import SYNTHETIC
-from cbmlib.metrics.clinical import name_of
 from cbmlib.metrics.intervals import DRAWS
 from cbmlib.model import Model
 from cbmlib.notebook import plots
@@ -13,7 +12,7 @@ from cbmlib.settings.methods import BUILT_IN
 from cbmlib.workbench.pages import TEMPLATES
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.summary import of_the_data
-from cbmlib.workbench.report.wording import named
+from cbmlib.workbench.report.wording import classes_named
 from cbmlib.workbench.tables.words import count, few
 
 _MOST_CONCEPTS_NAMED = 20
@@ -150,7 +149,7 @@ def _threshold(content: Content) -> list[str]:
     decision = content.evaluation.model.decision
     if decision.threshold is None or decision.positive is None:
         return ["The diagnosis was the class with the highest probability."]
-    name = name_of(decision.positive, list(map(named, content.evaluation.data.classes)))
+    name = classes_named(content.evaluation, decision.positive)
     rule = f"{name} from a probability of {decision.threshold:.3f} up"
     if not decision.sensitivity:
         each = " Each fold's model had its own." if content.evaluation.cross_validated else ""

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.data.schema import NOT_LEARNED
-from cbmlib.metrics.clinical import name_of
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.wording import (
+    classes_named,
     named,
     number,
     percent,
@@ -119,7 +119,7 @@ def _of_the_threshold(content: Content) -> str:
     aim = "at the mean risk of the training cases"
     if decision.sensitivity:
         aim = f"for a sensitivity of {decision.sensitivity:.0%}"
-    name = name_of(decision.positive, list(map(named, evaluation.data.classes)))
+    name = classes_named(evaluation, decision.positive)
     rule = f"says {name} from a risk of {percent(decision.threshold)} up"
     if evaluation.cross_validated:
         return f"Each fold set its own threshold {aim}. The final model {rule}."

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from cbmlib.metrics.clinical import Positive
 from cbmlib.workbench.study.held_out import Evaluation
 from cbmlib.workbench.tables.words import count
 
@@ -69,9 +70,11 @@ def named(label: object) -> str:
 
 
 def positive_of(evaluation: Evaluation) -> str | None:
-    if evaluation.positive is None:
-        return None
-    names = [str(evaluation.data.classes[each]) for each in np.atleast_1d(evaluation.positive)]
+    return None if evaluation.positive is None else classes_named(evaluation, evaluation.positive)
+
+
+def classes_named(evaluation: Evaluation, positions: Positive) -> str:
+    names = [str(evaluation.data.classes[each]) for each in np.atleast_1d(positions)]
     return named(" or ".join([", ".join(names[:-1]), names[-1]] if names[1:] else names))
 
 

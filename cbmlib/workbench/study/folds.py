@@ -40,6 +40,7 @@ from cbmlib.workbench.study.tabulation import fold_scores
 from cbmlib.workbench.tables.clinical_columns import by_case
 
 _ONLY_THE_WEIGHTS: dict[str, Any] = {
+    "positive": None,
     "sensitivity": None,
     "checkpoint": None,
     "after_epoch": None,
