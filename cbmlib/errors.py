@@ -13,13 +13,14 @@ class TrainingError(RuntimeError):
     """Training began and could not go on."""
 
 
-def check_choice(kind: str, name: object, choices: Collection[str]) -> None:
+def check_choice(kind: str, name: object, choices: Collection[str | bool]) -> None:
     """Refuse a name that is not among the choices, and point to the nearest one."""
-    if isinstance(name, str) and name in choices:
+    if isinstance(name, str | bool) and name in choices:
         return
-    nearest = get_close_matches(str(name).lower(), list(choices), n=1)
+    names = list(map(str, choices))
+    nearest = get_close_matches(str(name).lower(), names, n=1)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+    raise InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
 
 
 def check_share(name: str, value: float) -> None:

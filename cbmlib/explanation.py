@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
 from cbmlib._features.preprocessing import Preprocessing
 from cbmlib.data.schema import NOT_LEARNED
 from cbmlib.methods.base import ConceptMethod
-from cbmlib.methods.recipe.locator import GridROIs
+from cbmlib.methods.hooks import View
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.methods.saliency import concept_maps, kinds_of
 from cbmlib.metrics.clinical import Decision
@@ -25,16 +24,11 @@ class Heatmaps(NamedTuple):
     lesion: np.ndarray | None  # its point and box, as shares of the square's side
 
 
-def heatmaps_of(
-    method: ConceptMethod, features: Tensor, kind: str | None, grid_rois: GridROIs | None = None
-) -> list[Heatmaps]:
-    """Compute the heatmaps of each image's feature map."""
+def heatmaps_of(method: ConceptMethod, view: View, kind: str | None) -> list[Heatmaps]:
+    """Compute the heatmaps of each image in a view."""
     kind = kinds_of(method)[0] if kind is None else kind
-    maps = concept_maps(method, features, kind, grid_rois)
-    locator = method.locator
-    lesions = (
-        locator(features, grid_rois).coordinates().cpu().numpy() if locator else [None] * len(maps)
-    )
+    maps = concept_maps(method, view, kind)
+    lesions = view.lesion.coordinates().cpu().numpy() if view.lesion else [None] * len(maps)
     return [Heatmaps(each, kind, lesion) for each, lesion in zip(maps, lesions, strict=True)]
 
 
@@ -50,18 +44,23 @@ class Explanation:
             log-odds of the predicted class, against its usual prevalence; and whether it was
             `corrected`.
         location: Where the model looked, as in `Model.locate`. None unless the model `locates`.
+        beyond_concepts: The model's log-odds for the positive class, or else for the predicted
+            one, less those of a strict bottleneck on the same findings. It is 0 in a strict
+            bottleneck, and NaN in a CEM and its kin, whose embeddings carry the image.
     """
 
     image: np.ndarray
     classes: pd.Series
     concepts: pd.DataFrame
     location: pd.Series | None
+    beyond_concepts: float
     _prediction: str
     _heatmaps: np.ndarray  # (K, H, W), over the square that the backbone saw
     _preprocessing: Preprocessing
     _untouched: tuple[str, float]  # the diagnosis before any correction; its probability or risk
     _scored: list[str]  # for each concept, the value whose probability is given
-    _log_odds: np.ndarray  # of the diagnosis: the total, and the baseline
+    _log_odds: np.ndarray  # of the diagnosis, as from `Reading.sums`
+    _reads_values: bool
     _decision: Decision
     _before: np.ndarray  # each concept's `probability` before any correction
     _leans: bool
@@ -78,6 +77,9 @@ class Explanation:
 
     def __repr__(self) -> str:
         table = self.concepts.to_string(float_format="{:.2f}".format)
+        if self._reads_values:
+            _, of_head, total = self._log_odds
+            table += f"\nBeyond the findings: {total - of_head:+z.2f} for {self.prediction}"
         return f"{self.prediction} ({self.classes.rename(str)[self.prediction]:.1%})\n{table}"
 
     def _repr_html_(self) -> str:
@@ -134,12 +136,14 @@ def explain_case(
         classes,
         concepts,
         location,
+        beyond_concepts=float(case.beyond_concepts(corrections)[0]),
         _prediction=prediction,
         _heatmaps=heatmaps,
         _preprocessing=preprocessing,
         _untouched=untouched,
         _scored=scored,
-        _log_odds=case.total_and_baseline(corrections)[0],
+        _log_odds=case.sums(corrections)[0],
+        _reads_values=case.diagnosis_from != "probabilities",
         _decision=case.decision,
         _leans=bool(case.lean.any()),
         _before=case.concept_probabilities()[0, shown],

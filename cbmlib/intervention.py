@@ -4,7 +4,7 @@ Every function works on a `Reading`, from `model.read(...)`, so none runs the ba
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -92,7 +92,7 @@ def expert_answers(reading: Reading, error_rate: float = 0.0, seed: int = 0) -> 
 def question_order(
     reading: Reading,
     answers: np.ndarray,
-    policy: str | CooP = "coop",
+    policy: str | CooP = "information",
     seed: int = 0,
     most: int | None = None,
 ) -> np.ndarray:
@@ -117,12 +117,19 @@ def question_order(
 
 
 def correction_curve(
-    reading: Reading, policy: str | CooP = "coop", error_rate: float = 0.0, seed: int = 0
+    reading: Reading,
+    policy: str | CooP = "information",
+    error_rate: float = 0.0,
+    seed: int = 0,
+    answers: np.ndarray | None = None,
 ) -> pd.DataFrame:
     """ProCoSA's Fig. 4: the class metrics as an expert corrects 0, 1, ... all K concepts.
 
-    A categorical concept is one question. A concept without a label keeps its prediction.
+    A categorical concept is one question. A concept without a label is not asked about. The
+    labels play the expert, unless `answers` gives other codes (N, K), such as one reader's.
     """
+    if answers is not None:
+        reading = replace(reading, truth=_checked_answers(np.asarray(answers), reading))
     answers = expert_answers(reading, error_rate, seed)
     turn = question_order(reading, answers, policy, seed).argsort(axis=1)
     rows = []
@@ -154,10 +161,10 @@ def next_questions(
 ) -> pd.Series:
     """Rank one image's uncorrected concepts, best question first, with the policy's scores.
 
-    The policy is "information", whose scores are in nats, or by default CooP.
+    The policy is "information", whose scores are in nats, or CooP.
     """
     given = _single(case).schema.codes(corrections or {})
-    policy = _checked(policy or "coop", ("coop", "information"))
+    policy = _checked(policy or "information", ("coop", "information"))
     scores = pd.Series(_scores(case, given[None], policy)[0], case.schema.names)
     return scores[given == MISSING].sort_values(ascending=False, kind="stable").rename("score")
 
@@ -215,11 +222,14 @@ def _scores(reading: Reading, given: np.ndarray, policy: str | CooP) -> np.ndarr
     schema = reading.schema
     options = _options(reading.schema)
     bits = reading.schema.to_bits(given)
-    if policy == "information" and (propagation := reading.corrected(bits).propagation):
-        return propagation.information(reading.method).cpu().double().numpy()
     now = torch.from_numpy(reading.class_probabilities(bits))
     concepts = reading.concept_probabilities(bits)
-    chances = np.concatenate(schema.distributions(concepts), axis=1)  # (N, options)
+    slips = reading.propagation.error_rate if reading.propagation else 0
+    named = [
+        (1 - slips) * true + slips * (1 - true) / (true.shape[1] - 1)
+        for true in schema.distributions(concepts)
+    ]
+    chances = np.concatenate(named, axis=1)  # (N, options)
 
     # Only the options that are still open are tried, which halves the time of a whole curve.
     closed = given[:, (options != MISSING).argmax(axis=1)] != MISSING
@@ -265,6 +275,17 @@ def _checked(policy: str | CooP, names: Sequence[str] = POLICIES) -> str | CooP:
     if not isinstance(policy, CooP):
         check_choice("policy", policy, names)
     return CooP() if policy == "coop" else policy
+
+
+def _checked_answers(answers: np.ndarray, reading: Reading) -> np.ndarray:
+    counts = [len(concept.choices) for concept in reading.schema]
+    has_codes = answers.dtype.kind in "biu" and answers.shape == (len(reading), len(counts))
+    if not (has_codes and ((answers >= MISSING) & (answers < counts)).all()):
+        raise InputError(
+            f"Give the answers as codes of shape ({len(reading)}, {len(counts)}), with {MISSING} "
+            "for none. One reader's are data.readings[:, 0]."
+        )
+    return answers.astype(int)
 
 
 def _single(case: Reading) -> Reading:

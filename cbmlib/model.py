@@ -26,9 +26,10 @@ from cbmlib.errors import InputError, check_share
 from cbmlib.explanation import Explanation, explain_case, heatmaps_of
 from cbmlib.methods.base import ConceptMethod, Method
 from cbmlib.methods.concepts import ConceptState
-from cbmlib.methods.recipe.locator import GridROIs, Locator
-from cbmlib.methods.recipe.propagation import ERROR_RATE
-from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid, with_rois
+from cbmlib.methods.hooks import View
+from cbmlib.methods.recipe.locator import Locator
+from cbmlib.methods.recipe.propagation import ERROR_RATE, Propagation
+from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid
 from cbmlib.metrics import Scores
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions, by_unit, prediction_table
@@ -59,7 +60,8 @@ class Model:
     a mask, in pixels of the image as it is displayed. For several images give a list, with None
     where the model is to find the place itself, or True for a dataset's own ROIs.
 
-    With `propagate`, a correction also moves the other concepts. Only the recipe can do that.
+    With `propagate`, a correction also moves the other concepts. The default recipe does that
+    unless you say False. A strict bottleneck and the papers' methods cannot.
 
     `predict` and `explain` give no diagnosis for a blank picture, noise or another kind of image
     than those of training, unless you say `diagnose_all`.
@@ -129,13 +131,15 @@ class Model:
         self.method.to(self.backbone.device)
         return self
 
+    @property
+    def _precision(self) -> torch.dtype:
+        return getattr(torch, self.training_settings.prediction_precision)
+
     def feature_maps(self, images: Images, condensed: bool = False) -> Iterator[Tensor]:
         """The backbone's output, in chunks of (n, C, H, W), or only what the method keeps of it."""
         self.method.eval()
-        precision = getattr(torch, self.training_settings.prediction_precision)
-        condense = self.method.condense if condensed else None
-        sources = list_images(images)[0]
-        chunks = cached_features(sources, self.backbone, precision, condense, self.method.locator)
+        read = self.method.condensed if condensed else cached_features
+        chunks = read(list_images(images)[0], self.backbone, self._precision)
         return (torch.from_numpy(chunk).to(self.backbone.device) for chunk in chunks)
 
     @torch.no_grad()
@@ -145,14 +149,15 @@ class Model:
         chunks = (self.method.pool(each).cpu().numpy() for each in self._features(sources))
         return np.asarray(gather(chunks, len(sources)))
 
-    def _maps_with_rois(self, images: Images, roi: Any) -> Iterator[tuple[Tensor, GridROIs | None]]:
-        """Each chunk of feature maps, with the ROIs that were given for it."""
+    def views(self, images: Images, roi: Any = None) -> Iterator[View]:
+        """Each chunk of the feature maps that the method reads, and where it looks in them."""
+        self.method.eval()
         sources = list_images(images)[0]
-        if roi is None:
-            return ((maps, None) for maps in self.feature_maps(sources))
-        self._locator()
-        grid_rois = rois_on_grid(given_rois(roi, images, len(sources)), sources, self.backbone)
-        return with_rois(self.feature_maps(sources), grid_rois)
+        grid_rois = None
+        if roi is not None:
+            self._locator()
+            grid_rois = rois_on_grid(given_rois(roi, images, len(sources)), sources, self.backbone)
+        return self.method.views(sources, self.backbone, self._precision, grid_rois)
 
     def _locator(self) -> Locator:
         if self.method.locator is None:
@@ -177,12 +182,12 @@ class Model:
         self,
         images: Images,
         roi: Any = None,
-        propagate: bool = False,
+        propagate: bool | None = None,
         error_rate: float = ERROR_RATE,
     ) -> Reading:
         """Run the backbone once, and keep the concepts for questions and corrections.
 
-        `error_rate` is the share of the expert's answers that `propagate` expects to be wrong.
+        `error_rate` is the share of the expert's answers that the recipe expects to be wrong.
         """
         self.concept_method()
         check_share("The expert's error rate", error_rate)
@@ -197,20 +202,24 @@ class Model:
     def _features(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
             return self.feature_maps(images, condensed=True)
-        return (self.method.condense_at(*marked) for marked in self._maps_with_rois(images, roi))
+        return map(self.method.condense_at, self.views(images, roi))
 
     @torch.no_grad()
     def _reading(
         self,
         chunks: Iterable[Tensor],
         names: Sequence[str],
-        propagate: bool = False,
+        propagate: bool | None = None,
         error_rate: float = ERROR_RATE,
     ) -> Reading:
         method = self.concept_method()
-        chunks = list(chunks) if propagate else chunks
-        propagation = method.propagation(list(chunks), error_rate) if propagate else None
-        states = [method.encode(features) for features in chunks]
+        has_side_channel = method.diagnosis_from == "image"
+        states = []
+        factors = []
+        for features in chunks:
+            states.append(method.encode(features))
+            if propagate or has_side_channel:
+                factors.append(method.propagation(features, error_rate))
         state = ConceptState(*(torch.cat(parts) for parts in zip(*states, strict=True)))
         return Reading(
             method,
@@ -219,8 +228,10 @@ class Model:
             self.classes,
             names,
             decision=self.decision,
-            propagation=propagation,
+            propagation=Propagation.join(factors) if factors else None,
             untaught=self.untaught,
+            diagnosis_from=method.diagnosis_from,
+            propagates=has_side_channel if propagate is None else propagate,
         )
 
     @torch.no_grad()
@@ -229,7 +240,7 @@ class Model:
         images: Images,
         corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
-        propagate: bool = False,
+        propagate: bool | None = None,
         diagnose_all: bool = True,
     ) -> Outputs:
         """Read the features once, for `predict`, `class_probabilities` and `evaluate` alike."""
@@ -282,7 +293,7 @@ class Model:
         images: Images,
         corrections: Corrections | list[Corrections] | None = None,
         roi: Any = None,
-        propagate: bool = False,
+        propagate: bool | None = None,
         diagnose_all: bool = False,
     ) -> pd.DataFrame:
         """One row an image: `image`, `prediction`, `p(<class>)` and the concepts' probabilities.
@@ -315,7 +326,7 @@ class Model:
         corrections: Corrections | None = None,
         maps: str | None = None,
         roi: Any = None,
-        propagate: bool = False,
+        propagate: bool | None = None,
         diagnose_all: bool = False,
     ) -> Explanation:
         """One image's concepts, what each adds to the diagnosis, and where each is seen.
@@ -328,33 +339,36 @@ class Model:
         if len(sources) > 1:
             raise InputError(f"explain takes one image, not {len(sources)}. Call it for each.")
         method = self.concept_method()
-        features, grid_rois = next(self._maps_with_rois(image, roi))
-        case = self._reading([method.condense_at(features, grid_rois)], names, propagate)
+        view = next(self.views(image, roi))
+        features = method.condense_at(view)
+        case = self._reading([features], names, propagate)
         unfamiliar, withheld = self._screen(method.channel_means(features), sources, diagnose_all)
         if withheld.any():
             raise InputError(f"This image {NO_DIAGNOSIS}")
         warn_of_unfamiliar(unfamiliar, withheld, names)
         preprocessing = self.backbone.preprocessing
-        saliency = heatmaps_of(method, features, maps, grid_rois)[0]
+        saliency = heatmaps_of(method, view, maps)[0]
         return explain_case(case, bits, preprocessing.read(sources[0]), saliency, preprocessing)
 
     def effects(self, images: Images | None = None) -> pd.DataFrame:
         """What setting each concept's value does to each class's log-odds against the others.
 
         There is a row for each concept and value, and a column for each class. Each is measured
-        from a case whose concepts all stand at their prevalence in training. The model that
+        from a case whose concepts all stand at their prevalence in training or, for the default
+        recipe, from one with no answer. The model that
         `cross_validate` gives also has the columns `sd(<class>)`: the spread over the folds. The
         folds share their labels, so that is far less than an effect's uncertainty.
 
-        In a CEM and its kin, an effect depends on the image. It is then the mean over up to 100 of
-        the `images`, or by default the effect on the mean of the training images' features.
+        In the default recipe, and in a CEM and its kin, an effect depends on the image. It is then
+        the mean over up to 100 of the `images`, or by default the effect on the mean of the
+        training images' features.
         """
         if images is not None:
             sources = list_images(images)[0]
             rows = np.random.default_rng(0).permutation(len(sources))[:_MOST_FOR_EFFECTS]
             return self.read([sources[row] for row in rows]).effects()
         self.method.eval()
-        average = self.novelty.mean.view(1, -1, 1, 1).to(self.backbone.device)
+        average = self.method.average_features(self.novelty.mean.to(self.backbone.device))
         reading = self._reading([average], ["the average image"])
         if reading.state.present.shape[-1] > 1 and not self.provenance.counts:
             raise InputError("This model knows no average image. Call effects(images).")

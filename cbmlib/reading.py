@@ -17,7 +17,7 @@ from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.recipe.propagation import Propagation
 from cbmlib.metrics import Scores, auroc, class_scores, concept_scores, together
-from cbmlib.metrics.clinical import Decision
+from cbmlib.metrics.clinical import Decision, risk_of
 
 _BITS_AT_ONCE = 2**17  # bounds the memory of a pass through the class head
 
@@ -32,12 +32,18 @@ def check_finite(logits: torch.Tensor) -> torch.Tensor:
     return logits
 
 
+def log_odds(logits: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Of the classes that a mask (..., L) has `chosen`, against the rest."""
+    own, rest = (logsumexp(np.where(mask, logits, -np.inf), axis=-1) for mask in (chosen, ~chosen))
+    return own - rest
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Reading:
     """A reading is the predicted concepts of N images, as `Model.read` returns them.
 
     Corrections are given as bits: a value for each concept that is corrected, NaN for the rest.
-    `schema.to_bits` makes them from codes. With a `propagation`, they also move the rest.
+    `schema.to_bits` makes them from codes. If it `propagates`, they also move the rest.
     """
 
     method: ConceptMethod
@@ -50,6 +56,8 @@ class Reading:
     decision: Decision = Decision()
     propagation: Propagation | None = None
     untaught: tuple[str, ...] = ()  # the concepts for which training had no label
+    diagnosis_from: str = "probabilities"  # as in `ConceptMethod`
+    propagates: bool = False
 
     def __post_init__(self) -> None:
         check_finite(self.state.logits)
@@ -87,16 +95,28 @@ class Reading:
         self = self._on_method_device()
         values = torch.tensor(corrections, dtype=torch.float32, device=self.state.logits.device)
         values = values.expand_as(self.state.logits)
-        state = self.state._replace(
-            probabilities=self._concepts(slice(None), values[:, None])[:, 0]
-        )
+        blocks = self._blocks(_BITS_AT_ONCE // values.shape[1])
+        moved = torch.cat([self._concepts(rows, values[rows, None])[:, 0] for rows in blocks])
+        state = self.state._replace(probabilities=moved)
         return replace(
             self, state=state, propagation=self.propagation and self.propagation.corrected(values)
         )
 
+    def strict(self) -> Reading:
+        """The same findings, diagnosed by the class head from their called values alone."""
+        return replace(self, diagnosis_from="values", propagation=None, propagates=False)
+
+    def bare_head(self) -> Reading:
+        """The class head by itself, which reads any corrections just as they are given."""
+        return replace(self.strict(), diagnosis_from="probabilities")
+
+    def _blocks(self, images: int) -> list[slice]:
+        size = max(1, images)
+        return [slice(start, start + size) for start in range(0, len(self), size)]
+
     def _concepts(self, rows: slice, values: torch.Tensor) -> torch.Tensor:
         """The concepts (n, A, T) of these images, under each of A sets of corrections."""
-        if self.propagation:
+        if self.propagation and self.propagates:
             return self.propagation.subset(rows).probabilities(values)
         return self.state.probabilities[rows, None].where(values.isnan(), values)
 
@@ -111,7 +131,7 @@ class Reading:
         predicted = self.state.probabilities.cpu().numpy().copy()
         if corrections is None:
             return predicted
-        if self.propagation:
+        if self.propagates and not np.isnan(corrections).all():
             predicted = self.corrected(corrections).state.probabilities.cpu().numpy()
         return np.where(np.isnan(corrections), predicted, corrections)
 
@@ -123,9 +143,9 @@ class Reading:
         """The codes (N, K) of the values that the model calls, with the recipe's `lean`."""
         return self.schema.decide(self.concept_probabilities(corrections), self.lean)
 
-    def hardened(self) -> np.ndarray:
+    def hardened(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """Corrections (N, T) that set each concept to the value that the model calls."""
-        return self.schema.to_bits(self.findings())
+        return self.schema.to_bits(self.findings(corrections))
 
     @torch.no_grad()
     @one_thread()
@@ -144,14 +164,21 @@ class Reading:
         values = values.reshape(len(self), -1, bits)
         logits = []
         tries = max(1, _BITS_AT_ONCE // bits)
-        images = max(1, tries // values.shape[1])
-        for rows in (slice(start, start + images) for start in range(0, len(self), images)):
+        for rows in self._blocks(tries // values.shape[1]):
             for some in values[rows].to(self.state.logits.device).split(tries, dim=1):
-                seen = (part[rows].repeat_interleave(some.shape[1], dim=0) for part in self.state)
-                concepts = self._concepts(rows, some).flatten(0, 1)
-                state = ConceptState(*seen)._replace(probabilities=concepts)
-                logits.append(self.method.classify(state).cpu())
+                logits.append(self._diagnose(rows, some).cpu())
         return check_finite(torch.cat(logits)).double().numpy().reshape(*shape, -1)
+
+    def _diagnose(self, rows: slice, values: torch.Tensor) -> torch.Tensor:
+        """The logits (n * A, L) of these images, under each of A sets of corrections."""
+        if self.propagation and self.diagnosis_from == "image":
+            return self.propagation.subset(rows).class_logits(values).flatten(0, 1)
+        concepts = self._concepts(rows, values).flatten(0, 1)
+        if self.diagnosis_from == "values":
+            called = self.schema.to_bits(self.schema.decide(concepts.cpu().numpy(), self.lean))
+            concepts = torch.from_numpy(called).to(concepts.device)
+        seen = (part[rows].repeat_interleave(values.shape[1], dim=0) for part in self.state)
+        return self.method.classify(ConceptState(*seen)._replace(probabilities=concepts))
 
     def class_probabilities(self, corrections: np.ndarray | None = None) -> np.ndarray:
         """The softmax of `class_logits`."""
@@ -160,11 +187,14 @@ class Reading:
     def class_metrics(self, corrections: np.ndarray | None = None) -> dict[str, float]:
         """`class_accuracy` and `class_auroc` under corrections (T,) or (N, T).
 
-        If the model has a positive class, its `sensitivity` and `specificity` follow.
+        If the model has a positive class, its `sensitivity`, `specificity` and `brier` follow.
         """
         logits = self.class_logits(corrections)
-        if corrections is not None and not np.isnan(corrections).all():
-            logits = logits.round(4)  # or images corrected alike are ranked by floating-point noise
+        is_corrected = corrections is not None and not np.isnan(corrections).all()
+        if is_corrected or self.diagnosis_from == "values":
+            logits = logits.round(
+                4
+            )  # or images with like findings are ranked by floating-point noise
         labels = self.known()[0]
         probabilities = softmax(logits, axis=1)
         predicted = self.decision(probabilities)
@@ -175,6 +205,7 @@ class Reading:
             truth = np.isin(labels, positive)
             right = pd.Series(np.isin(predicted, positive) == truth)
             metrics |= {"sensitivity": right[truth].mean(), "specificity": right[~truth].mean()}
+            metrics["brier"] = float(np.mean((risk_of(probabilities, positive) - truth) ** 2))
         return metrics
 
     def contributions(
@@ -182,40 +213,70 @@ class Reading:
     ) -> np.ndarray:
         """Measure what each concept adds to the log-odds of the predicted class: (N, K).
 
-        It is the drop in those log-odds when that concept alone is set to its prevalence in the
-        training labels, which is what one would assume without looking. Other `classes` (N,) may
-        take the place of the predicted ones.
+        It is the drop in the class head's log-odds when that concept alone is set to its
+        prevalence in the training labels, which is what one would assume without looking. The
+        recipe's head is its strict bottleneck. Other `classes` (N,) may take the place of the
+        predicted ones.
         """
-        current = self.concept_probabilities(corrections)[:, None]  # (N, 1, T)
+        current = self._as_read(corrections)[:, None]  # (N, 1, T)
         blanked = np.repeat(np.eye(len(self.schema), dtype=bool), self.schema.widths, axis=1)
         without = np.where(blanked, self.method.prevalence.cpu().numpy(), current)  # (N, K, T)
-        odds = self._log_odds(np.concatenate([current, without], axis=1), classes)
+        logits = self.bare_head().class_logits(np.concatenate([current, without], axis=1))
+        odds = log_odds(logits, self._chosen(corrections, classes)[:, None])
         return odds[:, :1] - odds[:, 1:]
 
-    def total_and_baseline(self, corrections: np.ndarray | None = None) -> np.ndarray:
-        """The predicted class's log-odds, and those with all concepts at prevalence: (N, 2)."""
-        current = self.concept_probabilities(corrections)
-        usual = np.broadcast_to(self.method.prevalence.cpu().numpy(), current.shape)
-        return self._log_odds(np.stack([current, usual], axis=1))
+    def beyond_concepts(self, corrections: np.ndarray | None = None) -> np.ndarray:
+        """The model's log-odds (N,), less those of its class head on the findings' values alone.
 
-    def _log_odds(self, versions: np.ndarray, classes: np.ndarray | None = None) -> np.ndarray:
-        """The log-odds (N, A) under versions (N, A, T), of the class that the first predicts."""
-        logits = self.class_logits(versions)
-        classes = self.decision(softmax(logits[:, 0], axis=1)) if classes is None else classes
-        chosen = np.arange(len(self.classes)) == classes[:, None, None]  # (N, 1, L)
-        return (logits * chosen).sum(axis=2) - logsumexp(np.where(chosen, -np.inf, logits), axis=2)
+        They are of the positive class, or else of the predicted one. It is NaN for a CEM and its
+        kin, whose embeddings carry the image whatever the values.
+        """
+        chosen = self._chosen(corrections)
+        if self.decision.positive is not None:
+            chosen = np.isin(np.arange(len(self.classes)), self.decision.positive)
+        strict = self.bare_head().class_logits(self.hardened(corrections))
+        beyond = log_odds(self.class_logits(corrections), chosen) - log_odds(strict, chosen)
+        return beyond if self.state.present.shape[-1] == 1 else np.full(len(self), np.nan)
+
+    def sums(self, corrections: np.ndarray | None = None) -> np.ndarray:
+        """The predicted class's log-odds (N, 3): the head's baseline, the head's, and the model's.
+
+        The baseline has all concepts at their prevalence.
+        """
+        head = self.bare_head()
+        logits = [
+            head.class_logits(self.method.prevalence.cpu().numpy()),
+            head.class_logits(self._as_read(corrections)),
+            self.class_logits(corrections),
+        ]
+        return log_odds(np.stack(logits, axis=1), self._chosen(corrections)[:, None])
+
+    def _as_read(self, corrections: np.ndarray | None) -> np.ndarray:
+        """The bits (N, T) that the class head reads."""
+        is_soft = self.diagnosis_from == "probabilities"
+        return self.concept_probabilities(corrections) if is_soft else self.hardened(corrections)
+
+    def _chosen(
+        self, corrections: np.ndarray | None, classes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """A mask (N, L) of these classes, or else of the predicted ones."""
+        if classes is None:
+            classes = self.decision(self.class_probabilities(corrections))
+        return np.arange(len(self.classes)) == classes[:, None]
 
     def effects(self) -> pd.DataFrame:
         """What `Model.effects` returns, as a mean over these images."""
         schema = self.schema
-        usual = self.method.prevalence.cpu().numpy()
         values = [(concept.name, value) for concept in schema for value in concept.choices]
-        bits = schema.to_bits(np.stack([schema.codes({name: value}) for name, value in values]))
-        versions = np.vstack([usual, np.where(np.isnan(bits), usual, bits)])
-        logits = self.class_logits(versions[None])  # (N, 1 + values, L)
+        codes = [schema.codes({}), *(schema.codes({name: value}) for name, value in values)]
+        bits = schema.to_bits(np.stack(codes))[None]
+        if self.diagnosis_from == "image":
+            logits = self.class_logits(bits)  # (N, 1 + values, L)
+        else:
+            usual = self.method.prevalence.cpu().numpy()
+            logits = self.bare_head().class_logits(np.where(np.isnan(bits), usual, bits))
         one_hot = np.eye(len(self.classes), dtype=bool)
-        rivals = [logsumexp(logits[..., ~own], axis=2) for own in one_hot]
-        odds = (logits - np.stack(rivals, axis=2)).mean(axis=0)
+        odds = np.stack([log_odds(logits, own).mean(axis=0) for own in one_hot], axis=1)
         index = pd.MultiIndex.from_tuples(values, names=["concept", "value"])
         return pd.DataFrame(odds[1:] - odds[0], index, list(self.classes))
 

@@ -93,16 +93,23 @@ def stress_test(reading: Reading) -> pd.DataFrame:
 
     "predicted": as they are. "rounded": each set to its likeliest value. "blank": each set to its
     prevalence, the same for every image. "true": as labelled. "flipped": each set to a wrong value.
+
+    A recipe with a side channel takes these as answers, beside what it reads in the image. For
+    "rounded", it is its strict bottleneck.
     """
     schema = reading.schema
     versions = {
         "predicted": None,
-        "rounded": reading.hardened(),
+        "rounded": None,
         "blank": reading.method.prevalence.cpu().numpy(),
         "true": schema.to_bits(expert_answers(reading)),
         "flipped": schema.to_bits(expert_answers(reading, error_rate=1)),
     }
-    return pd.DataFrame(map(reading.class_metrics, versions.values()), index=list(versions))
+    rows = [
+        (reading.strict() if name == "rounded" else reading).class_metrics(bits)
+        for name, bits in versions.items()
+    ]
+    return pd.DataFrame(rows, index=list(versions))
 
 
 def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
@@ -110,7 +117,7 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
 
     Each image is given all the concept probabilities of donors that were diagnosed otherwise. The
     result is how often it keeps its own diagnosis nonetheless; NaN if all diagnoses are the same.
-    A scalar bottleneck scores 0, though it can still hide information in its soft probabilities:
+    A CBM scores 0, though it can still hide information in its soft probabilities:
     see `soft_leakage`.
     """
     check_count("donors", donors)
@@ -129,10 +136,11 @@ def leakage(reading: Reading, donors: int = 20, seed: int = 0) -> float:
 def soft_leakage(reading: Reading) -> float:
     """The class AUROC that is lost when each concept is hardened to its likeliest value.
 
-    That much of the diagnosis travels in the fine gradations of the probabilities, which a list of
-    findings does not show. It is NaN if all images are of one class.
+    That much of the diagnosis travels in the fine gradations of the probabilities, or in the
+    recipe's side channel, and a list of findings does not show it. It is NaN if all images are of
+    one class.
     """
-    soft, hard = (reading.class_metrics(bits) for bits in (None, reading.hardened()))
+    soft, hard = (each.class_metrics() for each in (reading, reading.strict()))
     return soft["class_auroc"] - hard["class_auroc"]
 
 
@@ -156,8 +164,8 @@ def localization(model: Model, data: Dataset, threshold: float = 0.5) -> pd.Data
     kinds = kinds_of(reading.method)
     each_image = (
         maps
-        for features in model.feature_maps(data)
-        for maps in zip(*(concept_maps(reading.method, features, k) for k in kinds), strict=True)
+        for view in model.views(data)
+        for maps in zip(*(concept_maps(reading.method, view, k) for k in kinds), strict=True)
     )
     for heatmaps, region_of, truth in zip(each_image, data.regions, bits, strict=True):
         regions = region_of()

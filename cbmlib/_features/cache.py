@@ -24,6 +24,7 @@ from cbmlib._memo import remembered
 from cbmlib.errors import InputError
 
 _SHARE_FOR_MAPS = 0.1  # of the cache, that one request may fill with maps that it did not ask for
+_BLOCK = 8 * CHUNK  # images
 
 Condense = Callable[[Tensor], Tensor]
 
@@ -33,25 +34,26 @@ def cached_features(
     backbone: Backbone,
     precision: torch.dtype = torch.float32,
     condense: Condense | None = None,
-    learned: nn.Module | None = None,
+    crops: Sequence[Sequence[float]] | None = None,
 ) -> Iterator[np.ndarray]:
     """The images' feature maps (n, C, H, W), or what `condense` makes of them, chunk by chunk.
 
-    If `condense` depends on a `learned` module, the maps are kept for the next model's summaries.
+    With `crops`, they are the maps of those parts, as in `Preprocessing.square`.
     """
     store = Store()
     maps = _Kind(identify(backbone, precision), backbone.shape)
-    wanted = maps if condense is None else maps.condensed(condense, backbone.device, learned)
+    wanted = maps if condense is None else maps.condensed(condense, backbone.device)
     preprocessing = backbone.preprocessing
     # Whole maps are what explanations need later, so they are kept too where there is room.
     has_room = len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
-    keep_maps = wanted is maps or learned is not None or has_room
+    keep_maps = wanted is maps or has_room
 
-    def look_up(sources: dict[str, ImageSource]) -> dict[str, np.ndarray]:
-        found = wanted.get(store, sources)
-        whole = maps.get(store, [name for name in sources if name not in found])
-        if missing := [name for name in sources if name not in found and name not in whole]:
-            resized = preprocessing.squares([sources[name] for name in missing])
+    def look_up(rows: dict[str, int]) -> dict[str, np.ndarray]:
+        found = wanted.get(store, rows)
+        whole = maps.get(store, [name for name in rows if name not in found])
+        if missing := [name for name in rows if name not in found and name not in whole]:
+            parts = crops and [crops[rows[name]] for name in missing]
+            resized = preprocessing.squares([images[rows[name]] for name in missing], parts)
             computed = next(backbone.scan(resized, precision)).cpu().numpy()
             for name, features in zip(missing, computed, strict=True):
                 whole[name] = features
@@ -66,15 +68,43 @@ def cached_features(
 
     try:
         for start in range(0, len(images), CHUNK):
-            chunk = images[start : start + CHUNK]
+            rows = range(start, min(start + CHUNK, len(images)))
             try:
-                names = [fingerprint(image) for image in chunk]
-                features = look_up(dict(zip(names, chunk, strict=True)))
+                names = [
+                    fingerprint(images[r]) + (digest([crops[r]]) if crops else "") for r in rows
+                ]
+                features = look_up(dict(zip(names, rows, strict=True)))
             except InputError as error:
                 raise InputError(unreadable(images[start:]) or str(error)) from error
             yield np.ascontiguousarray(np.stack([features[name] for name in names]))
     finally:
         store.prune()
+
+
+def cached_summaries(
+    images: Sequence[ImageSource],
+    backbone: Backbone,
+    precision: torch.dtype,
+    learned: nn.Module,
+    kind: str,
+    size: int,
+    compute: Callable[[Sequence[ImageSource]], Tensor],
+) -> Iterator[np.ndarray]:
+    """Vectors (n, size) of a `kind` that depends on a `learned` module too, chunk by chunk."""
+    identity = digest([identify(backbone, precision), _checksums_of(learned), kind])
+
+    def of_block(block: Sequence[ImageSource]) -> np.ndarray:
+        def measure(rows: list[int]) -> np.ndarray:
+            return compute([block[row] for row in rows]).cpu().numpy()
+
+        return measured(block, [identity] * len(block), size, measure, at_once=_BLOCK)
+
+    for start in range(0, len(images), _BLOCK):
+        try:
+            vectors = of_block(images[start : start + _BLOCK])
+        except InputError as error:
+            raise InputError(unreadable(images[start:]) or str(error)) from error
+        yield from np.split(vectors, range(CHUNK, len(vectors), CHUNK))
 
 
 def image_sizes(images: Sequence[ImageSource], preprocessing: Preprocessing) -> list[list[int]]:
@@ -102,18 +132,13 @@ class _Kind:
         entries = {image: store.get(self.key(image), self.shape) for image in images}
         return {image: entry for image, entry in entries.items() if entry is not None}
 
-    def condensed(
-        self, condense: Condense, device: torch.device, learned: nn.Module | None
-    ) -> "_Kind":
-        """A summary is known by what it makes of one fixed map of noise, and by its weights."""
+    def condensed(self, condense: Condense, device: torch.device) -> "_Kind":
+        """A summary is known by what it makes of one fixed map of noise."""
         noise = np.random.default_rng(0).standard_normal(self.shape, dtype=np.float32)
         summary = _apply(condense, noise, device)
         if np.array_equal(summary, noise):
             return self
-        weights = [] if learned is None else _checksums_of(learned)
-        return _Kind(
-            digest([self.identity, zlib.crc32(summary.tobytes()), *weights]), summary.shape
-        )
+        return _Kind(digest([self.identity, zlib.crc32(summary.tobytes())]), summary.shape)
 
 
 @torch.no_grad()

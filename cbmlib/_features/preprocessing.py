@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -72,18 +73,23 @@ class Preprocessing:
         top = (height - down) // 2
         return left, top, left + across, top + down
 
-    def square(self, source: ImageSource) -> np.ndarray:
-        """One image as (size, size, 3) bytes."""
+    def square(self, source: ImageSource, crop: Sequence[float] | None = None) -> np.ndarray:
+        """One image as (size, size, 3) bytes. A `crop` is a box in shares of the `window`."""
         pixels = self.read(source)
-        cropped = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
-        return np.asarray(cropped.resize((self.size, self.size), Image.Resampling.BILINEAR))
+        seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
+        box: Any = crop and tuple(np.clip(crop, 0, 1) * (seen.size * 2))
+        return np.asarray(seen.resize((self.size, self.size), Image.Resampling.BILINEAR, box))
 
-    def squares(self, sources: Sequence[ImageSource]) -> Iterator[np.ndarray]:
+    def squares(
+        self, sources: Sequence[ImageSource], crops: Sequence[Any] | None = None
+    ) -> Iterator[np.ndarray]:
         """Many images, as chunks of (n, size, size, 3) bytes."""
+        crops = crops or [None] * len(sources)
         with ThreadPoolExecutor(_READERS) as pool:
             for start in range(0, len(sources), CHUNK):
+                rows = slice(start, start + CHUNK)
                 try:
-                    chunk = np.stack(list(pool.map(self.square, sources[start : start + CHUNK])))
+                    chunk = np.stack(list(pool.map(self.square, sources[rows], crops[rows])))
                 except InputError as error:
                     raise InputError(unreadable(sources[start:]) or str(error)) from error
                 yield chunk

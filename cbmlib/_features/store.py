@@ -22,7 +22,6 @@ _REVISION = 4  # raise it when any code whose results are kept here gives other 
 _SUFFIX = ".features"  # no other file in the folder is ever deleted
 _DEFAULT_GB = 10
 _SLACK = 0.05  # the share of the limit that is written between two counts of the folder
-_CHUNK = 16  # images
 
 
 def measured(
@@ -30,6 +29,7 @@ def measured(
     measures: Sequence[object],
     size: int,
     measure: Callable[[list[int]], ArrayLike],
+    at_once: int = 16,
 ) -> np.ndarray:
     """So many numbers for each image (N, size), from the cache or from `measure`.
 
@@ -38,6 +38,7 @@ def measured(
         measures: For each image, all else that its numbers depend on.
         size: How many numbers an image has.
         measure: Computes them for a few positions in `images`.
+        at_once: The most positions that it gets.
     """
     store = Store()
     values = np.empty((len(images), size), np.float32)
@@ -48,8 +49,8 @@ def measured(
             missing.append(row)
         else:
             values[row] = found
-    for start in range(0, len(missing), _CHUNK):
-        rows = missing[start : start + _CHUNK]
+    for start in range(0, len(missing), at_once):
+        rows = missing[start : start + at_once]
         values[rows] = measure(rows)
         for row in rows:
             store.put(keys[row], values[row])

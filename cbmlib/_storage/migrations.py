@@ -20,6 +20,7 @@ Saved = dict[str, Any]
 
 # What was done before these settings existed.
 _FIRST_SETTINGS = {"schedule": "constant", "keep": "best"}
+_FIRST_RECIPE = {"side_channel": "hidden", "crop": False}
 # The recipe's bottleneck in format 1 was one linear layer, which is today's with zeros in these.
 _MIXTURE = ("probe_weight", "probe_bias", "of_class", "of_class_score")
 _RESULTS_SINCE_3 = (
@@ -36,7 +37,7 @@ def upgrade_model(saved: Saved, path: Path) -> Saved:
         saved |= {"locates": False, "decision": {}, "effect_spread": None}
         saved["preprocessing"] = {"zoom": 1.0, "grey_range": None} | saved["preprocessing"]
         saved["preprocessing"] |= {"format_1": True, "blank": ""}
-        saved["training_settings"] = upgrade_settings(saved["training_settings"])
+        saved["training_settings"] = _FIRST_SETTINGS | saved["training_settings"]
         if saved["training_settings"]["frozen"]:
             saved["training_settings"]["precision"] = "auto"  # it had no effect then
     if version <= 3:
@@ -45,6 +46,8 @@ def upgrade_model(saved: Saved, path: Path) -> Saved:
         saved["decision"] = {"positive": None, "threshold": None} | saved["decision"]
         if saved["counts"].get("validation") and saved["decision"]["threshold"] is not None:
             saved["decision"]["chosen_on"] = "validation images"
+        if saved["method"] == "recipe":
+            saved["method_settings"] |= _FIRST_RECIPE
         saved = {"grey_window": False, "source": {}, "validated_on": ""} | saved
     return {"patients": ""} | saved  # digests of their ids, which format 4 does not keep
 
@@ -55,6 +58,10 @@ def upgrade_weights(saved: Saved, stored: Saved, wanted: Saved) -> Saved:
     for name in wanted if saved["format_version"] <= 3 else []:
         if name == "novelty.texture":
             stored[name] = wanted[name]
+        elif name == "method.overlap":
+            stored[name] = wanted[name].clone().zero_().fill_diagonal_(1)
+        elif name == "method.is_taught":
+            stored[name] = wanted[name].clone().fill_(1)
         elif name.endswith(".head_shift"):
             # The recipe's lean was in the findings that its head read.
             leaning = name.replace("head_shift", "base_logits")
@@ -66,9 +73,9 @@ def upgrade_weights(saved: Saved, stored: Saved, wanted: Saved) -> Saved:
     return unfitted | {name: wanted[name].clone().zero_() for name in mixture} | stored
 
 
-def upgrade_settings(settings: Saved) -> Saved:
-    """The settings of a model, a checkpoint or a sweep's row."""
-    return _FIRST_SETTINGS | settings
+def upgrade_settings(settings: Saved, method: str) -> Saved:
+    """The settings of a checkpoint or a sweep's row."""
+    return _FIRST_SETTINGS | (_FIRST_RECIPE if method == "recipe" else {}) | settings
 
 
 def upgrade_checkpoint(saved: Saved, path: Path) -> Saved:
@@ -78,7 +85,7 @@ def upgrade_checkpoint(saved: Saved, path: Path) -> Saved:
         saved["run"] |= {"grey_range": [], "format_1": True, "rois": None}
         saved["progress"]["kept_epoch"] = saved["progress"].pop("best_epoch")
     if version <= 3:
-        run = upgrade_settings(saved["run"])
+        run = upgrade_settings(saved["run"], saved["run"]["method"])
         run["grey_rule"] = "per_image" if run.pop("format_1") else "shared"
         later = asdict(TrainingSettings()) | asdict(BUILT_IN.get(run["method"], Settings)())
         saved["run"] = later | {"source": None} | run
@@ -138,6 +145,8 @@ def upgrade_results(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.n
 
 def upgrade_folds(folder: Path, study: Saved, name: str) -> None:
     """Rename a study's finished folds, which formats 2 and 3 named by a digest of its `repr`."""
+    if study["method"] == "recipe" and not _FIRST_RECIPE.items() <= study["settings"].items():
+        return
     data = study["data"]
     decision = study["decision"]
     design = [study["folds"], study["repeats"], study["labeled"]]
@@ -150,7 +159,7 @@ def upgrade_folds(folder: Path, study: Saved, name: str) -> None:
         study["method"],
         study["backbone"],
         _Repr("TrainingSettings", study["training"], "head_first"),
-        _Repr(study["kind of settings"], study["settings"], "reduction"),
+        _Repr(study["kind of settings"], study["settings"], "reduction", *_FIRST_RECIPE),
         (data["ids"], data["images"], data["patients"], data["rois"]),
         (data["classes"], data["labels"], tuple(concepts), data["concepts"]),
     )

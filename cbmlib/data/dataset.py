@@ -62,6 +62,8 @@ class Dataset:
         grey_window: The values that are black and white in images of more than 8 bits, such as
             (-160, 240) for a CT in Hounsfield units. By default, the images' own.
         is_copy: Whether each image repeats an earlier one of its case. Its findings are not scored.
+        readings: (N, R, K) codes from each of up to R readers, or None. `concepts` is their
+            consensus.
     """
 
     images: Sequence[ImageSource]
@@ -78,6 +80,7 @@ class Dataset:
     units: Sequence[str] | None = None
     grey_window: tuple[float, float] | None = None
     is_copy: Sequence[bool] | None = None
+    readings: np.ndarray | None = None
     _whole: _Whole = field(init=False)
     _rows: np.ndarray = field(init=False)  # in that whole
 
@@ -98,7 +101,11 @@ class Dataset:
             )
         if not np.isin(self.labels, range(len(self.classes))).all():
             raise InputError(f"Each label must be a position in {self.classes}.")
-        for concept, codes in zip(self.schema, np.transpose(self.concepts), strict=False):
+        if self.readings is not None:
+            object.__setattr__(self, "readings", np.array(self.readings, dtype=np.int16))
+            if self.readings.ndim != 3 or self.readings.shape[::2] != shapes[1]:
+                raise InputError(f"Give readings of shape ({count}, readers, {len(self.schema)}).")
+        for concept, codes in zip(self.schema, self._all_codes().T, strict=False):
             if not np.isin(codes, range(MISSING, len(concept.choices))).all():
                 raise InputError(
                     f"Each code of {concept.name!r} must be a position in {concept.choices}, "
@@ -116,6 +123,18 @@ class Dataset:
             self._check_units()
         rois = [None if roi is None else as_roi(roi) for roi in self._list("rois")]
         object.__setattr__(self, "rois", rois if any(rois) else None)
+
+    def _all_codes(self) -> np.ndarray:
+        """The consensus, and then any readings: (N, 1 + R, K)."""
+        consensus = np.asarray(self.concepts)[:, None]
+        return consensus if self.readings is None else np.hstack([consensus, self.readings])
+
+    def _with_codes(self, codes: np.ndarray) -> dict[str, Any]:
+        """The fields that hold codes (N, 1 + R, K), so that no reading outlives its consensus."""
+        return {
+            "concepts": codes[:, 0],
+            "readings": None if self.readings is None else codes[:, 1:],
+        }
 
     def _check_units(self) -> None:
         if self.patients is None:
@@ -193,7 +212,7 @@ class Dataset:
             for name in _ONE_FOR_EACH_IMAGE
             if (values := self._list(name))
         }
-        parts |= {"labels": self.labels[chosen], "concepts": self.concepts[chosen]}
+        parts |= {"labels": self.labels[chosen]} | self._with_codes(self._all_codes()[chosen])
         return self._changed(chosen, **parts)
 
     def split(self, seed: int = 0) -> tuple[Dataset, Dataset, Dataset]:
@@ -241,8 +260,8 @@ class Dataset:
             kept = kept_images[:, None]
         rois = [roi if kept_images[row] else None for row, roi in enumerate(self._list("rois"))]
         # The outline of a finding gives its label away, so the regions go too.
-        concepts = np.where(kept, self.concepts, MISSING)
-        return self._changed(concepts=concepts, regions=None, rois=rois)
+        codes = np.where(kept[:, None], self._all_codes(), MISSING)
+        return self._changed(**self._with_codes(codes), regions=None, rois=rois)
 
     def split_and_hide(
         self, keep: float, seed: int, by: str = "image"
@@ -264,23 +283,24 @@ class Dataset:
         for label in np.unique(self.labels):
             check_choice("class", self.classes[label].casefold(), known)
             labels[self.labels == label] = known[self.classes[label].casefold()]
-        concepts = np.full((len(self), len(schema)), MISSING)
+        ours = self._all_codes()
+        theirs = np.full((*ours.shape[:2], len(schema)), MISSING)
         wanted = {name.casefold() for name in schema.names}
-        for concept, codes in zip(self.schema, self.concepts.T, strict=True):
+        for concept, codes in zip(self.schema, ours.transpose(2, 0, 1), strict=True):
             if concept.name.casefold() in wanted:
                 column = schema.index(concept.name)
-                for code in set(codes) - {MISSING}:
+                for code in set(codes.flat) - {MISSING}:
                     value = concept.choices[code]
                     try:
-                        concepts[codes == code, column] = schema.concepts[column].code(value)
+                        theirs[codes == code, column] = schema.concepts[column].code(value)
                     except InputError:
                         warnings.warn(
                             f"The model does not know the value {value!r} of {concept.name!r}. It "
-                            f"is left out of {np.sum(codes == code)} of these images.",
+                            f"is left out of {(codes == code).any(axis=1).sum()} of these images.",
                             stacklevel=2,
                         )
         return self._changed(
-            labels=labels, concepts=concepts, schema=schema, classes=classes, regions=None
+            labels=labels, **self._with_codes(theirs), schema=schema, classes=classes, regions=None
         )
 
     def to_frame(self) -> pd.DataFrame:

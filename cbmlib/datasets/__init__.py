@@ -9,7 +9,8 @@ from cbmlib.datasets._rois import check_offered
 from cbmlib.errors import check_choice
 
 SYNTHETIC = ("phantom", "varied_phantom")
-DATASETS = (*SYNTHETIC, "breast", "wbcatt", "derm7pt", "skincon", "cub", "birds", "awa2", "pas")
+_MEDICAL = ("breast", "bus_uclm", "lidc", "wbcatt", "derm7pt", "skincon")
+DATASETS = (*SYNTHETIC, *_MEDICAL, "cub", "birds", "awa2", "pas")
 __all__ = ["DATASETS", "load_dataset"]
 
 
@@ -24,8 +25,8 @@ def load_dataset(
             environment variable CBMLIB_DATA names, or else the user's cache folder. Nothing is
             written to it once the files are there, so it may be read-only.
         download: Whether to download missing files, where their terms allow it.
-        roi: Give every image an ROI: "click", "box" or "mask". BrEaST and the phantoms offer all
-            three, CUB the first two, and the birds boxes. The clicks are simulated.
+        roi: Give every image an ROI: "click", "box" or "mask". The phantoms, BrEaST and BUS-UCLM
+            offer all three, CUB the first two, and the birds boxes. The clicks are simulated.
     """
     check_choice("dataset", name, DATASETS)
     check_offered(name, roi)

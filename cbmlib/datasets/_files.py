@@ -18,6 +18,7 @@ from cbmlib._features.progress import is_watched
 from cbmlib.errors import InputError
 
 _USER_AGENT = f"cbmlib/{__version__}"  # Mendeley is reported to refuse that of Python's clients
+UNPROMISED = "unpromised"  # the checksum of an archive that its server may pack anew
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class RemoteFile:
     Attributes:
         file: Its name in the dataset's folder.
         url: Where it is published, or where to ask for it.
-        checksum: "sha256:..." or "md5:...".
+        checksum: "sha256:..." or "md5:...". If it is UNPROMISED, the loader checks what it reads.
         holds: For an archive, the file or folder in it that shows it has been unpacked.
         note: What to know before getting it by hand.
     """
@@ -105,8 +106,9 @@ def _steps(folder: Path, sources: Sequence[RemoteFile]) -> str:
 def _download(folder: Path, source: RemoteFile, still_needed: Sequence[RemoteFile]) -> None:
     downloader = pooch.HTTPDownloader(progressbar=is_watched(), headers={"User-Agent": _USER_AGENT})
     # pooch gives the file its name only after the checksum has matched.
+    checksum = None if source.checksum == UNPROMISED else source.checksum
     try:
-        pooch.retrieve(source.url, source.checksum, source.file, folder, downloader=downloader)
+        pooch.retrieve(source.url, checksum, source.file, folder, downloader=downloader)
     except OSError as error:
         raise InputError(
             f"The download of {source.file} failed ({error}). "
@@ -161,10 +163,10 @@ def check_present(paths: Sequence[Path]) -> None:
         )
 
 
-def read_labels(path: Path, columns: Sequence[str]) -> pd.DataFrame:
+def read_labels(path: Path, columns: Sequence[str], separator: str = ",") -> pd.DataFrame:
     """A published table of labels, or an error if the file is something else."""
     try:
-        table = pd.read_excel(path) if path.suffix == ".xlsx" else pd.read_csv(path)
+        table = pd.read_excel(path) if path.suffix == ".xlsx" else pd.read_csv(path, sep=separator)
         if lacking := [column for column in columns if column not in table]:
             raise ValueError(f"it has no column {lacking[0]!r}")
     except (OSError, ValueError, zipfile.BadZipFile) as error:

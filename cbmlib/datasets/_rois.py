@@ -13,6 +13,7 @@ OFFERED = {
     "phantom": KINDS,
     "varied_phantom": KINDS,
     "breast": KINDS,
+    "bus_uclm": KINDS,
     "cub": ("click", "box"),
     "birds": ("box",),
 }

@@ -114,6 +114,9 @@ class Method(FeatureHooks):
 class ConceptMethod(Method):
     """Feature map to concepts, and concepts to class. A correction goes between the two."""
 
+    # The class head reads the concepts' "probabilities", or only their "values". With "image", the
+    # diagnosis is p(y | x, answers), and the head on the values stands beside it.
+    diagnosis_from = "probabilities"
     prevalence: Tensor
     base_logits: Tensor
     head_shift: Tensor  # of the logits that the class head reads; only a stored recipe has any
@@ -144,8 +147,12 @@ class ConceptMethod(Method):
     def classify(self, state: ConceptState) -> Tensor:
         return self.head(state.mixed().flatten(1))
 
+    def as_read(self, state: ConceptState) -> ConceptState:
+        """The concepts as the class head reads them in training."""
+        return state
+
     def forward(self, features: Tensor) -> Tensor:
-        return self.classify(self.encode(features))
+        return self.classify(self.as_read(self.encode(features)))
 
     def lean(self) -> Tensor:
         """What is added to each logit (T,) before a finding is called. No probability has it."""
@@ -183,7 +190,8 @@ class ConceptMethod(Method):
         """Every label counts once, so that a handful of concept labels cannot drown the classes."""
         state = self.encode(batch.features)
         losses, known = self.layout.cross_entropy(state.logits, batch.targets)
-        terms = {"class": F.cross_entropy(self.classify(state), batch.labels, reduction="none")}
+        logits = self.classify(self.as_read(state))
+        terms = {"class": F.cross_entropy(logits, batch.labels, reduction="none")}
         if known.any():
             terms["concept"] = (losses * known).sum(dim=1)
         return terms

@@ -15,21 +15,22 @@ from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.cbm import ScalarBottleneck
 from cbmlib.methods.cem import EmbeddingBottleneck
 from cbmlib.methods.concepts import Layout
+from cbmlib.methods.hooks import View
 from cbmlib.methods.recipe import Recipe
-from cbmlib.methods.recipe.locator import GridROIs
 from cbmlib.methods.recipe.mixture import mix
 
 _FIRST_LAYERS = {ScalarBottleneck: "score", EmbeddingBottleneck: "embed"}
 
 
 @torch.enable_grad()
-def channel_gradients(method: ConceptMethod, maps: Tensor, grid_rois: GridROIs | None) -> Tensor:
+def channel_gradients(method: ConceptMethod, view: View) -> Tensor:
     """The gradient (B, T, C) of each bit's log-odds, averaged over the locations."""
-    maps = maps.detach().requires_grad_()
+    maps = view.features.detach().requires_grad_()
     name = _FIRST_LAYERS.get(type(method.bottleneck))
     is_ours = type(method).__module__.startswith("cbmlib.")  # another may pool in its own way
     if not (name and is_ours):
-        odds = _log_odds(method.encode(method.condense_at(maps, grid_rois)).logits, method.layout)
+        condensed = method.condense_at(view._replace(features=maps))
+        odds = _log_odds(method.encode(condensed).logits, method.layout)
         of_bits = (torch.autograd.grad(bit, maps, retain_graph=True)[0] for bit in odds.sum(dim=0))
         return torch.stack([gradient.mean(dim=(2, 3)) for gradient in of_bits], dim=1)
 
@@ -50,7 +51,7 @@ def recipe_gradients(recipe: Recipe, summaries: Tensor) -> Tensor:
     """The gradient (B, T, D) of each bit's log-odds with respect to the summaries (B, D)."""
     pooled = recipe.pool(summaries)
     mixture = recipe.bottleneck
-    scores = pooled @ mixture.probe_weight.T + mixture.probe_bias  # (B, L)
+    scores = mixture.class_scores(pooled)  # (B, L)
     of_image = mixture.of_image(pooled, scores).detach().requires_grad_()  # (B, T)
     copies = scores.detach()[..., None].repeat(1, 1, of_image.shape[1]).requires_grad_()
     logits = mix(of_image[:, None] + mixture.of_class, copies, recipe.layout)

@@ -55,14 +55,15 @@ class CaseExplorer:
     """
 
     def __init__(
-        self, model: Model, data: Dataset, maps: str | None = None, propagate: bool = False
+        self, model: Model, data: Dataset, maps: str | None = None, propagate: bool | None = None
     ) -> None:
         self._reading = model.read(data, propagate=propagate)
         labels = self._reading.known()[0]
         self._preprocessing = model.backbone.preprocessing
-        chunks = model.feature_maps(data)
         self._heatmaps = [
-            each for f in chunks for each in heatmaps_of(self._reading.method, f, maps)
+            each
+            for view in model.views(data)
+            for each in heatmaps_of(self._reading.method, view, maps)
         ]
         self._image = lru_cache(_SCANS_IN_A_PAGE)(
             lambda row: shrink(self._preprocessing.read(data.images[row]))
@@ -123,7 +124,7 @@ class CaseExplorer:
         if (room := max(0, states - 2)) < len(
             singles
         ):  # keep the best questions about the first scan
-            order = next_questions(self._reading.subset([0]), policy="information").index.tolist()
+            order = next_questions(self._reading.subset([0])).index.tolist()
             singles = sorted(singles, key=lambda single: order.index(single[0]))[:room]
         menu: dict[str, Any] = {"nothing": {}, "every concept, as labelled": None}
         menu |= {f"{name}: {value}": {name: value} for name, value in singles}
@@ -155,7 +156,7 @@ class CaseExplorer:
         removed = shown.concepts["corrected"] & (given == MISSING)
         pairs = zip(case.schema, given, strict=True)
         answers = {each.name: each.choices[code] for each, code in pairs if code != MISSING}
-        question = next(iter(next_questions(case, answers, "information").index), None)
+        question = next(iter(next_questions(case, answers).index), None)
         return case_html(shown, list(self._scans)[row], removed.tolist(), question=question)
 
 
@@ -179,7 +180,7 @@ class SplitExplorer(Panel):
         propagate: Let an answer move the other concepts, as in `Model.read`.
     """
 
-    def __init__(self, model: Model, data: Dataset, propagate: bool = False) -> None:
+    def __init__(self, model: Model, data: Dataset, propagate: bool | None = None) -> None:
         reading = model.read(data, propagate=propagate)
         self._images = len(data)
         self._floor = np.bincount(reading.known()[0]).max() / len(data)

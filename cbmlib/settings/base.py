@@ -19,7 +19,7 @@ def number(default: float | None, low: float = 0, high: float = math.inf) -> Any
     return field(default=default, metadata={"bounds": (low, high)})
 
 
-def choice(*names: str) -> Any:
+def choice(*names: str | bool) -> Any:
     """A setting that is one of several names, by default the first."""
     return field(default=names[0], metadata={"choices": names})
 

@@ -161,12 +161,20 @@ class RecipeSettings(ConceptSettings):
             fine-tuned backbone would learn from.
         lean: How far to move the cut for calling a finding towards its rare values. At 0 the
             likeliest value is called, and at 1 the one that has gained most on its prevalence, as
-            with `balance`. No probability changes.
+            with `balance`. No probability changes. A strict bottleneck has no lean.
+        side_channel: With True, the diagnosis is p(y | x, answers), and so reads the image too.
+            False is a strict bottleneck: the diagnosis reads each finding's likeliest value, or
+            the answer, and nothing finer. With "hidden" it reads the findings' exact
+            probabilities. Those carry the class unseen, so a true answer can do harm.
+        crop: With ROIs, describe a square around the lesion, and not the whole image. A backbone
+            that is fine-tuned reads the whole image.
     """
 
     pooling: str = choice("windows", "mean")
     guess_from: str = choice("both", "class", "image", "nothing")
     lean: float = number(0.3, 0, 1)
+    side_channel: bool | str = choice(True, False, "hidden")
+    crop: bool = True
 
 
 BUILT_IN: dict[str, type[Settings]] = {

@@ -3,12 +3,12 @@
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
 from cbmlib.errors import InputError, check_choice
 from cbmlib.settings import Settings, TrainingSettings
-from cbmlib.settings.methods import BUILT_IN
+from cbmlib.settings.methods import BUILT_IN, RecipeSettings
 from cbmlib.training.presets import PRESETS
 
 
@@ -93,4 +93,8 @@ def resolve(
     if "patience" in given:
         settings |= {"keep": "best", "schedule": "constant"}  # it may stop before a rate decays
     training, own = check_settings(method, {**settings, **given})
+    if isinstance(own, RecipeSettings) and not training.frozen:
+        if given.get("crop"):
+            raise InputError("Only a frozen backbone reads a crop. Leave out crop or frozen=False.")
+        own = replace(own, crop=False)  # a locator would not hold while its features change
     return Plan(method, usual if backbone is None else backbone, training, own)

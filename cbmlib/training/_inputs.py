@@ -44,9 +44,7 @@ class Splits:
             if frozen:
                 kind = FrozenFeatures
                 precision = getattr(torch, settings.prediction_precision)
-                chunks = cached_features(
-                    data.images, backbone, precision, method.condense, method.locator
-                )
+                chunks = method.condensed(data.images, backbone, precision)
             elif settings.tuned_blocks:
                 early = before_last_blocks(backbone, settings.tuned_blocks)
                 kind = _LastBlocksFeatures

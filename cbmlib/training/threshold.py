@@ -56,4 +56,5 @@ def pooled(train: Dataset, val: Dataset | None) -> Dataset:
         splits=None,
         regions=None,
         is_copy=None,
+        readings=None,
     )

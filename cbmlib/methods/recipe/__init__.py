@@ -1,8 +1,7 @@
 """Our recipe for few labels: find the lesion, describe it, and let the class help."""
 
-from collections.abc import Iterable
+import warnings
 from copy import deepcopy
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,38 +10,41 @@ from torch.nn import functional as F
 from cbmlib._features.backbones import Backbone
 from cbmlib._guards.source import Source
 from cbmlib.data.dataset import Dataset
-from cbmlib.methods.base import Batch, ConceptMethod, Sizes, TrainingSet
+from cbmlib.methods.base import Batch, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState, masked_mean
-from cbmlib.methods.recipe.drawing import draw_findings
-from cbmlib.methods.recipe.locator import GridROIs, Locator
-from cbmlib.methods.recipe.mixture import MixtureBottleneck, fit_findings, fit_probe
-from cbmlib.methods.recipe.propagation import Propagation, propagation_of
+from cbmlib.methods.recipe.describer import Describer
+from cbmlib.methods.recipe.drawing import draw_findings, likeliest_findings
+from cbmlib.methods.recipe.findings import fit_findings
+from cbmlib.methods.recipe.mixture import MixtureBottleneck
+from cbmlib.methods.recipe.probe import fit_probe
+from cbmlib.methods.recipe.propagation import Propagation, answer_overlap
 from cbmlib.methods.recipe.rois import fit_locator
 from cbmlib.methods.recipe.source import directions_of
-from cbmlib.methods.recipe.summary import WINDOWS, summarize, windows
 from cbmlib.methods.recipe.transfer import Directions
 from cbmlib.methods.weighting import count_prevalence
 from cbmlib.settings import TrainingSettings
 from cbmlib.settings.methods import RecipeSettings
 
-_LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
-_LESION_REGIONS = 4
+_DIAGNOSIS_FROM = {True: "image", False: "values", "hidden": "probabilities"}  # by `side_channel`
 _CORRECTED_WEIGHT = 0.5
 _ROWS = 256  # images at a time
 
 
-class Recipe(ConceptMethod):
-    """A CBM whose bottleneck is fitted in one step, before the loop trains its class head.
+class Recipe(Describer):
+    """A model of the class and the findings together, with a strict bottleneck beside it.
 
-    1. If some images have ROIs, learn from them to find the lesion (`locator.py`).
+    1. If some images have ROIs, learn to find the lesion (`locator.py`) and cut it out (`crop.py`).
     2. Summarise a frozen feature map by its channels' means and spreads (`summary.py`): in the
-       lesion, its rim, its surroundings and the whole image, or with no ROIs in central windows.
-    3. Fit p(y | x) on all images, and p(c | x, y) on the labelled ones (`mixture.py`). The labels
-       decide how far each part of the summary is trusted (`prior_variances.py`), and how far
-       the findings that were learned on any other dataset are (`transfer.py`).
-    4. Average the class out, and put a linear class head on the probabilities.
+       lesion, its rim and its surroundings, or with no ROIs in central windows and the whole image.
+    3. Fit p(y | x) on all images (`probe.py`), and p(c | x, y) on the labelled ones
+       (`findings.py`). The labels decide how far each part of the summary is trusted
+       (`prior_variances.py`), and how far another dataset is (`transfer.py`).
+    4. The findings are p(c | x), with the class averaged out (`mixture.py`). The diagnosis is
+       p(y | x, answers) (`propagation.py`), so it reads the image as well as any answers.
+    5. The loop trains a linear class head on the findings' values. That is the strict bottleneck:
+       it shows how much of the diagnosis the findings account for.
 
-    Loss of the loop: class cross-entropy, from the predicted concepts and from ones drawn from the
+    Loss of the loop: class cross-entropy, from the predicted values and from ones drawn from the
     labels and pseudo-labels, + a normal prior on the head.
 
     It is our own; chapter 10 of the book builds it.
@@ -57,48 +59,59 @@ class Recipe(ConceptMethod):
     fits_bottleneck_first = True
     bottleneck: MixtureBottleneck
     pseudo_labels: Tensor
+    overlap: Tensor  # (K, K)
+    is_taught: Tensor  # (T,): 1 where a label or a source shows a bit, and otherwise 0
     source: Directions | None = None  # a saved model has it in its weights
 
     def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
-        locates = sizes.has_rois and settings.pooling == "windows"
-        regions = _LESION_REGIONS if locates else len(WINDOWS)
-        super().__init__(replace(sizes, channels=2 * regions * sizes.channels), settings)
-        self.summary_shape = 2, regions, sizes.channels  # the last region is the whole image
-        self.scale = torch.ones_like(self.center)
+        super().__init__(sizes, settings)
+        self.diagnosis_from = _DIAGNOSIS_FROM[settings.side_channel]
         self.attach(MixtureBottleneck(self.sizes, self.layout, settings.anchor))
         self.register_buffer("head_shift", self.head_shift)  # so that it is saved
-        if locates:
-            self.locator = Locator(sizes.channels)
-
-    def regions(self, features: Tensor, grid_rois: GridROIs | None = None) -> Tensor:
-        """The weights (B, R, H * W) under which each image is summarised."""
-        if self.locator:
-            return self.locator(features, grid_rois).regions()
-        central = windows(features.shape[2], features.shape[3], features.device)
-        return central.expand(len(features), -1, -1)
-
-    def condense_at(self, features: Tensor, grid_rois: GridROIs | None) -> Tensor:
-        return summarize(features, self.regions(features, grid_rois))
-
-    def condense(self, features: Tensor) -> Tensor:
-        return self.condense_at(features, None) if features.ndim == 4 else features
-
-    def channel_means(self, features: Tensor) -> Tensor:
-        return self.condense(features).unflatten(1, self.summary_shape)[:, 0, -1]
-
-    def pool(self, features: Tensor) -> Tensor:
-        return (self.condense(features) - self.center) / self.scale
-
-    def locations(self, features: Tensor) -> Tensor:
-        return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
+        self.register_buffer("overlap", torch.eye(len(sizes.schema)))
+        self.register_buffer("is_taught", torch.ones(sizes.bits))
 
     def lean(self) -> Tensor:
+        if self.diagnosis_from == "values":  # it must call what its diagnosis reads
+            return super().lean()
         share = 1 if self.settings.balance else self.settings.lean
         return -share * self.layout.logits(self.prevalence)
 
     def classify(self, state: ConceptState) -> Tensor:
         read = self.layout.shifted(state.probabilities, self.head_shift)
-        return super().classify(state._replace(probabilities=read))
+        return self.head(state._replace(probabilities=read).mixed().flatten(1) * self.is_taught)
+
+    def as_read(self, state: ConceptState) -> ConceptState:
+        if self.diagnosis_from == "probabilities":
+            return state
+        return state.corrected(likeliest_findings(state.probabilities, self.concepts))
+
+    def head_effects(self) -> Tensor:
+        """What each bit does to each class's logit (L, T), in going from absent to present."""
+        return self.head.weight * (1 + 2 * self.settings.anchor) * self.is_taught
+
+    def propagation(self, features: Tensor, error_rate: float) -> Propagation:
+        if self.diagnosis_from == "values":
+            return super().propagation(features, error_rate)
+        mixture = self.bottleneck
+        pooled = self.pool(features)
+        class_scores = mixture.class_scores(pooled)
+        of_image = mixture.of_image(pooled, class_scores)
+        lacks_class = ~mixture.of_class.any(dim=0)
+        if self.diagnosis_from == "probabilities" and lacks_class.all():
+            message = "This model's concepts were learned without the class"
+            warnings.warn(f"{message}, so no answer moves another.", stacklevel=2)
+        return Propagation(
+            class_scores,
+            of_image,
+            answers=torch.full_like(of_image, torch.nan),
+            of_class=mixture.of_class,
+            of_head=self.head_effects().detach() * lacks_class * (self.diagnosis_from == "image"),
+            overlap=self.overlap,
+            layout=self.layout,
+            concepts=self.concepts,
+            error_rate=error_rate,
+        )
 
     def before_training(
         self, backbone: Backbone, train: Dataset, source: Source | None, settings: TrainingSettings
@@ -108,98 +121,89 @@ class Recipe(ConceptMethod):
         if source:
             self.source = directions_of(source, self, backbone, settings)
 
-    def propagation(self, chunks: list[Tensor], error_rate: float) -> Propagation:
-        pooled = torch.cat([self.pool(features) for features in chunks])
-        return propagation_of(self.bottleneck, pooled, self.concepts, error_rate)
-
     def prepare(self, data: TrainingSet) -> None:
-        self.prevalence = count_prevalence(data.targets, self.concepts)
-        if self.source:  # where we have no label, the source's prevalence is all that is known
-            theirs = self.source.prevalence.to(self.prevalence.device)
-            unlabeled = data.targets.isnan().all(dim=0) & (theirs > 0)
-            self.prevalence = theirs.where(unlabeled, self.prevalence)
-        usual = self.layout.logits(self.prevalence)
-
-        # The fits need double precision in places, which not every GPU has.
+        self.frozen = data.frozen
+        self._count_findings(data.targets)
         parts = self.standardize(data.feature_maps(), len(data.labels))
-        layout = deepcopy(self.layout).cpu()
-        classes = F.one_hot(data.labels, self.sizes.classes).float().cpu()
-        patients = torch.arange(len(parts)) if data.patients is None else data.patients
-        guess_from = self.settings.guess_from
-        probe, scores = fit_probe(parts, classes, patients)
-        findings = fit_findings(
-            parts,
-            classes,
-            scores,
-            data.targets.cpu(),
-            layout,
-            usual.cpu(),
-            use_image=guess_from != "class",
-            use_class=guess_from in ("both", "class"),
-            from_source=self.source.scaled_for(parts.flatten(1)) if self.source else None,
-        )
-        self.bottleneck.load_state_dict(probe | findings)
+        class_scores = self._fit_mixture(parts, data)
 
         # The probe knows its own training images too well, so the head gets held-out scores.
-        device = self.center.device
-        self.frozen = data.frozen
         mixture = self.bottleneck
+        device = self.center.device
         fitted = []
         of_image = []
         for rows in torch.arange(len(parts)).split(_ROWS):
-            chunk = parts[rows].flatten(1).to(device), scores[rows].to(device)
-            fitted.append(mixture(*chunk)[0])
-            of_image.append(mixture.of_image(*chunk))
+            pooled = parts[rows].flatten(1).to(device)
+            scores = class_scores[rows].to(device)
+            fitted.append(mixture(pooled, scores)[0])
+            of_image.append(mixture.of_image(pooled, scores))
         self.fitted_logits = torch.cat(fitted)
-        logits = torch.cat(of_image) + mixture.of_class[data.labels]
-        guessed = data.targets.isnan() & (guess_from != "nothing")
-        self.pseudo_labels = self.layout.probabilities(logits).where(guessed, torch.nan)
+        expected = self.layout.probabilities(torch.cat(of_image) + mixture.of_class[data.labels])
+        self.overlap = answer_overlap(data.targets, expected, self.concepts)
+        guessed = data.targets.isnan() & (self.settings.guess_from != "nothing")
+        self.pseudo_labels = expected.where(guessed, torch.nan)
+
+    def _count_findings(self, targets: Tensor) -> None:
+        self.prevalence = count_prevalence(targets, self.concepts)
+        is_taught = ~targets.isnan().all(dim=0)
+        if self.source:  # where we have no label, the source's prevalence is all that is known
+            theirs = self.source.prevalence.to(targets.device)
+            self.prevalence = theirs.where(~is_taught & (theirs > 0), self.prevalence)
+            is_taught = is_taught | (theirs > 0)
+        self.is_taught = is_taught.float()
+
+    def _fit_mixture(self, parts: Tensor, data: TrainingSet) -> Tensor:
+        """Fit both factors, on the CPU since they need 64 bits. Return held-out class scores."""
+        classes = F.one_hot(data.labels, self.sizes.classes).float().cpu()
+        patients = torch.arange(len(parts)) if data.patients is None else data.patients
+        probe = fit_probe(parts, classes, patients)
+        weights = fit_findings(
+            parts,
+            classes,
+            probe.held_out_scores,
+            data.targets.cpu(),
+            deepcopy(self.layout).cpu(),
+            usual=self.layout.logits(self.prevalence).cpu(),
+            use_image=self.settings.guess_from != "class",
+            use_class=self.settings.guess_from in ("both", "class"),
+            from_source=self.source.scaled_for(parts.flatten(1)) if self.source else None,
+        )
+        weights["of_class"] *= self.is_taught.cpu()  # an answer on any other is no evidence
+        weights |= {"probe_weight": probe.weight, "probe_bias": probe.bias}
+        self.bottleneck.load_state_dict(weights)
+        return probe.held_out_scores
 
     def before_epoch(self, data: TrainingSet) -> None:
         self.frozen = data.frozen
 
-    def standardize(self, feature_maps: Iterable[Tensor], images: int) -> Tensor:
-        """Summaries (N, P, d) in parts of a length near 1: one a statistic, region and depth.
-
-        They are on the CPU, and there is only ever one copy of them, since it may take gigabytes.
-        """
-        summaries = torch.empty(images, self.sizes.channels)
-        start = 0
-        for features in feature_maps:
-            summaries[start : start + len(features)] = self.condense(features).cpu()
-            start += len(features)
-        center = summaries.mean(dim=0)
-        spread = summaries.sub_(center).norm(dim=0) / images**0.5
-        steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
-        count = 2 * self.summary_shape[1] * self.sizes.depths
-        lengths = (spread / steadied).view(count, -1).norm(dim=1, keepdim=True).clamp(min=1e-3)
-        scale = (steadied.view(count, -1) * lengths).flatten()
-        if self.settings.pooling == "mean":
-            unused = torch.ones_like(scale, dtype=torch.bool).view(self.summary_shape)
-            unused[0, -1] = False
-            scale = scale.masked_fill(unused.flatten(), torch.inf)
-        self.center = center.to(self.center.device)
-        self.scale = scale.to(self.center.device)
-        return summaries.div_(scale).unflatten(1, (count, -1))
-
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        if self.frozen:  # then only the head changes
-            fitted = self.fitted_logits[batch.rows]
-        else:
-            fitted = self.bottleneck(self.pool(batch.features))[0]
-        present, absent = self.bottleneck.ends(fitted)
-        state = ConceptState(fitted, self.layout.probabilities(fitted), present, absent)
-        # Only a backbone that is being fine-tuned can lower the concept term.
+        mixture = self.bottleneck
+        # On a frozen backbone, only the head changes.
+        logits = (
+            self.fitted_logits[batch.rows] if self.frozen else self.encode(batch.features).logits
+        )
+        state = ConceptState(logits, self.layout.probabilities(logits), *mixture.ends(logits))
         filled = self.pseudo_labels[batch.rows].where(batch.targets.isnan(), batch.targets)
-        errors, has_target = self.layout.cross_entropy(fitted, filled)
-        # A standard normal prior on what each concept does to a class, shared out over the images.
-        effects = self.head.weight * (present - absent)[0, :, 0]
-        # Findings as an expert might give them, so that the head can read a plain yes or no.
-        drawn = draw_findings(filled, self.layout)
-        corrected = F.cross_entropy(self.classify(state.corrected(drawn)), batch.labels)
-        return {
-            "class": F.cross_entropy(self.classify(state), batch.labels),
-            "corrected": _CORRECTED_WEIGHT * corrected,
-            "prior": effects.square().sum() / (2 * len(self.pseudo_labels)),
+        errors, has_target = self.layout.cross_entropy(logits, filled)
+        as_seen = self.classify(self.as_read(state))
+        as_answered = self.classify(
+            self.as_read(state).corrected(draw_findings(filled, self.layout))
+        )
+        terms = {
+            "class": F.cross_entropy(as_seen, batch.labels),
+            "corrected": _CORRECTED_WEIGHT * F.cross_entropy(as_answered, batch.labels),
+            # A standard normal prior on the effects, shared out over the images.
+            "prior": self.head_effects().square().sum() / (2 * len(self.pseudo_labels)),
             "concept": self.settings.concept_weight * masked_mean(errors, has_target),
         }
+        if self.diagnosis_from == "image" and not self.frozen:
+            class_scores = mixture.class_scores(self.pool(batch.features))
+            terms["class"] = terms["class"] + F.cross_entropy(class_scores, batch.labels)
+        return terms
+
+    def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
+        terms = super().validation_losses(batch)
+        if self.diagnosis_from == "image" and not self.frozen:
+            class_scores = self.bottleneck.class_scores(self.pool(batch.features))
+            terms["class"] = F.cross_entropy(class_scores, batch.labels, reduction="none")
+        return terms

@@ -1,108 +1,105 @@
-"""Let an expert's answer move the other concepts (Branson et al., 2010).
+"""What an expert's answers say of the class, and so of the other concepts (Branson et al., 2010).
 
 The recipe has p(c | x) = sum over y of p(y | x) p(c | x, y). Answers weigh the classes anew, by
-Bayes's rule, and the other concepts are mixed again. The class head still reads concepts alone.
+Bayes's rule. That gives the diagnosis, and the weights with which the other concepts are mixed.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.mixture import MixtureBottleneck
 
 ERROR_RATE = 0.05  # of the expert's answers, unless another is given
 _TINY = 1e-6
-_OF_ALL_IMAGES = ("of_class", "error_rate")
+_OF_EACH_IMAGE = ("class_scores", "of_image", "answers")
+_OF_ALL = ("of_class", "of_head", "overlap")
 
 
 @dataclass(frozen=True, eq=False)
 class Propagation:
-    """The two factors of the mixture for N images, and what an answer says of their classes."""
+    """The two factors of the mixture for N images."""
 
     class_scores: Tensor  # (N, L): the logits of p(y | x)
     of_image: Tensor  # (N, T): the part of the logits of p(c | x, y) that all classes share
-    given_class: Tensor  # (N, L, T): p(c | x, y)
-    if_one: Tensor  # (N, L, T): the log-probability that the expert sets a bit to 1,
-    if_zero: Tensor  # and to 0
     answers: Tensor  # (N, T): those that were given for good, and otherwise NaN
     of_class: Tensor  # (L, T): what being of a class adds to those logits
+    of_head: Tensor  # (L, T): stands in for that, where no label has shown it
+    overlap: Tensor  # (K, K), from `answer_overlap`
+    layout: Layout  # of the logits
+    concepts: Layout
     error_rate: float
 
+    @staticmethod
+    def join(parts: list["Propagation"]) -> "Propagation":
+        return parts[0]._with(
+            _OF_EACH_IMAGE, lambda name: torch.cat([vars(p)[name] for p in parts])
+        )
+
     def subset(self, rows: Tensor | slice) -> "Propagation":
-        return self._each(lambda part: part[rows])
+        return self._with(_OF_EACH_IMAGE, lambda name: vars(self)[name][rows])
 
     def to(self, device: torch.device) -> "Propagation":
-        return self._each(lambda part: part.to(device))
+        return self._with(_OF_EACH_IMAGE + _OF_ALL, lambda name: vars(self)[name].to(device))
 
-    def _each(self, change: Callable[[Tensor], Any]) -> "Propagation":
-        tensors = {name: part for name, part in vars(self).items() if name not in _OF_ALL_IMAGES}
-        return replace(self, **{name: change(part) for name, part in tensors.items()})
+    def _with(self, names: tuple[str, ...], new: Callable[[str], Any]) -> "Propagation":
+        return replace(self, **{name: new(name) for name in names})
 
     def corrected(self, values: Tensor) -> "Propagation":
         return replace(self, answers=self.answers.where(values.isnan(), values))
 
-    def classes(self, values: Tensor) -> Tensor:
-        """p(y | x, answers), as (N, A, L), for A sets of answers that are NaN where not given."""
+    @property
+    def given_class(self) -> Tensor:
+        """p(c | x, y), as (N, L, T)."""
+        return self.layout.probabilities(self.of_image[:, None] + self.of_class)
+
+    def _answer_given_class(self) -> Tensor:
+        """The chance (N, L, T) that the expert names a value. One who errs names any other."""
+        concepts = self.concepts
+        of_head = self.of_head - (self.class_scores.softmax(dim=1) @ self.of_head)[:, None]
+        true = self.layout.probabilities(self.of_image[:, None] + self.of_class + of_head)
+        true = true / concepts.spread(concepts.total(true)).where(~concepts.is_sigmoid, 1)
+        others = (concepts.spread(concepts.membership.sum(dim=0)) - 1).clamp(min=1)
+        named = (1 - self.error_rate) * true + self.error_rate * (1 - true) / others
+        return named.clamp(_TINY, 1 - _TINY)
+
+    def class_logits(self, values: Tensor) -> Tensor:
+        """The logits (N, A, L) of p(y | x, answers), for A sets of answers that may hold NaN."""
+        values = self.answers[:, None].where(values.isnan(), values)
         ones = values.nan_to_num(0)
-        zeros = 1 - values.nan_to_num(1)
-        evidence = ones @ self.if_one.mT + zeros @ self.if_zero.mT
-        return (self.class_scores[:, None] + evidence).softmax(dim=2)
+        zeros = (1 - values.nan_to_num(1)) * self.concepts.is_sigmoid  # of several, one is named
+        # Answers that repeat one another share one answer's weight.
+        repeats = self.concepts.total(ones + zeros) @ self.overlap
+        weights = 1 / self.concepts.spread(repeats).clamp(min=1)
+        named = self._answer_given_class().mT  # (N, T, L)
+        evidence = (weights * ones) @ named.log() + (weights * zeros) @ (1 - named).log()
+        return self.class_scores[:, None] + evidence
 
     def probabilities(self, values: Tensor) -> Tensor:
         """The concepts (N, A, T) after each set of answers."""
         values = self.answers[:, None].where(values.isnan(), values)
-        mixed = self.classes(values) @ self.given_class
+        mixed = self.class_logits(values).softmax(dim=2) @ self.given_class
         return mixed.where(values.isnan(), values)
 
-    def information(self, method: ConceptMethod) -> Tensor:
-        """The expected fall (N, K) in the entropy of p(y | x, answers), were each concept asked.
 
-        That is the mutual information of class and answer, so it can be had the other way round:
-        the entropy of the answer, less what would be left of it if the class were known.
-        """
-        classes = self.classes(self.answers[:, None])
-        answered = self.if_one.exp()
-        left = -classes @ (answered * self.if_one + (1 - answered) * self.if_zero)
-        chance = classes @ answered
-        is_binary = method.concepts.is_sigmoid
-        entropy = torch.special.entr(chance) + torch.special.entr(1 - chance) * is_binary
-        return method.concepts.total(entropy - left)[:, 0]
+def answer_overlap(targets: Tensor, expected: Tensor, concepts: Layout) -> Tensor:
+    """How far an answer on one concept repeats that on another (K, K), from 0 to 1.
 
-
-def propagation_of(
-    bottleneck: MixtureBottleneck, pooled: Tensor, concepts: Layout, error_rate: float
-) -> Propagation:
-    """Take the mixture's factors from the summaries (N, D) of some images."""
-    if not bottleneck.of_class.any():
-        warnings.warn(
-            "This model's concepts were learned without the class, so no answer moves another.",
-            stacklevel=2,
-        )
-    class_scores = pooled @ bottleneck.probe_weight.T + bottleneck.probe_bias
-    of_image = bottleneck.of_image(pooled, class_scores)
-    given_class = bottleneck.layout.probabilities(of_image[:, None] + bottleneck.of_class)
-
-    # An expert who errs names any other value. Of several values, only the one named is evidence.
-    widths = concepts.spread(concepts.membership.sum(dim=0))
-    true = given_class / concepts.spread(concepts.total(given_class)).where(~concepts.is_sigmoid, 1)
-    answered = (1 - error_rate) * true + error_rate * (1 - true) / (widths - 1).clamp(min=1)
-    answered = answered.clamp(_TINY, 1 - _TINY)
-    if_one = answered.log()
-    if_zero = (1 - answered).log() * concepts.is_sigmoid
-    unanswered = torch.full_like(of_image, torch.nan)
-    return Propagation(
-        class_scores,
-        of_image,
-        given_class,
-        if_one,
-        if_zero,
-        unanswered,
-        bottleneck.of_class,
-        error_rate,
-    )
+    Bayes's rule takes the answers as independent, given the image and the class. This is the
+    correlation that is left between the labels (N, T), once p(c | x, y) is `expected` of them.
+    """
+    known = (~targets.isnan()).float()
+    residuals = (targets - expected).nan_to_num()
+    pairs = (known.T @ known).clamp(min=1)
+    covariance = residuals.T @ residuals / pairs
+    deviations = (covariance.diagonal() + ERROR_RATE * (1 - ERROR_RATE)).sqrt()  # slips add noise
+    correlation = (covariance / deviations / deviations[:, None]).abs().clamp(_TINY, 1)
+    # Chance alone gives a squared correlation of about 1 / pairs.
+    beyond_chance = (correlation - 1 / (pairs * correlation)).clamp(min=0)
+    padded = F.pad(beyond_chance, (0, 2, 0, 2))  # as `Layout.slots` expects
+    closest_values = padded[concepts.slots].amax(dim=1)[:, concepts.slots].amax(dim=2)
+    return closest_values.clamp(min=torch.eye(len(closest_values), device=targets.device))

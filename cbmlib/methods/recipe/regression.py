@@ -1,9 +1,9 @@
 """Regressions with a normal prior. Each has one best answer, so no seed or epoch matters."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cbmlib.methods.concepts import Layout
 
@@ -11,31 +11,30 @@ _STEPS = 100
 _GROUPS_AT_ONCE = 1_000
 
 
+def zeros(*shape: int) -> nn.Parameter:
+    return nn.Parameter(torch.zeros(shape))
+
+
 @torch.enable_grad()
-def most_probable(
-    model: Callable[[list[Tensor]], Tensor],
-    shapes: Sequence[tuple[int, ...]],
-    targets: Tensor,
-    layout: Layout,
-) -> list[Tensor]:
-    """The weights under which the model's logits best explain targets (N, T).
+def fit_most_probable(model: nn.Module, targets: Tensor, layout: Layout) -> None:
+    """Find the weights under which `model()`, as logits, best explains targets (N, T).
 
     Each weight has a standard normal prior, so the factor before it says how large it may grow.
     """
-    weights = [targets.new_zeros(shape).requires_grad_() for shape in shapes]
     optimizer = torch.optim.LBFGS(
-        weights, max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe"
+        model.parameters(), max_iter=_STEPS, history_size=10, line_search_fn="strong_wolfe"
     )
 
     def objective() -> Tensor:
         optimizer.zero_grad()
-        losses, known = layout.cross_entropy(model(weights), targets)
-        loss = (losses * known).sum() + sum(weight.square().sum() for weight in weights) / 2
+        losses, known = layout.cross_entropy(model(), targets)
+        prior = sum(weight.square().sum() for weight in model.parameters()) / 2
+        loss = (losses * known).sum() + prior
         loss.backward()
         return loss
 
     optimizer.step(objective)
-    return [weight.detach() for weight in weights]
+    model.requires_grad_(False)
 
 
 def ridge(

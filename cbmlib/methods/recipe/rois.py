@@ -1,12 +1,11 @@
 """ROIs from an image's pixels to a feature map's grid, and found lesions back to pixels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib._features.backbones import Backbone
@@ -75,20 +74,6 @@ def fit_locator(
     grid_rois = rois_on_grid(marked.rois or [], marked.images, backbone)
     chunks = cached_features(marked.images, backbone, getattr(torch, settings.prediction_precision))
     locator.fit(map(torch.from_numpy, chunks), grid_rois)
-
-
-def with_rois(chunks: Iterable[Tensor], grid_rois: GridROIs) -> Iterator[tuple[Tensor, GridROIs]]:
-    """Pair each chunk of feature maps with its own rows of the ROIs."""
-    start = 0
-    for maps in chunks:
-        rows = slice(start, start + len(maps))
-        yield (
-            maps,
-            GridROIs(
-                grid_rois.centres[rows].to(maps.device), grid_rois.areas[rows].to(maps.device)
-            ),
-        )
-        start = rows.stop
 
 
 def location_table(

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 WINDOWS = (0.2, 0.5, math.inf)  # their widths, where the map runs from -1 to 1
+_LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 
 
 def windows(height: int, width: int, device: torch.device) -> Tensor:
@@ -44,3 +45,11 @@ def shares(features: Tensor, regions: Tensor, usual: Tensor, gradients: Tensor) 
         of_spread = (gradients[:, :, 1, region] * for_each_square.mT) @ squares
         total = total + weights * (of_mean + of_spread)
     return total
+
+
+def standardization(centred: Tensor, parts: int) -> Tensor:
+    """The scale (D,) that gives each channel a like spread, and each part a length near 1."""
+    spread = centred.norm(dim=0) / len(centred) ** 0.5
+    steadied = spread + _LEAST_SPREAD * spread.mean() + 1e-6
+    lengths = (spread / steadied).view(parts, -1).norm(dim=1, keepdim=True).clamp(min=1e-3)
+    return (steadied.view(parts, -1) * lengths).flatten()

@@ -87,10 +87,12 @@ def case_html(
             for concept, heat in zip(shown.concepts.index, heats, strict=True)
         ],
     )
-    total, baseline = shown._log_odds
+    baseline, of_head, total = shown._log_odds
     concepts = cards["contribution"].sum()
     sums = {"baseline": baseline, "concepts": concepts}
-    sums |= {"interactions": total - baseline - concepts, "total": total}
+    sums["interactions"] = of_head - baseline - concepts
+    sums |= {"beyond": total - of_head} if shown._reads_values else {}
+    sums["total"] = total
     values = diagnosis_values(shown.classes, shown.prediction, shown._decision) | {
         "name": name,
         "question": question,

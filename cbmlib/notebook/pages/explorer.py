@@ -34,7 +34,7 @@ def explorer_html(
     """
     untouched = np.full(len(reading.schema.bit_names), np.nan)
     first = explain_case(reading.subset([0]), untouched, images[0], heatmaps[0], preprocessing)
-    question = next_questions(reading.subset([0]), policy="information").index[0]
+    question = next_questions(reading.subset([0])).index[0]
     scans = [
         {"name": name, "truth": truth.tolist()} | _pictures(image, saliency, preprocessing)
         for name, truth, image, saliency in zip(

@@ -32,7 +32,7 @@ def linear_heads(reading: Reading) -> list[dict[str, Any]] | None:
     trials = reading.schema.to_bits(random.integers(values, size=(_TRIALS, len(values))))
     heads: list[tuple[np.ndarray, np.ndarray]] = []
     for row in range(len(reading)):
-        case = reading.subset([row])
+        case = reading.subset([row]).bare_head()
         tried = np.vstack([predicted[row], trials])
         logits = case.class_logits(tried[None])[0]
         surprises = _as_the_head_reads(tried, reading.method) - usual
@@ -90,6 +90,8 @@ def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, A
         "headShift": method.head_shift.tolist(),
         "prevalence": reading.method.prevalence.tolist(),
         "decision": asdict(reading.decision),
+        "diagnosisFrom": reading.diagnosis_from,
+        "propagates": reading.propagates,
         "propagation": _propagation(reading),
         "seen": reading.concept_probabilities().tolist(),
         "heads": heads,
@@ -105,6 +107,8 @@ def _propagation(reading: Reading) -> dict[str, Any] | None:
         "classScores": propagation.class_scores.tolist(),
         "ofImage": propagation.of_image.tolist(),
         "ofClass": propagation.of_class.tolist(),
+        "ofHead": propagation.of_head.tolist(),
+        "overlap": _listed(propagation.overlap.cpu().double().numpy()),
         "errorRate": propagation.error_rate,
     }
 

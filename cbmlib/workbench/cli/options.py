@@ -69,7 +69,7 @@ MovedTable = Annotated[Path | None, typer.Option(help="If the run's table has mo
 MovedImages = Annotated[Path | None, typer.Option(help="If its images have moved.")]
 MovedCodebook = Annotated[Path | None, typer.Option(help="If its codebook has moved.")]
 Propagate = Annotated[
-    bool, typer.Option("--propagate", help="Let an answer move the other findings.")
+    bool, typer.Option("--propagate", help="Move the other findings, as a new recipe does anyway.")
 ]
 DiagnoseAll = Annotated[
     bool, typer.Option("--diagnose-all", help="Also diagnose blank or foreign pictures.")

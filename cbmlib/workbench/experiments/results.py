@@ -73,7 +73,7 @@ class ResultTable:
     def _identity(self, row: Row, number: int) -> str:
         try:
             share = float(row["labeled"])
-            settings = upgrade_settings(json.loads(row["settings"]))
+            settings = upgrade_settings(json.loads(row["settings"]), row["method"])
             options = json.loads(row.get("table_options") or "null")
             roi = row.get("roi") or None
             run = SweepRun(

@@ -42,7 +42,7 @@ def write_review_page(
     if outputs.reading and not propagate:
         reading = outputs.reading.subset(rows)
     else:
-        reading = model.read(chosen, propagate=propagate)
+        reading = model.read(chosen, propagate=propagate or None)
     heads = linear_heads(reading) or tabled_heads(reading)
 
     corners = ["x0", "y0", "x1", "y1"]
@@ -74,7 +74,8 @@ def write_review_page(
         model.schema,
         with_pictures(cases, chosen, model.backbone.preprocessing.read),
         model_for_page(reading, heads) | {"propagateTitle": PROPAGATE},
-        propagates=propagate,
+        propagates=reading.propagates,
+        has_side_channel=reading.diagnosis_from == "image",
         **diagnosis_values(first, prediction, model.decision),
     )
     return len(kept)

@@ -28,7 +28,7 @@ def case_sheet(
     """The table's own columns, the diagnosis and the findings in words, and the probabilities."""
     fixes = list(corrections) if any(corrections) else None
     outputs = model.outputs(
-        table.images, fixes, rois if any(rois) else None, propagate, diagnose_all
+        table.images, fixes, rois if any(rois) else None, propagate or None, diagnose_all
     )
     outputs = outputs._replace(classes=by_unit(outputs.classes, units, outputs.withheld))
     numbers = model.to_table(outputs).drop(columns="image")

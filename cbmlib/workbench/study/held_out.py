@@ -67,7 +67,7 @@ def predict_held_out(
         results,
         concepts=concepts,
         lean=np.broadcast_to(reading.lean, concepts.shape),
-        hardened=with_concepts(reading.hardened()),
+        hardened=by_unit(reading.strict().class_probabilities(), data.units),
         corrected=model.decision(with_concepts(data.schema.to_bits(data.concepts))),
         answered=_answered(reading, data),
         contributions=np.concatenate(

@@ -37,9 +37,9 @@ def pointing_hits(model: Model, data: Dataset, most: int) -> np.ndarray:
     preprocessing = model.backbone.preprocessing
     judged = data.subset(rows)
     waiting = zip(rows, image_sizes(judged.images, preprocessing), strict=True)
-    for features in model.feature_maps(judged):
-        maps = concept_maps(method, features, kinds_of(method)[0])  # (B, T, H, W)
-        found = method.locator(features).centres.cpu().numpy() if method.locator else None
+    for view in model.views(judged):
+        maps = concept_maps(method, view, kinds_of(method)[0])  # (B, T, H, W)
+        found = view.lesion.centres.cpu().numpy() if view.lesion else None
         for position, (heat, (row, size)) in enumerate(zip(maps, waiting, strict=False)):
             lesion = lesion_of(data.rois[row] or ROI(), *size)
             inside = partial(_inside, lesion, preprocessing)

@@ -84,9 +84,10 @@ class Explorer {
     this.slider.nextElementSibling.textContent = threshold;
 
     const bits = head.bits(answers, threshold);
-    const probabilities = softmax(head.logits(bits));
+    const logits = head.logits(answers, threshold);
+    const probabilities = softmax(logits);
     const predicted = head.decide(probabilities);
-    const contributions = head.contributions(bits, predicted);
+    const contributions = head.contributions(head.asRead(bits), predicted);
     const reach = reachOf(contributions);
     const given = head.given(answers, threshold);
     const next = head.nextQuestion(answers);
@@ -97,7 +98,7 @@ class Explorer {
       fillBar(card.querySelector(".cbm-adds"), contributions[k], reach);
     });
     this.choices.show(answers);
-    this.showSums(bits, predicted, sum(contributions));
+    this.showSums(bits, predicted, sum(contributions), logOdds(logits, predicted));
     this.find(".cbm-about").textContent = head.model.classes[predicted];
     this.find(".cbm-reach").textContent = reach;
     const isChanged = Boolean(this.find(".cbm-set, .cbm-deleted"));
@@ -133,10 +134,12 @@ class Explorer {
     drawMap(this.mapCanvases[k], this.scan.maps[bit], fading, this.scan.seenPart, this.data);
   }
 
-  showSums(bits, predicted, concepts) {
-    const total = logOdds(this.head.logits(bits), predicted);
-    const baseline = logOdds(this.head.logits(this.head.model.prevalence), predicted);
-    const sums = { baseline, concepts, interactions: total - baseline - concepts, total };
+  showSums(bits, predicted, concepts, total) {
+    const { head } = this;
+    const ofHead = logOdds(head.headLogits(head.asRead(bits)), predicted);
+    const baseline = logOdds(head.headLogits(head.model.prevalence), predicted);
+    const sums = { baseline, concepts, interactions: ofHead - baseline - concepts, total };
+    if (this.find(".cbm-beyond")) sums.beyond = total - ofHead;
     for (const [name, value] of Object.entries(sums)) {
       fillBar(this.find(`.cbm-${name}`), value, reachOf(Object.values(sums)));
     }

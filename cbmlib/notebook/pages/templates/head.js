@@ -33,12 +33,15 @@ function distribution(concept, bits) {
 
 const entropy = (chances) => -sum(chances.map((p) => (p > 0 ? p * Math.log(p) : 0)));
 
+/** How likely an expert is to name each value, who errs at this rate. */
+const withSlips = (chances, rate) => chances.map((p) => (1 - rate) * p + (rate * (1 - p)) / (chances.length - 1));
+
 /** The recipe's p(y | x) and p(c | x, y) for one case. It mirrors propagation.py. */
 class Propagation {
   constructor({ concepts, groups, propagation }, row) {
-    const { classScores, ofImage, ofClass, errorRate } = propagation;
-    Object.assign(this, { concepts, scores: classScores[row], ...propagation });
-    this.givenClass = ofClass.map((shifts) => {
+    const { classScores, ofImage, ofClass, ofHead, overlap, errorRate } = propagation;
+    Object.assign(this, { concepts, overlap, errorRate, scores: classScores[row] });
+    const shiftedBy = (shifts) => {
       const bits = [];
       for (const group of groups) {
         const logits = group.map((bit) => ofImage[row][bit] + shifts[bit]);
@@ -46,34 +49,31 @@ class Propagation {
         group.forEach((bit, value) => (bits[bit] = chances[value]));
       }
       return bits;
+    };
+    this.givenClass = ofClass.map(shiftedBy);
+    const weights = softmax(this.scores);
+    const mean = ofImage[row].map((_, bit) => sum(weights.map((w, y) => w * ofHead[y][bit])));
+    // For each class, concept and value, the log-probability that the expert names it.
+    this.named = ofClass.map((shifts, y) => {
+      const bits = shiftedBy(shifts.map((shift, bit) => shift + ofHead[y][bit] - mean[bit]));
+      const logs = (concept) => withSlips(distribution(concept, bits), errorRate).map((p) => Math.log(Math.max(p, 1e-6)));
+      return concepts.map(logs);
     });
-    // For each class and concept, how likely the expert is to name each value.
-    const said = (p, _, all) => (1 - errorRate) * p + (errorRate * (1 - p)) / (all.length - 1);
-    this.said = this.givenClass.map((bits) => concepts.map((c) => distribution(c, bits).map(said)));
   }
 
-  /** The classes' weights after these bits, which are null where nothing is given. */
-  classes(given) {
-    const evidence = (said) =>
-      this.concepts.map(({ bits }, k) => {
-        const value = bits.length === 1 ? given[bits[0]] : bits.findIndex((bit) => given[bit] === 1);
-        return isSet(value) ? Math.log(Math.max(said[k][value], 1e-6)) : 0;
-      });
-    return softmax(this.scores.map((score, label) => score + sum(evidence(this.said[label]))));
+  /** The classes' logits after these bits, which are null where nothing is given. */
+  logits(given) {
+    const valueOf = ({ bits }) => (bits.length === 1 ? given[bits[0]] : bits.findIndex((bit) => given[bit] === 1));
+    const values = this.concepts.map(valueOf);
+    const answered = [...values.keys()].filter((k) => isSet(values[k]));
+    const repeats = answered.map((k) => sum(answered.map((other) => this.overlap[other][k])));
+    const evidence = (named) => sum(answered.map((k, i) => named[k][values[k]] / repeats[i]));
+    return this.scores.map((score, label) => score + evidence(this.named[label]));
   }
 
   moved(given) {
-    const weights = this.classes(given);
+    const weights = softmax(this.logits(given));
     return given.map((_, bit) => sum(weights.map((w, y) => w * this.givenClass[y][bit])));
-  }
-
-  information(given) {
-    const weights = this.classes(given);
-    const mean = (of) => sum(weights.map((weight, label) => weight * of(this.said[label])));
-    return this.concepts.map((concept, k) => {
-      const chances = concept.choices.map((_, value) => mean((said) => said[k][value]));
-      return entropy(chances) - mean((said) => entropy(said[k]));
-    });
   }
 }
 
@@ -99,7 +99,7 @@ class Head {
 
   bits(answers, threshold = 1) {
     const given = this.given(answers, threshold);
-    const moves = this.propagation && given.some((bit) => bit !== null);
+    const moves = this.model.propagates && given.some((bit) => bit !== null);
     const rest = moves ? this.propagation.moved(given) : this.seen;
     return given.map((bit, position) => bit ?? rest[position]);
   }
@@ -122,8 +122,14 @@ class Head {
     return argmax(distribution(concept, bits).map((p, value) => p * Math.exp(lean[value])));
   }
 
+  /** What the class head reads of these bits. */
+  asRead(bits) {
+    if (this.model.diagnosisFrom === "probabilities") return bits;
+    return this.given(this.model.concepts.map((concept) => this.finding(concept, bits)));
+  }
+
   /** Of a linear head only. */
-  logits(shown) {
+  headLogits(shown) {
     const bits = this.shifted(shown);
     return this.own.weights.map((weights, label) => {
       let logit = this.own.baseline[label];
@@ -135,13 +141,18 @@ class Head {
   }
 
   /** Of any head. One that is not linear comes as a table, in which the last concept runs fastest. */
-  probabilities(answers) {
-    if (!this.own.table) return softmax(this.logits(this.bits(answers)));
+  logits(answers, threshold = 1) {
+    if (this.model.diagnosisFrom === "image") return this.propagation.logits(this.given(answers, threshold));
+    if (!this.own.table) return this.headLogits(this.asRead(this.bits(answers, threshold)));
     let position = 0;
     this.model.concepts.forEach((concept, k) => {
       position = position * (concept.choices.length + 1) + (isSet(answers[k]) ? answers[k] + 1 : 0);
     });
-    return softmax(this.own.table[position]);
+    return this.own.table[position];
+  }
+
+  probabilities(answers) {
+    return softmax(this.logits(answers));
   }
 
   /** The likeliest class, unless the model has a threshold. */
@@ -155,20 +166,21 @@ class Head {
 
   /** How far each concept, against its prevalence, raises the log-odds of a class. */
   contributions(bits, label) {
-    const total = logOdds(this.logits(bits), label);
+    const total = logOdds(this.headLogits(bits), label);
     return this.model.concepts.map((concept) => {
       const without = [...bits];
       concept.bits.forEach((bit) => (without[bit] = this.model.prevalence[bit]));
-      return total - logOdds(this.logits(without), label);
+      return total - logOdds(this.headLogits(without), label);
     });
   }
 
   /** For each concept, how far its answer is expected to lower the entropy of the class. */
   information(answers) {
-    if (this.propagation) return this.propagation.information(this.given(answers));
+    const bits = this.bits(answers);
     const now = entropy(this.probabilities(answers));
     return this.model.concepts.map((concept, k) => {
-      const falls = distribution(concept, this.seen).map((p, value) => {
+      const chances = withSlips(distribution(concept, bits), this.propagation?.errorRate ?? 0);
+      const falls = chances.map((p, value) => {
         const tried = answers.map((answer, other) => (other === k ? value : answer));
         return p * (now - entropy(this.probabilities(tried)));
       });

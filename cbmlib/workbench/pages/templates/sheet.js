@@ -21,8 +21,8 @@ function downloadSheet(answers) {
   });
   const table = [["image", "roi", ...findings.map(({ title }) => title)], ...rows];
   if (!rows.some(([, place]) => place)) table.forEach((row) => row.splice(1, 1));
-  // So that `predict` computes what this page showed.
-  if (model?.propagation) table.forEach((row, line) => row.push(line ? "yes" : model.propagateTitle));
+  // So that `predict` computes what this page showed. A recipe with a side channel does anyway.
+  if (model?.propagates && model.diagnosisFrom !== "image") table.forEach((row, line) => row.push(line ? "yes" : model.propagateTitle));
   const quoted = (cell) => `"${cell.replaceAll('"', '""')}"`;
   const lines = table.map((row) => `${row.map(quoted).join(",")}\r\n`);
   const file = new Blob(["\ufeff", ...lines], { type: "text/csv" }); // Excel needs the mark
