@@ -77,8 +77,12 @@ class Preprocessing:
         """One image as (size, size, 3) bytes. A `crop` is a box in shares of the `window`."""
         pixels = self.read(source)
         seen = Image.fromarray(pixels).crop(self.window(*pixels.shape[:2]))
-        box: Any = crop and tuple(np.clip(crop, 0, 1) * (seen.size * 2))
-        return np.asarray(seen.resize((self.size, self.size), Image.Resampling.BILINEAR, box))
+        if crop:
+            left, top, right, bottom = np.multiply(crop, seen.size * 2).round()
+            seen = seen.crop(
+                (left, top, max(right, left + 1), max(bottom, top + 1))
+            )  # black outside
+        return np.asarray(seen.resize((self.size, self.size), Image.Resampling.BILINEAR))
 
     def squares(
         self, sources: Sequence[ImageSource], crops: Sequence[Any] | None = None

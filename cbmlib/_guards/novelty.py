@@ -81,16 +81,20 @@ class Novelty(nn.Module):
         """Say whether each vector (B, C) is unfamiliar."""
         return (self.distances(vectors) > self.limit) & (self.limit > 0)
 
+    def likeness(self, vectors: Tensor) -> Tensor:
+        """Each vector's correlation with the mean one, as a share of a training image's."""
+        mean = self.mean - self.mean.mean()
+        centred = vectors.cpu() - vectors.cpu().mean(dim=1, keepdim=True)
+        usual = mean.norm() / torch.hypot(mean.norm(), self.spread.norm())
+        return torch.cosine_similarity(centred, mean[None]) / usual
+
     def foreign(self, vectors: Tensor, images: Iterable[np.ndarray]) -> np.ndarray:
         """Say whether each image is of another kind altogether.
 
         Another clinic's scans are often unfamiliar, but they excite the same channels as ours. So
         their features must also correlate far less with the mean ones than a training image's do.
         """
-        mean = self.mean - self.mean.mean()
-        centred = vectors.cpu() - vectors.cpu().mean(dim=1, keepdim=True)
-        usual = mean.norm() / torch.hypot(mean.norm(), self.spread.norm())
-        is_unlike = torch.cosine_similarity(centred, mean[None]) < _LEAST_LIKENESS * usual
+        is_unlike = self.likeness(vectors) < _LEAST_LIKENESS
         # A ResNet's features of an empty picture lie among those of scans, so the pixels must tell.
         is_empty = np.array(list(map(_texture, images))) < _NO_TEXTURE
         is_empty &= self.texture.numpy() > _SOME_TEXTURE

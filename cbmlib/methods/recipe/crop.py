@@ -1,6 +1,7 @@
 """Cut a square around the lesion, so that the backbone sees it larger, and sees no caption.
 
-A crop is x0, y0, x1, y1, in shares of the part of the image that the backbone usually sees.
+A crop is x0, y0, x1, y1, in shares of the part of the image that the backbone usually sees. It may
+reach past that, so that the lesion stays in its middle.
 """
 
 import math
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from cbmlib.methods.recipe.locator import Lesion
 
+CROP_REGIONS = 3  # the lesion, its rim and its surroundings; the rest may hold a caption
 _SIDE = 0.5  # of the side of a square with the image's area, unless the lesion is larger
 _GROWTH = 2**0.5
 _STEPS = 4  # in a crop's side. Models that nearly agree on a place then share its features.
@@ -22,10 +24,9 @@ def crop_around(lesion: Lesion, sizes: Tensor) -> Tensor:
     usual = _SIDE * sizes.prod(dim=1, keepdim=True).sqrt()
     needed = 2 * torch.maximum(centres - starts, ends - centres).amax(dim=1, keepdim=True)
     growths = ((needed / usual).log() / math.log(_GROWTH)).round().clamp(min=0)
-    sides = torch.minimum(usual * _GROWTH**growths, sizes)
+    sides = torch.minimum(usual * _GROWTH**growths, sizes.amax(dim=1, keepdim=True))
     steps = sides / _STEPS
     corners = (centres / steps).round() * steps - sides / 2
-    corners = corners.clamp(min=0).minimum(sizes - sides)  # so that it lies inside
     return torch.cat([corners / sizes, (corners + sides) / sizes], dim=1)
 
 

@@ -12,6 +12,7 @@ from cbmlib._features.cache import cached_summaries
 from cbmlib._images.decoding import ImageSource
 from cbmlib.methods.base import ConceptMethod, Sizes
 from cbmlib.methods.hooks import View
+from cbmlib.methods.recipe.crop import CROP_REGIONS
 from cbmlib.methods.recipe.locator import GridROIs, Locator
 from cbmlib.methods.recipe.summary import WINDOWS, standardization, summarize, windows
 from cbmlib.methods.recipe.views import cropped, located
@@ -23,17 +24,18 @@ _LESION_REGIONS = 4
 class Describer(ConceptMethod):
     """A summary has a mean and a spread for each region and channel.
 
-    Its last region is the whole image. A model that crops keeps those means only to tell whether
-    an image is unfamiliar, and no regression reads them.
+    The last region is the whole image, unless the model crops. Then the whole image's means follow
+    the summary, only to tell whether the image is unfamiliar.
     """
 
     def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
         locates = sizes.has_rois and settings.pooling == "windows"
-        regions = _LESION_REGIONS if locates else len(WINDOWS)
+        crops = locates and settings.crop
+        regions = CROP_REGIONS if crops else _LESION_REGIONS if locates else len(WINDOWS)
         super().__init__(replace(sizes, channels=2 * regions * sizes.channels), settings)
         self.summary_shape = 2, regions, sizes.channels
         self.scale = torch.ones_like(self.center)
-        self.crops = locates and settings.crop
+        self.crops = crops
         self.locator = Locator(sizes.channels) if locates else None
 
     def views(
@@ -58,34 +60,40 @@ class Describer(ConceptMethod):
             return torch.cat(list(map(self.condense_at, self.views(missing, backbone, precision))))
 
         kind = "crop" if self.crops else "whole"
-        size = self.sizes.channels
+        size = self.sizes.channels + self.crops * self.summary_shape[2]
         return cached_summaries(images, backbone, precision, self.locator, kind, size, compute)
 
     def regions(self, features: Tensor) -> Tensor:
         """The weights (B, R, H * W) under which each whole image's map is summarised."""
         if self.locator:
-            return self.locator(features).regions()
+            return self.locator(features).regions()[:, : self.summary_shape[1]]
         central = windows(features.shape[2], features.shape[3], features.device)
         return central.expand(len(features), -1, -1)
 
     def condense_at(self, view: View) -> Tensor:
         regions = self.regions(view.features) if view.regions is None else view.regions
         summaries = summarize(view.features, regions)
-        if view.channel_means is not None:
-            summaries.unflatten(1, self.summary_shape)[:, 0, -1] = view.channel_means
-        return summaries
+        if not self.crops:
+            return summaries
+        means = view.features.mean(dim=(2, 3)) if view.channel_means is None else view.channel_means
+        return torch.cat([summaries, means], dim=1)
 
     def condense(self, features: Tensor) -> Tensor:
         return self.condense_at(View(features)) if features.ndim == 4 else features
 
+    def summaries(self, features: Tensor) -> Tensor:
+        return self.condense(features)[:, : self.sizes.channels]
+
     def channel_means(self, features: Tensor) -> Tensor:
-        return self.condense(features).unflatten(1, self.summary_shape)[:, 0, -1]
+        if self.crops:
+            return self.condense(features)[:, self.sizes.channels :]
+        return self.summaries(features).unflatten(1, self.summary_shape)[:, 0, -1]
 
     def average_features(self, channel_means: Tensor) -> Tensor:
         return self.center[None]
 
     def pool(self, features: Tensor) -> Tensor:
-        return (self.condense(features) - self.center) / self.scale
+        return (self.summaries(features) - self.center) / self.scale
 
     def locations(self, features: Tensor) -> Tensor:
         return features.permute(0, 2, 3, 1) - self.center.view(self.summary_shape)[0, -1]
@@ -98,17 +106,16 @@ class Describer(ConceptMethod):
         summaries = torch.empty(images, self.sizes.channels)
         start = 0
         for features in feature_maps:
-            summaries[start : start + len(features)] = self.condense(features).cpu()
+            summaries[start : start + len(features)] = self.summaries(features).cpu()
             start += len(features)
         center = summaries.mean(dim=0)
         summaries.sub_(center)
-        is_read = torch.full(self.summary_shape, self.settings.pooling == "windows")
-        is_read[0, -1] = True
-        if self.crops:
-            is_read[:, -1] = False
-            summaries.mul_(is_read.flatten())  # or their spread would bear on the others' scale
         parts = 2 * self.summary_shape[1] * self.sizes.depths
-        scale = standardization(summaries, parts).where(is_read.flatten(), torch.inf)
+        scale = standardization(summaries, parts)
+        if self.settings.pooling == "mean":
+            is_read = torch.zeros(self.summary_shape, dtype=torch.bool)
+            is_read[0, -1] = True
+            scale = scale.where(is_read.flatten(), torch.inf)
         self.center = center.to(self.center.device)
         self.scale = scale.to(self.center.device)
         return summaries.div_(scale).unflatten(1, (parts, -1))

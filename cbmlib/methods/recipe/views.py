@@ -10,7 +10,7 @@ from cbmlib._features.cache import cached_features, image_sizes
 from cbmlib._features.preprocessing import CHUNK
 from cbmlib._images.decoding import ImageSource
 from cbmlib.methods.hooks import View
-from cbmlib.methods.recipe.crop import crop_around, into_crop
+from cbmlib.methods.recipe.crop import CROP_REGIONS, crop_around, into_crop
 from cbmlib.methods.recipe.locator import GridROIs, Lesion, Locator
 
 
@@ -42,5 +42,5 @@ def cropped(
     crops = crop_around(lesions, sizes)
     chunks = cached_features(images, backbone, precision, crops=crops.tolist())
     for chunk, (lesion, means), own in zip(chunks, found, crops.split(CHUNK), strict=True):
-        regions = lesion._replace(inside=into_crop(lesion.inside, own)).regions()
+        regions = lesion._replace(inside=into_crop(lesion.inside, own)).regions()[:, :CROP_REGIONS]
         yield View(torch.from_numpy(chunk).to(backbone.device), lesion, regions, own, means)
