@@ -17,7 +17,8 @@ _USUAL_SHARE = 0.99
 _MARGIN = 1.1  # the limit lies a tenth past that quantile
 _LEAST_SPREAD = 0.1  # as a share of the mean one, or a dead channel would be magnified
 _MOST_NAMED = 5  # images, in a warning
-_LEAST_LIKENESS = 0.8  # to the mean features, as a share of a training image's
+_SHIFT = 0.2  # of the images
+_LEAST_LIKENESS = 0.85  # to the mean features, as a share of a training image's
 _NO_TEXTURE = (1.0, 0.1)  # a blank picture has less contrast, and noise less smoothness
 _SOME_TEXTURE = (3.0, 0.2)  # with less in the training images, they are such pictures themselves
 _SMALLEST = 16  # pixels on a side, below which texture says nothing
@@ -111,16 +112,29 @@ def _texture(pixels: np.ndarray) -> tuple[float, float]:
     return float(grey.std()), float(smoothness)
 
 
-def warn_of_unfamiliar(unfamiliar: np.ndarray, withheld: np.ndarray, names: Sequence[str]) -> None:
-    def listed(flags: np.ndarray) -> str:
-        first = (Path(str(names[row])).name for row in np.flatnonzero(flags)[:_MOST_NAMED])
-        return ", ".join(first) + (" and more" if flags.sum() > _MOST_NAMED else "")
+def is_shift(unfamiliar: np.ndarray) -> bool:
+    """Whether so many images are unfamiliar that it says more of their source than of any one."""
+    return bool(unfamiliar.sum() > max(_MOST_NAMED, _SHIFT * len(unfamiliar)))
 
-    if withheld.any():
-        warnings.warn(f"Each of these {NO_DIAGNOSIS} They are: {listed(withheld)}.", stacklevel=1)
-    if (doubtful := unfamiliar & ~withheld).any():
-        warnings.warn(
-            f"{doubtful.sum()} of these {len(names)} images are unlike the training images, so "
-            f"their probabilities may be less reliable: {listed(doubtful)}.",
-            stacklevel=1,
+
+def describe_unfamiliar(unfamiliar: np.ndarray, names: Sequence[str]) -> str:
+    start = f"{unfamiliar.sum()} of these {len(names)} images are unlike the training images"
+    if is_shift(unfamiliar):
+        return (
+            f"{start}. That is a shift of the whole set, as from another clinic or scanner, and "
+            "marks no single image as doubtful. Check the risks and the threshold on local cases."
         )
+    return f"{start}, so their probabilities may be less reliable: {_listed(unfamiliar, names)}."
+
+
+def warn_of_unfamiliar(unfamiliar: np.ndarray, withheld: np.ndarray, names: Sequence[str]) -> None:
+    if withheld.any():
+        message = f"Each of these {NO_DIAGNOSIS} They are: {_listed(withheld, names)}."
+        warnings.warn(message, stacklevel=1)
+    if (doubtful := unfamiliar & ~withheld).any():
+        warnings.warn(describe_unfamiliar(doubtful, names), stacklevel=1)
+
+
+def _listed(flags: np.ndarray, names: Sequence[str]) -> str:
+    first = (Path(str(names[row])).name for row in np.flatnonzero(flags)[:_MOST_NAMED])
+    return ", ".join(first) + (" and more" if flags.sum() > _MOST_NAMED else "")

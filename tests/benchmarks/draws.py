@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from cbmlib._memo import one_study
 from cbmlib.data.folds import make_folds
 from cbmlib.workbench.experiments.run_one import _commit
 
@@ -22,4 +23,7 @@ def draws(data):
 
 
 def store(rows, out):
-    pd.DataFrame(rows).assign(commit=_commit()).to_csv(out, index=False, float_format="%.4f")
+    commit = _commit()
+    with one_study():
+        table = pd.DataFrame(rows).assign(commit=commit)
+    table.to_csv(out, index=False, float_format="%.4f")

@@ -1,30 +1,26 @@
-"""What a source adds to the recipe. Run: python tests/benchmarks/transfer.py breast|birds OUT.csv
+"""What a source adds to the recipe on BrEaST. Run: python tests/benchmarks/transfer.py OUT.csv
 
-On BrEaST the sources are the two synthetic phantoms, and two spoilt copies of the varied one. On
-the birds, half of the species are the source for the other half.
+The sources are the two synthetic phantoms, and a copy of the varied one with shuffled labels.
 """
 
 import sys
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-from draws import draws
+from draws import draws, store
 
 import cbmlib
 from cbmlib._guards.source import as_source
 from cbmlib.data.schema import MISSING
 from cbmlib.metrics import auroc
 from cbmlib.workbench.experiments.results import MAIN_METRICS
-from cbmlib.workbench.experiments.run_one import _commit
 
 BREAST_RUNS = [  # the source, the ROIs, and the share of scans with concept labels
     *((source, roi, 0.1) for source in ("none", "class alone") for roi in ("click", "none")),
-    *((source, roi, 0.1) for source in ("varied_phantom", "phantom") for roi in ("click", "none")),
-    *((source, "click", 0.1) for source in ("shuffled", "inverted")),
+    *(("varied_phantom", roi, 0.1) for roi in ("click", "none")),
+    *((source, "click", 0.1) for source in ("phantom", "shuffled")),
     *(("varied_phantom", "click", share) for share in (0.0, 0.01, 0.05, 0.2, 0.4, 1.0)),
 ]
-LABELED_BIRDS = 12  # of 25 species
 
 
 def phantoms(data):
@@ -33,9 +29,8 @@ def phantoms(data):
         "phantom": cbmlib.load_dataset("phantom", roi="click"),
         "varied_phantom": varied,
         "shuffled": replace(varied, concepts=np.random.default_rng(0).permutation(varied.concepts)),
-        "inverted": replace(varied, concepts=1 - varied.concepts),
     }
-    return {name: as_source(each, [data], "recipe", False) for name, each in sources.items()}
+    return {name: as_source(each, [data], False) for name, each in sources.items()}
 
 
 def fit(train, source, sources, **settings):
@@ -69,30 +64,5 @@ def on_breast():
             yield row
 
 
-def on_birds():
-    for which, train, test, seed in draws(cbmlib.load_dataset("birds")):
-        random = np.random.default_rng(seed)
-        ours = np.sort(random.permutation(len(train.classes))[:25])
-        sources = {"other species": train.subset(~np.isin(train.labels, ours))}
-        train, test = (of_species(part, ours) for part in (train, test))
-        train = train.hide_concepts(LABELED_BIRDS / len(train), seed)
-        for source in ("none", "class alone", "other species"):
-            model = fit(train, source, sources, seed=seed, image_size=140)
-            about = {"source": source, "labels": train.labeled.sum(), **which}
-            yield about | main_scores(model.predictions(test))
-
-
-def of_species(data, species):
-    data = data.subset(np.isin(data.labels, species))
-    return data.recoded(data.schema, [data.classes[each] for each in species])
-
-
-def main(name, out):
-    rows = []
-    for row in {"breast": on_breast, "birds": on_birds}[name]():
-        rows.append(row | {"commit": _commit()})
-        pd.DataFrame(rows).to_csv(out, index=False, float_format="%.4f")
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    store(on_breast(), sys.argv[1])

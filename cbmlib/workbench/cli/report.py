@@ -93,14 +93,13 @@ def evaluate(
         Run(folder), source, given, out, export, overwrite, positive, device, other_patients
     )
     typer.echo(repr(evaluation.predictions.scores()))
+    from cbmlib._guards.novelty import describe_unfamiliar
     from cbmlib.workbench.study.tabulation import groups_as_text
 
     if evaluation.groups.size:
         typer.echo(groups_as_text(evaluation.predictions, evaluation.groups))
-    if unfamiliar := evaluation.results.unfamiliar.sum():
-        typer.echo(
-            f"{unfamiliar} of the {len(evaluation.data)} images are unlike those of training."
-        )
+    if (unfamiliar := evaluation.results.unfamiliar).any():
+        typer.echo(describe_unfamiliar(unfamiliar, list(evaluation.results.ids)))
     _write(evaluation, outputs)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from cbmlib._guards.novelty import describe_unfamiliar, is_shift
 from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._storage.outputs import Output
 from cbmlib.metrics.predictions import by_unit
@@ -48,6 +49,8 @@ def write_review_page(
     corners = ["x0", "y0", "x1", "y1"]
     regions = model.locate(chosen)[corners].to_numpy().tolist() if model.locates else None
     diagnosed = np.where(outputs.withheld, -1, case_of)[rows]
+    if shifted := is_shift(odd := outputs.unfamiliar & ~outputs.withheld):
+        warnings.warn(describe_unfamiliar(odd, names), stacklevel=2)
     cases = [
         {
             "code": blind_code(images[row], names[row]),
@@ -57,7 +60,7 @@ def write_review_page(
             "region": regions[position] if regions else None,
             "views": np.flatnonzero(diagnosed == case_of[row]).tolist(),
             "withheld": bool(outputs.withheld[row]),
-            "unfamiliar": bool(outputs.unfamiliar[row]),
+            "unfamiliar": bool(outputs.unfamiliar[row]) and not shifted,
             "trainedOn": fingerprint(images[row]) in model.provenance.images,
         }
         for position, row in enumerate(rows)

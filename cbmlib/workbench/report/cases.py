@@ -94,6 +94,7 @@ def _case(evaluation: Evaluation, row: int) -> dict[str, Any]:
         "truth": named(data.classes[data.labels[row]]),
         "prediction": named(data.classes[predictions.predicted[row]]),
         "probability": predictions.probabilities[row, predictions.predicted[row]],
+        "beyond": evaluation.results.subset(np.array([row])).beyond()[0],
         "findings": findings[:_MOST_FINDINGS],
         "further": findings[_MOST_FINDINGS:],
         "maps": model.explain(data.images[row], diagnose_all=True)._repr_html_()

@@ -160,6 +160,8 @@ def _bottleneck(evaluation: Evaluation) -> dict[str, float]:
             cases.data.labels, evaluation.results.hardened[evaluation.predictions.case_rows]
         ),
     }
-    if not evaluation.cross_validated:
+    if evaluation.model.concept_method().diagnosis_from != "probabilities":
+        values["beyond"] = np.abs(evaluation.results.beyond()).mean()
+    elif not evaluation.cross_validated:
         values["leakage"] = trust.leakage(evaluation.model.read(evaluation.data))
     return {name: float(value) for name, value in values.items() if not np.isnan(value)}

@@ -1,10 +1,9 @@
 """The reasons for distrust that a report opens with."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
+from cbmlib._guards.novelty import describe_unfamiliar
 from cbmlib.data.schema import MISSING
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.wording import SIDES, named, number, percent, positive_of, titles
@@ -101,12 +100,9 @@ def _of_the_images(content: Content) -> list[str]:
     evaluation = content.evaluation
     results = content.evaluation.results
     messages = []
-    if len(odd := pd.unique(results.ids[results.unfamiliar])):
-        messages.append(
-            f"{len(odd)} of the {len(evaluation.data)} images {'are' if odd[1:].size else 'is'} "
-            f"unlike the training images: {few(Path(name).name for name in odd)}. The model's "
-            "probabilities for such an image may be less reliable."
-        )
+    if results.unfamiliar.any():
+        names = list(map(str, evaluation.data.ids))
+        messages.append(describe_unfamiliar(np.isin(names, results.ids[results.unfamiliar]), names))
     preprocessing = evaluation.model.backbone.preprocessing
     if preprocessing.resize == "crop" or preprocessing.zoom > 1:
         messages.append("The model sees only the middle of each image. The rest is cut off.")
@@ -143,9 +139,8 @@ def _of_the_findings(content: Content) -> list[str]:
     values = content.bottleneck
     if values.get("soft", 0) - values.get("hard", 0) > _SOFT_LEAKAGE:
         messages.append(
-            "The diagnosis rests on more than the findings as they are reported. With each one set "
-            f"to its reported value, class AUROC falls from {percent(values['soft'])} to "
-            f"{percent(values['hard'])}."
+            "The diagnosis rests on more than the findings as they are reported. From those alone, "
+            f"class AUROC falls from {percent(values['soft'])} to {percent(values['hard'])}."
         )
     if values.get("leakage", 0) > _LEAKAGE:
         messages.append(

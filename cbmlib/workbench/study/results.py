@@ -17,6 +17,7 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.errors import InputError
 from cbmlib.metrics.clinical import Decision, Positive
 from cbmlib.metrics.predictions import Predictions, prediction_table
+from cbmlib.reading import log_odds
 
 POLICIES = ("information", "random")
 
@@ -62,6 +63,12 @@ class HeldOutResults:
     @property
     def repeats(self) -> int:
         return int(self.repeat.max())
+
+    def beyond(self) -> np.ndarray:
+        """Each diagnosis's log-odds (N,), less those from the findings' values alone."""
+        chosen = np.arange(self.probabilities.shape[1]) == self.predicted[:, None]
+        model, strict = (np.log(p.clip(min=1e-300)) for p in (self.probabilities, self.hardened))
+        return log_odds(model, chosen) - log_odds(strict, chosen)
 
     def with_labels(self, data: Dataset, positive: Positive | None) -> Predictions:
         """Add the true labels, from a dataset of these images with the model's own classes."""
