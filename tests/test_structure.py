@@ -81,6 +81,7 @@ def modules_with(pattern):
 
 def test_only_the_methods_ask_whether_a_method_is_the_recipe():
     asking = modules_with(r"import .*\bRecipe\b|[=!]= \"recipe\"")
+    asking -= {"cbmlib._storage.migrations"}  # which knows what each format's recipe did
     assert {name.split(".")[1] for name in asking} == {"methods"}
 
 

@@ -72,7 +72,7 @@ def test_a_click_is_inside_a_lesion_that_is_hollow_or_tiny():
 @pytest.mark.parametrize(
     ("name", "kind", "message"),
     [
-        ("wbcatt", "click", "wbcatt has no ROIs.* varied_phantom, breast, cub"),
+        ("wbcatt", "click", "wbcatt has no ROIs.* varied_phantom, breast, bus_uclm, cub"),
         ("cub", "mask", "cub offers no mask. Choose from: click, box"),
         ("breast", "clicks", "Did you mean 'click'"),
     ],

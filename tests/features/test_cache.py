@@ -182,8 +182,17 @@ def test_a_study_whose_maps_just_exceed_the_cache_computes_most_of_them_once(pas
     data, network = spotted_data(100, "click"), nn.Conv2d(3, 2, 1)
     monkeypatch.setenv("CBMLIB_CACHE_GB", str(0.9 * len(data) * 2 * 48 * 48 * 4 / 1e9))
     settings = {"backbone": network, "image_size": 48, "epochs": 1, "progress": False}
-    cbmlib.cross_validate(data, labeled=0.1, method="recipe", device="cpu", **settings)
+    cbmlib.cross_validate(data, crop=False, labeled=0.1, method="recipe", device="cpu", **settings)
     assert len(data) <= len(passes) <= 2 * len(data)
+
+
+def test_the_folds_of_a_study_share_most_crops_and_a_second_run_computes_nothing(passes):
+    data, network = spotted_data(60, "click"), nn.Conv2d(3, 4, 4, stride=4)
+    settings = {"backbone": network, "image_size": 48, "epochs": 1, "progress": False}
+    cbmlib.cross_validate(data, labeled=0.2, device="cpu", **settings)
+    first = len(passes)
+    cbmlib.cross_validate(data, labeled=0.2, device="cpu", **settings)
+    assert 2 * len(data) <= first == len(passes) <= 3 * len(data)
 
 
 def test_a_study_forgets_its_files_when_it_ends(tmp_path):
@@ -200,7 +209,7 @@ def test_two_locators_never_share_a_summary():
     model = toy_fit(data, method="recipe", image_size=48)
     before = model.features(data)
     model.method.locator.weight.neg_()
-    direct = torch.cat([model.method.pool(maps) for maps in model.feature_maps(data)])
+    direct = model.method.pool(torch.cat(list(map(model.method.condense_at, model.views(data)))))
     np.testing.assert_allclose(model.features(data), direct, atol=1e-3)
     assert np.abs(before - direct.numpy()).max() > 0.1
 

@@ -8,6 +8,7 @@ from tiny import CONCEPT_METHODS, toy_data, toy_fit
 from torch.nn.functional import cosine_similarity
 
 from cbmlib import InputError
+from cbmlib.methods.hooks import View
 from cbmlib.methods.saliency import KINDS, concept_maps, cosine_alignment, evidence, grad_cam
 
 
@@ -43,7 +44,7 @@ def mean_gradient(method, one_map, bit):
 
 def test_grad_cam_agrees_with_autograd_on_each_image(model):
     features = features_of(model)
-    maps = grad_cam(model.method, features)
+    maps = grad_cam(model.method, View(features))
     assert maps.shape == (3, 6, *features.shape[2:]) and min(maps.shape[2:]) > 1 and maps.any()
     for image, bit in np.ndindex(3, 6):
         weights = mean_gradient(model.method, features[image], bit)
@@ -53,7 +54,7 @@ def test_grad_cam_agrees_with_autograd_on_each_image(model):
 
 def test_the_recipes_evidence_agrees_with_autograd_and_a_loop_over_places():
     method, features = trained("recipe").method, features_of(trained("recipe"))
-    regions, maps = method.regions(features)[0], evidence(method, features)[0].flatten(1)
+    regions, maps = method.regions(features)[0], evidence(method, View(features))[0].flatten(1)
     summary, usual = method.condense(features)[0], method.center.view(method.summary_shape)
     (means, spreads), places = summary.view(method.summary_shape), features[0].flatten(1).T
     for bit in range(6):
@@ -70,7 +71,7 @@ def test_the_recipes_evidence_agrees_with_autograd_and_a_loop_over_places():
 
 def test_cosine_maps_agree_with_a_loop_over_places(model):
     method, features = model.method, features_of(model)
-    maps = cosine_alignment(method, features)
+    maps = cosine_alignment(method, View(features))
     learned = method.alignment_maps(features) is not None
     for image, bit in np.ndindex(3, 6):
         if model.method_name == "procosa":
@@ -92,7 +93,7 @@ def test_cosine_maps_agree_with_a_loop_over_places(model):
 def test_maps_peak_at_one_and_leave_the_model_as_it_was(model, kind):
     model.method.zero_grad()
     with torch.no_grad():
-        maps = concept_maps(model.method, features_of(model), kind)
+        maps = concept_maps(model.method, View(features_of(model)), kind)
     assert maps.min() >= 0 and {1} <= set(maps.max(axis=(2, 3)).flat) <= {0, 1}
     assert all(weight.grad is None for weight in model.method.parameters())
 
@@ -101,7 +102,7 @@ def test_a_featureless_image_has_no_alignment_peak():
     method = trained("procosa").method
     features = features_of(trained("procosa")).mean(dim=(2, 3), keepdim=True).repeat(1, 1, 4, 4)
     features[:, 0, 0, 0] *= 1 + 3e-7
-    assert not concept_maps(method, features, "alignment").any()
+    assert not concept_maps(method, View(features), "alignment").any()
 
 
 def test_an_unknown_kind_of_map_is_refused():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
-from by_hand import AWKWARD, SPANS, Case, awkward_model, spot_finder, spotted, trained
+from by_hand import AWKWARD, SPANS, awkward_model, case_of, spot_finder, spotted, trained
 from scipy.special import logit
 from tiny import CONCEPT_METHODS, toy_data, toy_fit
 
@@ -17,23 +17,33 @@ def texts(explanation, selector):
     return [element.text for element in page.select(selector)]
 
 
-@pytest.mark.parametrize("variant", CONCEPT_METHODS)
+@pytest.mark.parametrize("variant", [*CONCEPT_METHODS, "recipe-strict", "recipe-hidden"])
 @pytest.mark.parametrize("corrections, answers", [(None, {}), ({"tone": "Light"}, {1: 2})])
 def test_contributions_are_the_drop_in_log_odds_without_each_concept(variant, corrections, answers):
     model = trained(variant)
-    case, explanation = Case(model, IMAGE), model.explain(IMAGE, corrections)
+    case, explanation = case_of(model, IMAGE), model.explain(IMAGE, corrections)
     bits, classes = case.bits(answers), case.classes(answers)
     assert explanation.classes.tolist() == pytest.approx(classes, abs=1e-5)
     assert explanation.prediction == "abc"[classes.argmax()]
+    read = case.as_read(bits)
+    called = model.schema.decide(np.array(bits), model.method.lean().numpy())
+    strict = case.classes_from(model.schema.to_bits(called).tolist())
+    beyond = (logit(classes) - logit(strict))[classes.argmax()]
+    has_embeddings = case.state.present.shape[-1] > 1
+    assert explanation.beyond_concepts == pytest.approx(
+        np.nan if has_embeddings else beyond, abs=1e-3, nan_ok=True
+    )
     for k, row in enumerate(explanation.concepts.itertuples()):
         usual = model.method.prevalence.tolist()
-        without = [usual[bit] if bit in SPANS[k] else p for bit, p in enumerate(bits)]
-        drop = logit(classes.max()) - logit(case.classes_from(without)[classes.argmax()])
+        without = [usual[bit] if bit in SPANS[k] else p for bit, p in enumerate(read)]
+        drop = (logit(case.classes_from(read)) - logit(case.classes_from(without)))[
+            classes.argmax()
+        ]
         assert row.contribution == pytest.approx(drop, abs=1e-4)
-        assert row.probability == pytest.approx(max(bits[bit] for bit in SPANS[k]))
-        assert (
-            row.value == model.schema.concepts[k].choices[answers.get(k, case.chances(k).argmax())]
+        assert row.probability == pytest.approx(
+            bits[SPANS[k][called[k] if k == 1 else 0]], abs=1e-5
         )
+        assert row.value == model.schema.concepts[k].choices[called[k]]
         assert row.corrected == (k in answers)
 
 
@@ -41,7 +51,7 @@ def test_with_two_classes_a_cbm_adds_its_weight_times_the_surprise():
     model = toy_fit(toy_data(classes=("a", "b")), method="cbm", frozen=True)
     explanation, method = model.explain(IMAGE), model.method
     weights = (method.head.weight[1] - method.head.weight[0]).detach().numpy()
-    case = Case(model, IMAGE)
+    case = case_of(model, IMAGE)
     swing = (case.state.present - case.state.absent).flatten().numpy()
     terms = weights * swing * (case.seen - method.prevalence.numpy())
     wanted = [terms[span].sum() * (1 if explanation.prediction == "b" else -1) for span in SPANS]
@@ -52,7 +62,7 @@ def test_grad_cam_fades_with_the_score_and_alignment_does_not():
     model = trained("procosa")
     for kind in KINDS:
         explanation = model.explain(IMAGE, {"tone": "light"}, kind)
-        grids = concept_maps(model.method, next(model.feature_maps(IMAGE)), kind)[0, [0, 3, 4, 5]]
+        grids = concept_maps(model.method, next(model.views(IMAGE)), kind)[0, [0, 3, 4, 5]]
         scores = explanation.concepts["probability"].to_numpy() if kind == "gradcam" else np.ones(4)
         wanted = model.backbone.preprocessing.lay_over(grids * scores[:, None, None], 20, 28)
         assert wanted.any() and explanation.maps == pytest.approx(wanted, abs=1e-6)
@@ -89,18 +99,19 @@ def test_the_page_shows_the_numbers_and_what_was_changed():
     assert repr(before).startswith(f"{before.prediction} ({before.classes.max():.1%})")
 
 
-@pytest.mark.parametrize("variant", CONCEPT_METHODS)
+@pytest.mark.parametrize("variant", [*CONCEPT_METHODS, "recipe-strict", "recipe-hidden"])
 @pytest.mark.parametrize("corrections, answers", [(None, {}), ({"red": False}, {0: 0})])
 def test_the_bars_add_up_to_the_diagnosis(variant, corrections, answers):
     model = trained(variant)
-    case, explanation = Case(model, IMAGE), model.explain(IMAGE, corrections)
+    case, explanation = case_of(model, IMAGE), model.explain(IMAGE, corrections)
     adds = [float(text) for text in texts(explanation, ".cbm-adds b")]
-    baseline, concepts, interactions, total = map(float, texts(explanation, ".cbm-sums b"))
+    baseline, concepts, interactions, *beyond, total = map(float, texts(explanation, ".cbm-sums b"))
     classes, usual = case.classes(answers), case.classes_from(model.method.prevalence.tolist())
     assert total == pytest.approx(logit(classes.max()), abs=0.006)
     assert baseline == pytest.approx(logit(usual[classes.argmax()]), abs=0.006)
     assert concepts == pytest.approx(sum(adds), abs=0.026)
-    assert baseline + concepts + interactions == pytest.approx(total, abs=0.021)
+    assert len(beyond) == (variant in ("recipe", "recipe-strict"))
+    assert baseline + concepts + interactions + sum(beyond) == pytest.approx(total, abs=0.026)
 
 
 def test_with_two_classes_a_linear_head_has_no_interactions_and_a_threshold_is_named():

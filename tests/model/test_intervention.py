@@ -28,18 +28,21 @@ from cbmlib.intervention import (
 )
 from cbmlib.methods.concepts import ConceptState
 
-every_method = pytest.mark.parametrize("variant", [*CONCEPT_METHODS, "cem-bits-balanced"])
+every_method = pytest.mark.parametrize(
+    "variant", [*CONCEPT_METHODS, "cem-bits-balanced", "recipe-strict"]
+)
 
 
 def coop_score(case, given, k, alpha=1, beta=10):
     now = case.classes(given)
     after = [case.classes(given | {k: code})[now.argmax()] for code in range(COUNTS[k])]
-    return alpha * entropy(case.chances(k)) + beta * abs(case.chances(k) @ after - now.max())
+    change = case.named(k, given) @ after - now.max()
+    return alpha * entropy(case.chances(k, given)) + beta * abs(change)
 
 
 def information(case, given, k):
     after = [entropy(case.classes(given | {k: code})) for code in range(COUNTS[k])]
-    return entropy(case.classes(given)) - case.chances(k) @ after
+    return entropy(case.classes(given)) - case.named(k, given) @ after
 
 
 @every_method
@@ -109,7 +112,7 @@ def test_next_questions_are_ranked_by_coop_or_by_information(variant):
         wanted["blue"] -= 0.2
         assert ranked.to_dict() == pytest.approx(wanted, abs=1e-5)
         assert ranked.is_monotonic_decreasing
-        ranked = next_questions(model.read(data).subset([row]), {"red": True}, "information")
+        ranked = next_questions(model.read(data).subset([row]), {"red": True})
         wanted = {SCHEMA.names[k]: information(case, {0: 1}, k) for k in (1, 2, 3)}
         assert ranked.to_dict() == pytest.approx(wanted, abs=1e-5)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import product
 
 import numpy as np
 import torch
@@ -42,28 +43,92 @@ class Case:
         self.state = self.method.encode(next(model.feature_maps([image])))
         self.seen = self.state.probabilities[0].tolist()
 
-    def bits(self, answers=None, threshold=1.0):
-        bits = [0.0 if p > threshold else p for p in self.seen]
+    def given(self, answers=None, threshold=1.0):
+        """The bits that are deleted or answered."""
+        bits = {bit: 0.0 for bit, p in enumerate(self.seen) if p > threshold}
         for k, code in (answers or {}).items():
             for position, bit in enumerate(SPANS[k]):
                 bits[bit] = float(code if SCHEMA.concepts[k].binary else code == position)
         return bits
 
+    def bits(self, answers=None, threshold=1.0):
+        return list((dict(enumerate(self.seen)) | self.given(answers, threshold)).values())
+
+    def as_read(self, bits):
+        return bits
+
     @torch.no_grad()
     def classes_from(self, bits):
+        """What the class head makes of these bits."""
         state = self.state._replace(probabilities=torch.tensor([bits]))
         return self.method.classify(state)[0].double().softmax(0).numpy()
 
     def classes(self, answers=None, threshold=1.0):
-        return self.classes_from(self.bits(answers, threshold))
+        return self.classes_from(self.as_read(self.bits(answers, threshold)))
 
-    def chances(self, k):
-        p = np.array([self.seen[bit] for bit in SPANS[k]])
-        return np.array([1 - p[0], p[0]]) if len(p) == 1 else p / p.sum()
+    def chances(self, k, answers=None):
+        return distribution(self.bits(answers), k)
+
+    def named(self, k, answers=None):
+        """The chance of each answer."""
+        return self.chances(k, answers)
+
+
+class StrictCase(Case):
+    def as_read(self, bits):
+        codes = SCHEMA.decide(np.array(bits), self.method.lean().numpy())
+        return SCHEMA.to_bits(codes).tolist()
+
+
+class OpenCase(StrictCase):
+    """Of a recipe with a side channel: Bayes's rule, class by class."""
+
+    @torch.no_grad()
+    def __init__(self, model, image):
+        super().__init__(model, image)
+        summary, mixture = model.features([image])[0], self.method.bottleneck
+        scores = mixture.probe_weight @ torch.tensor(summary) + mixture.probe_bias
+        logits = mixture.of_image(torch.tensor(summary), scores) + mixture.of_class
+        self.prior = scores.double().softmax(0).numpy()
+        self.given_class = self.method.layout.probabilities(logits).double().numpy()
+
+    def classes(self, answers=None, threshold=1.0):
+        given = self.given(answers, threshold)
+        values = {}
+        for k, span in enumerate(SPANS):
+            for code, bit in enumerate(span):
+                if given.get(bit) or (bit in given and len(span) == 1):
+                    values[k] = code if len(span) > 1 else int(given[bit])
+        weights = self.prior.copy()
+        for y, (k, code) in product(range(len(weights)), values.items()):
+            repeats = sum(self.method.overlap[other, k].item() for other in values)
+            weights[y] *= with_slips(distribution(self.given_class[y], k))[code] ** (1 / repeats)
+        return weights / weights.sum()
+
+    def bits(self, answers=None, threshold=1.0):
+        moved = self.classes(answers, threshold) @ self.given_class
+        return list((dict(enumerate(moved.tolist())) | self.given(answers, threshold)).values())
+
+    def named(self, k, answers=None):
+        return with_slips(self.chances(k, answers))
+
+
+def distribution(bits, k):
+    p = np.array([bits[bit] for bit in SPANS[k]])
+    return np.array([1 - p[0], p[0]]) if len(p) == 1 else p / p.sum()
+
+
+def with_slips(chances):
+    return 0.95 * chances + 0.05 * (1 - chances) / (len(chances) - 1)
+
+
+def case_of(model, image):
+    kind = {"probabilities": Case, "values": StrictCase, "image": OpenCase}
+    return kind[model.method.diagnosis_from](model, image)
 
 
 def cases(model, data):
-    return [Case(model, image) for image in data.images]
+    return [case_of(model, image) for image in data.images]
 
 
 def labelled(codes):

@@ -19,6 +19,8 @@ VARIANTS = {name: {"method": name} for name in METHODS} | {
     "hidp-learned": {"method": "hypercbm", "hecrl": False, "learn_theta": True},
     "procosa-literal": {"method": "procosa", "e_step": "literal"},
     "procosa-scalar": {"method": "procosa", "bottleneck": "scalar"},
+    "recipe-strict": {"method": "recipe", "side_channel": False},
+    "recipe-hidden": {"method": "recipe", "side_channel": "hidden"},
     "recipe-plain": {"method": "recipe", "pooling": "mean", "guess_from": "nothing", "lean": 0.0},
 }
 

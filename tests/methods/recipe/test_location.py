@@ -112,9 +112,11 @@ def test_a_datasets_rois_are_used_only_when_asked_for():
 
 def test_the_evidence_lies_on_the_spot_and_adds_up_to_the_log_odds():
     model = trained(guess_from="image")  # whose log-odds are linear in the summary
-    method, features = model.method, next(model.feature_maps(TEST))
-    logits = method.encode(features).logits - method.encode(method.center[None]).logits
-    close(evidence(method, features).sum(dim=(2, 3)), logits.detach(), tolerance=2e-3)
+    method, view = model.method, next(model.views(TEST))
+    logits = (
+        method.encode(method.condense_at(view)).logits - method.encode(method.center[None]).logits
+    )
+    close(evidence(method, view).sum(dim=(2, 3)), logits.detach(), tolerance=2e-3)
     for row in np.flatnonzero(TEST.concepts[:, 0])[:5]:
         heat = model.explain(TEST.images[row]).maps[0]
         spot = TEST.rois[row].mask

@@ -8,9 +8,11 @@ from sklearn.linear_model import Ridge
 from toy_methods import close, noise
 
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe import mixture, regression
-from cbmlib.methods.recipe.mixture import fit_findings, fit_probe, mix
+from cbmlib.methods.recipe import findings, regression
+from cbmlib.methods.recipe.findings import fit_findings
+from cbmlib.methods.recipe.mixture import mix
 from cbmlib.methods.recipe.prior_variances import negative_log_marginal_likelihood, signal_to_noise
+from cbmlib.methods.recipe.probe import fit_probe
 from cbmlib.methods.recipe.regression import ridge
 
 
@@ -78,9 +80,22 @@ def test_a_patients_other_images_do_not_flatter_the_probe():
     labels = patients % 2
     right = {}
     for name, groups in {"patients": patients, "images": torch.arange(90)}.items():
-        _, scores = fit_probe(parts, torch.eye(2)[labels], groups)
+        scores = fit_probe(parts, torch.eye(2)[labels], groups).held_out_scores
         right[name] = scores.softmax(dim=1)[torch.arange(90), labels].mean()
     assert right["patients"] < 0.6 and right["images"] > 0.9
+
+
+@pytest.mark.parametrize("signal", [0, 0.3, 3])
+def test_after_forty_images_the_probes_mean_risk_on_new_ones_is_the_prevalence(signal):
+    labels, risks = (torch.arange(400) % 4 == 0).long(), []
+    for seed in range(10):
+        parts = noise(400, 2, 50, seed=seed) + signal * labels[:, None, None] * noise(
+            2, 50, seed=99
+        )
+        parts = (parts - parts[:40].mean(dim=0)) / 50**0.5
+        probe = fit_probe(parts[:40], torch.eye(2)[labels[:40]], torch.arange(40))
+        risks.append((parts[40:].flatten(1) @ probe.weight.T + probe.bias).softmax(dim=1)[:, 1])
+    assert torch.cat(risks).mean() == pytest.approx(0.25, abs=0.03)
 
 
 def test_a_class_with_no_label_gets_the_usual_findings():
@@ -119,6 +134,6 @@ def test_many_labelled_images_give_the_fit_that_few_do(limits, monkeypatch):
     arguments = parts, classes, noise(30, 2), targets, layout, torch.zeros(2)
     few = fit_findings(*arguments)
     for name in limits:
-        monkeypatch.setattr(mixture, name, 0)
+        monkeypatch.setattr(findings, name, 0)
     for name, weight in fit_findings(*arguments).items():
         close(weight, few[name], tolerance=0.02)

@@ -23,6 +23,14 @@ def recipe(**settings):
     return toy_fit(toy_data(60).hide_concepts(0.2), method="recipe", **settings)
 
 
+@cache
+def independent():
+    """A recipe whose findings are taken as independent, given the image and the class."""
+    model = toy_fit(toy_data(60).hide_concepts(0.2), method="recipe")
+    model.method.overlap = torch.eye(4)
+    return model
+
+
 class Enumerated:
     """One image's joint distribution over the class and the true values of all four concepts."""
 
@@ -74,15 +82,17 @@ def named(answers):
 
 @pytest.mark.parametrize("error_rate", [0, 0.05, 0.3])
 @pytest.mark.parametrize("answers", ANSWERS)
-def test_the_concepts_and_the_information_are_those_of_exact_enumeration(answers, error_rate):
-    model = recipe()
-    reading, plain = model.read(DATA, propagate=True, error_rate=error_rate), model.read(DATA)
+def test_the_diagnosis_the_concepts_and_the_information_are_those_of_exact_enumeration(
+    answers, error_rate
+):
+    model = independent()
+    reading = model.read(DATA, error_rate=error_rate)
     exact = [Enumerated(model, row, error_rate) for row in range(len(DATA))]
     wanted = np.stack([case.concepts(answers) for case in exact])
     assert reading.concept_probabilities(as_bits(answers)) == pytest.approx(wanted, abs=1e-4)
-    # The class head reads those concepts, and nothing else.
+    joint = np.stack([case.classes(answers) for case in exact])
     classes = reading.class_probabilities(as_bits(answers))
-    assert classes == pytest.approx(plain.class_probabilities(wanted), abs=1e-4)
+    assert classes == pytest.approx(joint / joint.sum(axis=1, keepdims=True), abs=1e-4)
     for row, case in enumerate(exact):
         ranked = next_questions(reading.subset([row]), named(answers), "information")
         gains = {SCHEMA.names[k]: case.information(answers, k) for k in {*range(4)} - {*answers}}
@@ -90,9 +100,9 @@ def test_the_concepts_and_the_information_are_those_of_exact_enumeration(answers
 
 
 def test_each_question_is_the_most_informative_one_left():
-    orders = question_order(recipe().read(DATA, propagate=True), DATA.concepts, "information")
+    orders = question_order(independent().read(DATA), DATA.concepts)
     for row, order in enumerate(orders):
-        case, given = Enumerated(recipe(), row, 0.05), {}
+        case, given = Enumerated(independent(), row, 0.05), {}
         for asked in order:
             gains = {k: case.information(given, k) for k in {*range(4)} - {*given}}
             assert gains[asked] == pytest.approx(max(gains.values()), abs=1e-5)
@@ -105,7 +115,8 @@ def test_only_an_answer_moves_anything_and_all_answers_leave_nothing_to_move(cat
     for answers in ({}, {0: 1, 1: 0, 2: 0, 3: 1}):
         tables = [model.predict(DATA, named(answers), propagate=on) for on in (False, True)]
         pd.testing.assert_frame_equal(*tables, atol=1e-5)
-    plain, moved = (model.predict(DATA, {"red": True}, propagate=on) for on in (False, True))
+    plain, moved = (model.predict(DATA, {"red": True}, propagate=on) for on in (False, None))
+    assert plain["p(a)"].equals(moved["p(a)"])
     assert plain["blue"].equals(model.predict(DATA)["blue"]) and (moved["red"] == 1).all()
     assert (moved["blue"] - plain["blue"]).abs().max() > 0.001
     shown = model.explain(DATA.images[0], {"red": True}, propagate=True)
@@ -137,17 +148,19 @@ def test_a_curve_has_the_sensitivity_and_specificity_of_the_positive_class():
 
 
 def test_what_cannot_propagate_says_so():
-    with pytest.raises(InputError, match="This method does not model"):
-        toy_fit(toy_data()).predict(DATA, propagate=True)
+    for model in (toy_fit(toy_data()), recipe(side_channel=False)):
+        with pytest.raises(InputError, match="keeps its concepts apart"):
+            model.predict(DATA, propagate=True)
     with pytest.raises(InputError, match="error rate"):
         recipe().read(DATA, propagate=True, error_rate=5)
     with pytest.warns(UserWarning, match="no answer moves another"):
-        recipe(guess_from="image").read(DATA, propagate=True)
+        recipe(guess_from="image", side_channel="hidden").read(DATA, propagate=True)
 
 
-def test_the_commands_propagate_when_asked(clinic, command, tmp_path):
+def test_the_commands_propagate_a_hidden_side_channel_when_asked(clinic, command, tmp_path):
     run, table = tmp_path / "run", [clinic / "cases.csv", "--images", clinic / "scans"]
     small = ["--backbone", "test_resnet", "--setting=pretrained=false", "--setting=image_size=48"]
+    small.append("--setting=side_channel=hidden")
     assert command("train", *table, "--out", run, "--frozen", "--labeled", "0.3", *small)[0] == 0
     sheets = []
     for flags in ([], ["--propagate"]):
@@ -162,4 +175,4 @@ def test_the_commands_propagate_when_asked(clinic, command, tmp_path):
     assert pd.read_csv(tmp_path / "from_sheet.csv")["blue"][0] == pytest.approx(sheets[1][0].item())
     assert '"errorRate"' in (tmp_path / "review.html").read_text(encoding="utf-8")
     code, said = command("predict", clinic / "run", *table, "--propagate")
-    assert code != 0 and "Only the recipe can propagate" in said
+    assert code != 0 and "can propagate an answer" in said

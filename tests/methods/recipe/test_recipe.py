@@ -14,13 +14,21 @@ from toy_methods import close, interrupt, noise
 import cbmlib
 from cbmlib._features.pretrained import create_backbone
 from cbmlib.methods.concepts import Layout
-from cbmlib.methods.recipe.regression import most_probable
+from cbmlib.methods.recipe.regression import fit_most_probable, zeros
 from cbmlib.methods.recipe.summary import WINDOWS, summarize
 from cbmlib.settings import TrainingSettings
 from cbmlib.training._arguments import resolve
 
 TRAIN = toy_data(60).hide_concepts(0.3)
 fit_recipe = partial(toy_fit, method="recipe")
+
+
+def most_probable(inputs, targets, layout):
+    model = torch.nn.Module()
+    model.weight = zeros(inputs.shape[1], targets.shape[1])
+    model.forward = lambda: inputs @ model.weight
+    fit_most_probable(model, targets, layout)
+    return model.weight
 
 
 @pytest.mark.parametrize("shape", [(5, 4), (2, 2), (1, 1)])
@@ -43,7 +51,7 @@ def test_the_regression_is_scikit_learns_for_each_concept_with_its_own_gaps(seed
     codes[random.random(codes.shape) < 0.3] = -1
     schema = cbmlib.Schema(["a", cbmlib.Concept("b", ("x", "y", "z"))])
     targets = torch.from_numpy(schema.to_bits(codes))
-    (weight,) = most_probable(lambda w: inputs @ w[0], [(6, 4)], targets, Layout(schema.widths))
+    weight = most_probable(inputs, targets, Layout(schema.widths))
     for column, span in zip(codes.T, schema.spans, strict=True):
         reference = LogisticRegression(C=1, fit_intercept=False, tol=1e-8)
         reference.fit(inputs.numpy()[column >= 0], column[column >= 0])
@@ -52,7 +60,7 @@ def test_the_regression_is_scikit_learns_for_each_concept_with_its_own_gaps(seed
 
 def test_a_soft_target_counts_as_both_labels_in_proportion():
     inputs, soft = noise(30, 4), noise(30, 1, seed=1).sigmoid()
-    (weight,) = most_probable(lambda w: inputs @ w[0], [(4, 1)], soft, Layout([1]))
+    weight = most_probable(inputs, soft, Layout([1]))
     reference = LogisticRegression(C=1, fit_intercept=False, tol=1e-8)
     reference.fit(inputs.repeat(2, 1), [1] * 30 + [0] * 30, torch.cat([soft, 1 - soft])[:, 0])
     close(weight.T, reference.coef_, tolerance=5e-3)
@@ -80,7 +88,7 @@ def test_leaning_moves_the_cut_and_no_probability():
 def test_mean_pooling_cannot_see_where_things_are():
     maps = noise(3, 8, 4, 4)
     for pooling, same in [("mean", True), ("windows", False)]:
-        method = fit_recipe(TRAIN, pooling=pooling).method
+        method = fit_recipe(TRAIN, pooling=pooling, side_channel="hidden").method
         moved = torch.allclose(method(maps), method(maps.roll(2, dims=2)), atol=1e-4)
         assert moved == same
 

@@ -121,12 +121,12 @@ def test_an_effect_is_the_change_in_the_log_odds_that_predict_shows(method):
     effects = model.effects(data.images[0])
     assert effects.shape == model.effects().shape == (9, 3)
     reading = model.read(data.images[0])
-    usual = model.method.prevalence.numpy()
+    usual = np.full(6, np.nan) if method == "recipe" else model.method.prevalence.numpy()
     light = np.concatenate([usual[:1], [0, 0, 1], usual[4:]])
     before, after = (reading.class_probabilities(bits)[0] for bits in (usual, light))
     expected = np.log(after / (1 - after)) - np.log(before / (1 - before))
     assert np.allclose(effects.loc[("tone", "light")], expected, atol=1e-4)
-    if method in ("cbm", "recipe"):
+    if method == "cbm":
         assert np.allclose(effects, model.effects(), atol=1e-5)
 
 

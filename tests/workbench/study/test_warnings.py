@@ -144,6 +144,6 @@ def test_pointing_is_judged_against_clicks_and_boxes():
     model = toy_fit(train, method="recipe", frozen=True, image_size=64)
     hits = pointing_hits(model, test, most=30)
     assert hits[:, 1:].mean(axis=0) == pytest.approx(trust.pointing(model, test).tolist())
-    assert hits[:, 0].mean() > 0.5 > hits[:, 2].mean()
+    assert hits[test.concepts[:, 0] == 1, 0].mean() > 0.8 > 0.5 > hits[:, 2].mean()
     by_clicks = pointing_hits(model, spotted_data(30, "click", seed=1), most=10)
     assert np.isfinite(by_clicks[:, 1]).sum() == 10 and np.nanmean(by_clicks[:, 1]) > 0.8
