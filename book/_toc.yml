@@ -38,6 +38,8 @@ parts:
       - file: data_cards/phantom
       - file: data_cards/varied_phantom
       - file: data_cards/breast
+      - file: data_cards/bus_uclm
+      - file: data_cards/lidc
       - file: data_cards/wbcatt
       - file: data_cards/derm7pt
       - file: data_cards/skincon

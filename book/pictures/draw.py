@@ -34,7 +34,7 @@ def correction() -> Figure:
     scan.imshow(test.image(row))
     scan.set(title="A synthetic scan, truly malignant", xticks=[], yticks=[])
     predicted = reading.concept_probabilities()[row]
-    corrected = np.where(np.arange(len(names)) == concept, test.concepts[row], predicted)
+    corrected = reading.concept_probabilities(single[:, concept])[row]
     titles = ["As the model sees it", "After one correction"]
     for ax, p, title, risk in zip(
         sides, [predicted, corrected], titles, [before[row], after[row, concept]], strict=True

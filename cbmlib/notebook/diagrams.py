@@ -120,13 +120,17 @@ _DIAGRAMS = {
     },
     "recipe": {
         "V": Box(0, 0.5, "fixed", f"frozen DINOv2, at three depths\n{_TO_MAP}"),
-        "regions": Box(1, 0, "learned", "locator\n4 regions (B, 4, P)", "~V"),
+        "regions": Box(1, 0, "learned", "locator: a crop, and\n3 regions (B, 3, P)", "~V"),
         "bump": Box(1, 1, "loss", "ridge regression\non the clicks", "regions"),
-        "h": Box(2, 0, "fixed", "mean and spread\nsummary (B, 8C)", "~regions"),
+        "h": Box(2, 0, "fixed", "the crop's map, as mean\nand spread (B, 6C)", "~regions"),
         "probe": Box(2, 1, "learned", "ridge probe, all scans\n$p(y \\mid x)$ (B, L)", "~h"),
         "p": Box(3, 0, "learned", _MIXTURE, "~h ~probe"),
-        "concept": Box(3, 1, "loss", _CONCEPT_LOSS, "p"),
-        "head": Box(4, 0, "learned", _HEAD, "~p"),
+        "bayes": Box(
+            3, 1, "fixed", "the diagnosis\n$p(y \\mid x, \\mathrm{answers})$", "~probe ~p"
+        ),
+        "head": Box(
+            4, 0, "learned", "strict bottleneck: a linear\nhead on the values (B, L)", "~p"
+        ),
         "class": Box(4, 1, "loss", _CLASS_LOSS, "head"),
     },
 }

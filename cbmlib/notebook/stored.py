@@ -8,6 +8,10 @@ from cbmlib.metrics import in_words
 from cbmlib.notebook.lesson import confirmation, paired_gain, results
 from cbmlib.notebook.plots import COLORS, as_text
 
+# The stored runs of the recipe in which no part is changed.
+WHOLE_RECIPE = (
+    "guess_from == 'both' and pooling == 'windows' and depths == 3 and crop and side_channel"
+)
 _FOLDS = 5
 _TUNED = "labeled == 0.1 and seed <= 2 and method == "  # the folds that both methods have
 _ROWS = {  # a row's name: the chapter that adds it, its table, and its runs in that table

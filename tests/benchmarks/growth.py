@@ -22,6 +22,7 @@ from cbmlib._features.preprocessing import CHUNK
 from cbmlib.methods.base import Sizes
 from cbmlib.methods.cem import CEM
 from cbmlib.methods.hidp import hidp_pseudo_labels
+from cbmlib.methods.hooks import View
 from cbmlib.methods.neighbors import cosine_pseudo_labels
 from cbmlib.methods.recipe import Recipe
 from cbmlib.methods.saliency import concept_maps, kinds_of
@@ -112,7 +113,7 @@ def maps(bench):
         for count in (few, many):
             sizes = Sizes(shape[0], Schema(map(str, range(count))), 10)
             method = kind(sizes, kind.Settings()).to(bench.device)
-            work = partial(concept_maps, method, features, kinds_of(method)[0])
+            work = partial(concept_maps, method, View(features), kinds_of(method)[0])
             times[count] = [seconds(work) for _ in range(6)][1:]
             exponent = np.log(ratio(times[count], times[few])) / np.log(many / few)
             side, against = (

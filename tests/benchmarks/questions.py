@@ -27,13 +27,13 @@ def main():
     model = cbmlib.fit(train, seed=1, image_size=140, progress=False)
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        for propagate in (False, True):
-            reading, start = model.read(test, propagate=propagate), perf_counter()
-            correction_curve(reading, "information")
-            seconds = perf_counter() - start
-            page.set_content(CaseExplorer(model, test.subset([0]), None, propagate)._repr_html_())
-            question = page.evaluate(SLOWEST_OF_TEN)
-            print(f"propagate={propagate}: a curve {seconds:.0f} s, a question {question:.0f} ms")
+        reading, start = model.read(test), perf_counter()
+        correction_curve(reading)
+        seconds = perf_counter() - start
+        page.set_content(CaseExplorer(model, test.subset([0]))._repr_html_())
+        print(
+            f"A curve takes {seconds:.0f} s, and a question {page.evaluate(SLOWEST_OF_TEN):.0f} ms."
+        )
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from cbmlib import trust
 from cbmlib.datasets import phantom
 from cbmlib.notebook.lesson import results
 from cbmlib.notebook.plots import NAMES
+from cbmlib.notebook.stored import WHOLE_RECIPE
 from cbmlib.workbench import cli
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
@@ -66,8 +67,7 @@ def test_the_commands_run(tmp_path, monkeypatch):
 
 def whole_recipe():
     runs = pd.concat([results("recipe_breast"), results("recipe_others")])
-    whole = "guess_from == 'both' and pooling == 'windows' and lean > 0 and depths == 3"
-    return runs.query(f"{whole} and labeled == 0.1 and backbone == 'facebook/dinov2-small'")
+    return runs.query(f"{WHOLE_RECIPE} and labeled == 0.1 and backbone == 'facebook/dinov2-small'")
 
 
 def test_the_headline_figures_are_the_stored_ones():
@@ -101,9 +101,7 @@ def test_the_headline_figures_are_the_stored_ones():
 def test_the_figures_in_its_sentences_are_the_stored_ones():
     runs = whole_recipe().query("dataset == 'breast' and roi == 'click'")
     assert f"{runs['pointing'].mean():.0%} of new scans" in README
-    asked = results("answers_breast").query(
-        "policy == 'information' and not (propagate or wrong > 0)"
-    )
+    asked = results("answers_breast").query("policy == 'information' and wrong == 0")
     before, after = 100 * asked.groupby("corrected")["class_auroc"].mean()[:2]
     assert f"from {before:.1f} to {after:.1f}" in README
 
