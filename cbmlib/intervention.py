@@ -77,16 +77,32 @@ def deletion_curve(reading: Reading, thresholds: Iterable[float] = THRESHOLDS) -
 
 
 def expert_answers(reading: Reading, error_rate: float = 0.0, seed: int = 0) -> np.ndarray:
-    """Codes (N, K) from a simulated expert, who gives a wrong value at the given rate."""
+    """Codes (N, K) from an expert, who gives a wrong value at the given rate.
+
+    The answers are the labels or, with several readers, those of one who is drawn for each image.
+    A wrong grade is a neighbouring one.
+    """
     check_share("The expert's error rate", error_rate)
     truth = reading.known()[1]
     random = np.random.default_rng([seed, 0])
     if (truth == MISSING).all():
         raise InputError("No image here has a concept label to correct with. Label some.")
+    if reading.readings is not None and reading.readings.shape[1] > 1:
+        truth = one_reader(reading.readings, seed)
     counts = np.array([len(concept.choices) for concept in reading.schema])
     wrong = (truth + random.integers(1, counts, truth.shape)) % counts
     errs = (random.random(truth.shape) < error_rate) & (truth != MISSING)
+    steps = random.choice([-1, 1], truth.shape)
+    steps[(truth + steps < 0) | (truth + steps >= counts)] *= -1
+    wrong = np.where(reading.schema.ordered, truth + steps, wrong)
     return np.where(errs, wrong, truth)
+
+
+def one_reader(readings: np.ndarray, seed: int = 0) -> np.ndarray:
+    """Draw for each image one of the readings (N, R, K) that has any answer."""
+    has_read = (readings != MISSING).any(axis=2)
+    draws = np.random.default_rng([seed, 2]).random(has_read.shape)
+    return readings[np.arange(len(readings)), (draws + has_read).argmax(axis=1)]
 
 
 def question_order(
@@ -126,10 +142,12 @@ def correction_curve(
     """ProCoSA's Fig. 4: the class metrics as an expert corrects 0, 1, ... all K concepts.
 
     A categorical concept is one question. A concept without a label is not asked about. The
-    labels play the expert, unless `answers` gives other codes (N, K), such as one reader's.
+    answers are those of `expert_answers`, unless `answers` gives other codes (N, K).
     """
     if answers is not None:
-        reading = replace(reading, truth=_checked_answers(np.asarray(answers), reading))
+        reading = replace(
+            reading, truth=_checked_answers(np.asarray(answers), reading), readings=None
+        )
     answers = expert_answers(reading, error_rate, seed)
     turn = question_order(reading, answers, policy, seed).argsort(axis=1)
     rows = []
@@ -226,8 +244,8 @@ def _scores(reading: Reading, given: np.ndarray, policy: str | CooP) -> np.ndarr
     concepts = reading.concept_probabilities(bits)
     slips = reading.propagation.error_rate if reading.propagation else 0
     named = [
-        (1 - slips) * true + slips * (1 - true) / (true.shape[1] - 1)
-        for true in schema.distributions(concepts)
+        (1 - slips) * true + slips * true @ concept.slips()
+        for concept, true in zip(schema, schema.distributions(concepts), strict=True)
     ]
     chances = np.concatenate(named, axis=1)  # (N, options)
 

@@ -183,21 +183,22 @@ class Model:
         images: Images,
         roi: Any = None,
         propagate: bool | None = None,
-        error_rate: float = ERROR_RATE,
+        error_rate: float | None = None,
     ) -> Reading:
         """Run the backbone once, and keep the concepts for questions and corrections.
 
-        `error_rate` is the share of the expert's answers that the recipe expects to be wrong.
+        `error_rate` is the share of the expert's answers that the recipe expects to be wrong. By
+        default it is 0.05, or 0 if it has learned from several readers how they really answer.
         """
         self.concept_method()
-        check_share("The expert's error rate", error_rate)
+        check_share("The expert's error rate", error_rate or 0)
         data = images.recoded(self.schema, self.classes) if isinstance(images, Dataset) else None
         chunks = self._features(images, roi)
         names = list_images(images)[1]
         reading = self._reading(chunks, names, propagate, error_rate)
-        return (
-            reading if data is None else replace(reading, labels=data.labels, truth=data.concepts)
-        )
+        if data is None:
+            return reading
+        return replace(reading, labels=data.labels, truth=data.concepts, readings=data.all_readings)
 
     def _features(self, images: Images, roi: Any = None) -> Iterator[Tensor]:
         if roi is None:
@@ -210,10 +211,12 @@ class Model:
         chunks: Iterable[Tensor],
         names: Sequence[str],
         propagate: bool | None = None,
-        error_rate: float = ERROR_RATE,
+        error_rate: float | None = None,
     ) -> Reading:
         method = self.concept_method()
         has_side_channel = method.diagnosis_from == "image"
+        if error_rate is None:
+            error_rate = 0 if "readings" in self.provenance.counts else ERROR_RATE
         states = []
         factors = []
         for features in chunks:

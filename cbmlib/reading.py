@@ -17,6 +17,7 @@ from cbmlib.methods.base import ConceptMethod
 from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.recipe.propagation import Propagation
 from cbmlib.metrics import Scores, auroc, class_scores, concept_scores, together
+from cbmlib.metrics.agreement import grade_scores
 from cbmlib.metrics.clinical import Decision, risk_of
 
 _BITS_AT_ONCE = 2**17  # bounds the memory of a pass through the class head
@@ -58,6 +59,7 @@ class Reading:
     untaught: tuple[str, ...] = ()  # the concepts for which training had no label
     diagnosis_from: str = "probabilities"  # as in `ConceptMethod`
     propagates: bool = False
+    readings: np.ndarray | None = None  # (N, R, K), as `Dataset.all_readings`
 
     def __post_init__(self) -> None:
         check_finite(self.state.logits)
@@ -77,6 +79,7 @@ class Reading:
             ids=[self.ids[row] for row in rows],
             labels=None if self.labels is None else self.labels[rows],
             truth=None if self.truth is None else self.truth[rows],
+            readings=None if self.readings is None else self.readings[rows],
             propagation=self.propagation and self.propagation.subset(torch.from_numpy(rows)),
         )
 
@@ -287,6 +290,8 @@ class Reading:
         concepts = concept_scores(
             self.schema, truth, self.concept_probabilities(), labels, lean=self.lean
         )
+        readings = truth[:, None] if self.readings is None else self.readings
+        concepts |= grade_scores(self.schema, self.findings(), readings, labels)
         return together(
             concepts,
             class_scores(

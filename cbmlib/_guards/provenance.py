@@ -28,7 +28,8 @@ class Provenance:
             these are never saved.
         counts: How many `images` there were, `by_class`, `labeled`, with `rois`, and for
             `validation`; and how many `patients` and `units`, if they were named. `findings` has,
-            for each class, how many labels set each bit to 0 and to 1: (2, L, T).
+            for each class, how many labels set each bit to 0 and to 1: (2, L, T). If there were
+            several readers, it has the number of `readings`.
         source: If findings were transferred, the source's `name`, its number of `images`, the
             concepts that it `matched`, and those of them that were `unchecked` by any label of
             ours. Its images and patients count among those above.
@@ -54,6 +55,8 @@ class Provenance:
             "units": 0 if train.units is None else len(set(train.units)),
             "findings": count_findings(train).tolist(),
         }
+        if train.readings is not None:
+            counts["readings"] = int((train.all_readings != MISSING).any(axis=2).sum())
         own = cls(frozenset(map(fingerprint, train.images)), patients, counts)
         if not val:
             return own
@@ -128,7 +131,7 @@ class Provenance:
 
 def content_of(data: Dataset) -> dict[str, Any]:
     """All of a dataset that decides a result, in values that JSON can hold."""
-    return {
+    content = {
         "ids": list(data.ids),
         "images": [fingerprint(image) for image in data.images],
         "patients": data.patient_ids.tolist(),
@@ -145,6 +148,9 @@ def content_of(data: Dataset) -> dict[str, Any]:
         "splits": None if data.splits is None else list(data.splits),
         "grey_window": list(data.grey_window or []),
     }
+    if data.readings is not None or any(data.schema.ordered):  # stored digests have neither
+        content |= {"readings": data.all_readings.tolist(), "ordered": data.schema.ordered}
+    return content
 
 
 def count_findings(data: Dataset) -> np.ndarray:

@@ -60,6 +60,8 @@ def upgrade_weights(saved: Saved, stored: Saved, wanted: Saved) -> Saved:
             stored[name] = wanted[name]
         elif name == "method.overlap":
             stored[name] = wanted[name].clone().zero_().fill_diagonal_(1)
+        elif name == "method.grade_lean":
+            stored[name] = wanted[name].clone().zero_()
         elif name == "method.is_taught":
             stored[name] = wanted[name].clone().fill_(1)
         elif name.endswith(".head_shift"):

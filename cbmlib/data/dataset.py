@@ -63,7 +63,7 @@ class Dataset:
             (-160, 240) for a CT in Hounsfield units. By default, the images' own.
         is_copy: Whether each image repeats an earlier one of its case. Its findings are not scored.
         readings: (N, R, K) codes from each of up to R readers, or None. `concepts` is their
-            consensus.
+            consensus, and where it is not labelled, no reading is kept. Training learns from all.
     """
 
     images: Sequence[ImageSource]
@@ -116,6 +116,8 @@ class Dataset:
         # Copies, so that no view keeps a hidden label within reach.
         object.__setattr__(self, "labels", np.array(self.labels, dtype=np.int64))
         object.__setattr__(self, "concepts", np.array(self.concepts, dtype=np.int16))
+        if self.readings is not None:
+            self.readings.transpose(0, 2, 1)[self.concepts == MISSING] = MISSING
         object.__setattr__(self, "classes", tuple(self.classes))
         object.__setattr__(self, "_whole", _Whole(self.images))
         object.__setattr__(self, "_rows", np.arange(count))
@@ -130,7 +132,7 @@ class Dataset:
         return consensus if self.readings is None else np.hstack([consensus, self.readings])
 
     def _with_codes(self, codes: np.ndarray) -> dict[str, Any]:
-        """The fields that hold codes (N, 1 + R, K), so that no reading outlives its consensus."""
+        """The fields that hold codes (N, 1 + R, K)."""
         return {
             "concepts": codes[:, 0],
             "readings": None if self.readings is None else codes[:, 1:],
@@ -171,6 +173,22 @@ class Dataset:
     def labeled(self) -> np.ndarray:
         """A mask (N,) of the images that have any concept label."""
         return (self.concepts != MISSING).any(axis=1)
+
+    @property
+    def all_readings(self) -> np.ndarray:
+        """The codes (N, R, K) of all readers. A label that has no reading counts as one."""
+        if self.readings is None:
+            return self.concepts[:, None]
+        readings = self.readings.copy()
+        unread = (readings == MISSING).all(axis=1)
+        readings[:, 0][unread] = self.concepts[unread]
+        return readings
+
+    @property
+    def targets(self) -> np.ndarray:
+        """The labels as bits (N, T). With readers, a bit is the share of them who set it."""
+        bits = np.ma.masked_invalid(self.schema.to_bits(self.all_readings))
+        return bits.mean(axis=1).filled(np.nan).astype(np.float32)
 
     @property
     def has_roi(self) -> np.ndarray:
@@ -245,7 +263,7 @@ class Dataset:
             seed: Decides which are kept.
             by: "image" keeps whole images, drawn evenly over the classes from those that have
                 labels, and an ROI stays or goes with its image's concepts. "entry" keeps each
-                single label, and each ROI, with probability `keep`.
+                single label, and each ROI, with probability `keep`. Readings go with their label.
         """
         check_share("The share of concept labels to keep", keep)
         check_choice("way to hide concepts", by, ["image", "entry"])

@@ -22,6 +22,7 @@ BINARY_WORDS = {
 }
 YES_NO = BINARY_WORDS | {"n": 0, "y": 1}  # a letter alone does not show that a column is binary
 CONCEPT_SUFFIX = " (concept)"
+_CERTAIN = 1 - 1e-6
 
 
 def column_title(concept: str, other_columns: Iterable[str]) -> str:
@@ -33,10 +34,14 @@ def column_title(concept: str, other_columns: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class Concept:
-    """A finding that an expert can check. It is binary unless it is given `values`."""
+    """A finding that an expert can check. It is binary unless it is given `values`.
+
+    If it is `ordered`, its values are grades, from the lowest to the highest.
+    """
 
     name: str
     values: tuple[str, ...] = ()
+    ordered: bool = False
 
     def __post_init__(self) -> None:
         if isinstance(self.values, str) and self.values:
@@ -49,6 +54,8 @@ class Concept:
             raise InputError(
                 f"Concept {self.name!r} needs two or more different values, not {self.values}."
             )
+        if self.ordered and not self.values:
+            raise InputError(f"The ordered concept {self.name!r} needs its grades as `values`.")
 
     @property
     def binary(self) -> bool:
@@ -67,6 +74,17 @@ class Concept:
         """The codes that are worth reporting, with their titles: "present", or else each value."""
         titles = {code: f"{self.name}: {value}" for code, value in enumerate(self.values)}
         return titles or {1: self.name}
+
+    def slips(self) -> np.ndarray:
+        """Where a wrong answer falls (true, named): on a neighbouring grade, or any other value.
+
+        At the ends of a scale, half of the slips have nowhere to go. That keeps the grades' order.
+        """
+        count = len(self.choices)
+        if not self.ordered:
+            return (1 - np.eye(count)) / (count - 1)
+        neighbours = (np.eye(count, k=1) + np.eye(count, k=-1)) / 2
+        return neighbours + np.diag(1 - neighbours.sum(axis=1))
 
     def code(self, value: object) -> int:
         """The code of a value as a person gives it: True, "yes", "Round"."""
@@ -94,6 +112,7 @@ class Schema:
         if len(set(self.names)) < len(self.names):
             raise InputError(f"Give each concept its own name; these repeat: {self.names}.")
         self.widths = [len(concept.values) or 1 for concept in self.concepts]
+        self.ordered = [concept.ordered for concept in self.concepts]
         self.spans = [slice(*ends) for ends in pairwise(accumulate(self.widths, initial=0))]
         self.bit_names = [
             concept.name if concept.binary else f"{concept.name}={value}"
@@ -147,13 +166,48 @@ class Schema:
         return np.stack([entr(part.clip(0, 1)).sum(axis=-1) for part in parts], axis=-1)
 
     def decide(self, bits: np.ndarray, lean: np.ndarray | float = 0.0) -> np.ndarray:
-        """Probabilities of bits (..., T) to the codes (..., K) of the likeliest values.
+        """Probabilities of bits (..., T) to the codes (..., K) of the values that are called.
 
-        A `lean` is added to each bit's logit first, which moves the cut towards that value.
+        That is the likeliest value, once a `lean` is added to each bit's logit. An ordered concept
+        gets its expected grade, rounded. There a grade's lean lowers the cut at which it begins.
         """
-        weights = np.broadcast_to(np.exp(lean), bits.shape)
+        lean = np.broadcast_to(lean, bits.shape)
         codes = []
-        for part, span in zip(self.distributions(bits), self.spans, strict=True):
-            part[..., span.start - span.stop :] *= weights[..., span]  # "absent" has no bit
-            codes.append(part.argmax(-1))
+        for concept, part, span in zip(self, self.distributions(bits), self.spans, strict=True):
+            if concept.ordered:
+                grades = np.arange(part.shape[-1])
+                passed = (part @ grades)[..., None] >= grades - 0.5 - lean[..., span]
+                is_answer = part.max(-1) > _CERTAIN
+                codes.append(np.where(is_answer, part.argmax(-1), passed[..., 1:].sum(-1)))
+            else:
+                # "Absent" has no bit, and so no lean.
+                part[..., span.start - span.stop :] *= np.exp(lean[..., span])
+                codes.append(part.argmax(-1))
         return np.stack(codes, axis=-1)
+
+    def lean_to_match(self, bits: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
+        """The lean (T,) with which these predictions (N, T) call each grade as often as it occurs.
+
+        Expected grades crowd around the mean, so plain rounding would never call the outer ones.
+        """
+        lean = np.zeros(len(prevalence), np.float32)
+        for concept, part, span in zip(self, self.distributions(bits), self.spans, strict=True):
+            if concept.ordered:
+                grades = np.arange(part.shape[-1])
+                cuts = np.quantile(part @ grades, np.cumsum(prevalence[span])[:-1].clip(0, 1))
+                lean[span][1:] = grades[1:] - 0.5 - cuts
+        return lean
+
+    def consensus(self, readings: np.ndarray) -> np.ndarray:
+        """Readers' codes (N, R, K) to the median grade or the commonest value (N, K).
+
+        A tie goes to the later value, so a finding is present if half of the readers say so.
+        """
+        codes = np.full(readings.shape[::2], MISSING)
+        for k, concept in enumerate(self):
+            votes = (readings[:, :, k, None] == np.arange(len(concept.choices))).sum(axis=1)
+            readers = votes.sum(axis=1, keepdims=True)
+            median = (2 * votes.cumsum(axis=1) > readers).argmax(axis=1)
+            commonest = votes.shape[1] - 1 - votes[:, ::-1].argmax(axis=1)
+            codes[:, k] = np.where(readers[:, 0], median if concept.ordered else commonest, MISSING)
+        return codes

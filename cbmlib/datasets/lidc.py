@@ -12,7 +12,7 @@ import pandas as pd
 from cbmlib._features.store import Store, digest
 from cbmlib._images.pixels import GreyWindow, Levels
 from cbmlib.data.dataset import Dataset
-from cbmlib.data.schema import MISSING, Schema
+from cbmlib.data.schema import MISSING, Concept, Schema
 from cbmlib.datasets._files import UNPROMISED, RemoteFile, fetch
 from cbmlib.errors import InputError
 
@@ -33,8 +33,9 @@ _LUNG = (-1100, -400)
 _LEAST_LUNG = 0.05  # of a scan's pixels; with less, its values are higher than those units
 _OFFSET = 1024
 _FEWEST_READERS = 3
+_GRADES = ("1", "2", "3", "4", "5")
 _UNDECIDED = 3  # of the five grades of malignancy
-# Each finding's column, and the ratings at which it is present.
+# Each yes/no finding's column, and the ratings at which it is present.
 _FINDINGS = {
     "subtle": ("Subtlety", [1, 2, 3]),
     "calcified": ("Calcification", [1, 2, 3, 4, 5]),
@@ -46,7 +47,7 @@ _FINDINGS = {
 }
 
 
-def load(folder: Path, download: bool) -> Dataset:
+def load(folder: Path, download: bool, grades: bool = True) -> Dataset:
     """The nodules that three or four readers rated, unless their mean malignancy is undecided."""
     fetch(folder, [_ARCHIVE], download)
     path = folder / _ARCHIVE.file
@@ -60,15 +61,16 @@ def load(folder: Path, download: bool) -> Dataset:
     malignancy = _ratings(nodules, "Malignancy")
     has_read = malignancy > 0
     opinion = malignancy.sum(axis=1) / has_read.sum(axis=1).clip(min=1)
-    readings = np.stack([_answers(nodules, *finding) for finding in _FINDINGS.values()], axis=2)
+    findings = dict(_finding(nodules, name, grades) for name in _FINDINGS)
+    schema = Schema(findings)
+    readings = np.stack(list(findings.values()), axis=2)
     first_who_read = np.argsort(~has_read, axis=1, kind="stable")[..., None]
     readings = np.take_along_axis(readings, first_who_read, axis=1)
-    half_agree = (readings == 1).sum(axis=1) >= (readings == 0).sum(axis=1)
     return Dataset(
         images=list(crops),
         labels=opinion > _UNDECIDED,
-        concepts=np.where((readings == MISSING).all(axis=1), MISSING, half_agree),
-        schema=Schema(_FINDINGS),
+        concepts=schema.consensus(readings),
+        schema=schema,
         classes=("benign", "malignant"),
         ids=[f"nodule {number}" for number in nodules.noduleID],
         patients=list(nodules.FilePath.str.extract(r"(LIDC-IDRI-\d+)")[0]),
@@ -82,9 +84,14 @@ def _ratings(nodules: pd.DataFrame, column: str) -> np.ndarray:
     return nodules.filter(regex=rf"^{column}_\d$").fillna(0).to_numpy(int)
 
 
-def _answers(nodules: pd.DataFrame, column: str, present: list[int]) -> np.ndarray:
+def _finding(nodules: pd.DataFrame, name: str, graded: bool) -> tuple[Concept, np.ndarray]:
+    """A concept, and each reader's code for it."""
+    column, present = _FINDINGS[name]
     ratings = _ratings(nodules, column)
-    return np.where(ratings > 0, np.isin(ratings, present), MISSING)
+    if graded and column != "Calcification":  # whose numbers are codes
+        return Concept(column.lower(), _GRADES, ordered=True), ratings - 1
+    concept = Concept(column.lower() if graded else name)
+    return concept, np.where(ratings > 0, np.isin(ratings, present), MISSING)
 
 
 def _read(path: Path) -> tuple[pd.DataFrame, np.ndarray]:

@@ -26,8 +26,12 @@ class Scores(dict[str, float]):
       retell the true class score 0.5, but those that retell the predicted one score more.
     - `concept_auroc_coverage`: the share of concepts that have an AUROC. One that takes a single
       value in the split has none, and no balanced accuracy either.
+    - `concept_kappa`, `concept_mean_error`: the quadratic kappa and the mean error in grades, as
+      means over the ordered concepts. Only these two can leave 0..1. With several readers they
+      are taken against each reading, and `between_readers_kappa` is the readers' own. The other
+      scores take a grade as a category, and are against the consensus.
     - `class_accuracy`, `class_balanced_accuracy`, `class_auroc` (one class against the rest).
-    - `sensitivity`, `specificity`, `ppv`, `npv`, `brier`: if a positive class is named. Only the
+    - `sensitivity`, `specificity`, `ppv`, `npv`, `brier`: if a positive class is named. The
       Brier score is better when it is lower. Their floor calls as many cases positive at random.
     - `positive_auroc`: with three or more classes, the AUROC of the positive ones against the rest.
     - `floor_<metric>`: what the split's most common value scores.
@@ -56,7 +60,10 @@ class Scores(dict[str, float]):
         table = table.rename({"concept_accuracy": "concept_bit_accuracy"})
         if np.isclose(self.get("concept_accuracy", 0), self.get("concept_value_accuracy", 1)):
             table = table.drop("concept_bit_accuracy", errors="ignore")
-        return "\n".join([table.to_string(float_format="{:.3f}".format, na_rep=""), *self.notes])
+        lines = [table.to_string(float_format="{:.3f}".format, na_rep=""), *self.notes]
+        if "between_readers_kappa" in self:
+            lines.append(f"Two readers have a kappa of {self['between_readers_kappa']:.3f}.")
+        return "\n".join(lines)
 
     def _repr_pretty_(self, printer: object, cycle: bool) -> None:
         printer.text(repr(self))  # type: ignore[attr-defined]

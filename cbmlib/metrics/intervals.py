@@ -80,13 +80,19 @@ def around(
 def around_difference(
     difference: float, drawn: pd.Series, support: Support, inflation: float
 ) -> tuple[float, float]:
-    """The 95% interval of a paired difference between two scores.
+    """The 95% interval of a paired difference between two scores."""
+    reach = margin(drawn, support, inflation)
+    low, high = np.clip([difference - reach, difference + reach], -1, 1)
+    return low, high
 
-    Two models may agree on every case at hand, and still differ on the next. So the variance
+
+def margin(drawn: pd.Series, support: Support, inflation: float, level: float = LEVEL) -> float:
+    """Half of a symmetric interval, for a difference or a score that is no share.
+
+    Two sides may agree on every case at hand, and still differ on the next. So the variance
     includes that of one more case on which they disagree.
     """
     if support.degrees < _FEWEST_DEGREES or drawn.count() < 2:
-        return np.nan, np.nan
+        return np.nan
     variance = inflation * (drawn.var() + 1 / support.cases**2)
-    reach = stats.t.ppf((1 + LEVEL) / 2, support.degrees) * variance**0.5
-    return max(-1, difference - reach), min(1, difference + reach)
+    return float(stats.t.ppf((1 + level) / 2, support.degrees) * variance**0.5)

@@ -13,6 +13,7 @@ import pandas as pd
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Schema, column_title
 from cbmlib.metrics import WITHIN_CLASS, Scores, class_scores, concept_scores, together
+from cbmlib.metrics.agreement import GRADE_METRICS, grade_scores, resampled_grade_scores
 from cbmlib.metrics.bootstrap import resampled_class_scores, resampled_concept_scores
 from cbmlib.metrics.clinical import Decision, Positive, proportions, risk_of, wilson
 from cbmlib.metrics.intervals import (
@@ -24,6 +25,7 @@ from cbmlib.metrics.intervals import (
     between_models,
     cross_validation_inflation,
     draw_patients,
+    margin,
     support_of,
 )
 
@@ -100,6 +102,13 @@ class Predictions:
         return risk_of(self.probabilities, self.positive or 0)
 
     @property
+    def findings(self) -> np.ndarray:
+        """The codes (N, K) that are called. A black box calls none."""
+        if self.concepts is None:
+            return np.full_like(self.data.concepts, MISSING)
+        return self.data.schema.decide(self.concepts.astype(float), self.lean)
+
+    @property
     def inflation(self) -> float:
         patients = self.data.patient_ids.max() + 1
         return 1.0 if self.folds is None else cross_validation_inflation(patients)
@@ -149,6 +158,7 @@ class Predictions:
         concepts = concept_scores(
             data.schema, data.concepts, self.concepts, data.labels, self.folds, self.lean
         )
+        concepts |= grade_scores(data.schema, self.findings, data.all_readings, data.labels)
         return together(concepts, scores, data.concepts)
 
     def resampled(self, weights: np.ndarray) -> pd.DataFrame:
@@ -164,7 +174,8 @@ class Predictions:
         )
         if self.concepts is None or not data.labeled.any():
             return drawn
-        return drawn.join(
+        graded = resampled_grade_scores(data.schema, self.findings, data.all_readings, weights)
+        return drawn.join(graded).join(
             resampled_concept_scores(
                 data.schema,
                 data.concepts,
@@ -198,7 +209,7 @@ class Predictions:
         if not metric.startswith("concept"):
             of_positive = metric in ("positive_auroc", "brier")
             return support_of(self.truth if of_positive else data.labels, patients)
-        if metric in ("concept_accuracy", "concept_value_accuracy"):
+        if metric in ("concept_accuracy", "concept_value_accuracy", *GRADE_METRICS):
             labels = support_of(np.zeros_like(patients[data.labeled]), patients[data.labeled])
             return labels._replace(cases=labels.cases * len(data.schema))
         return self._support_of_concepts(within_class=metric.endswith(WITHIN_CLASS))
@@ -233,6 +244,10 @@ class Predictions:
             if metric in shares:
                 rows, right = shares[metric]
                 ends.append(wilson(right[rows], cases.data.patient_ids[rows], level, inflation))
+            elif metric in GRADE_METRICS:
+                reach = margin(drawn[metric], self.support(metric), inflation, level)
+                lowest, highest = GRADE_METRICS[metric]
+                ends.append(tuple(np.clip([score - reach, score + reach], lowest, highest)))
             else:
                 ends.append(around(score, drawn[metric], self.support(metric), inflation, level))
         table.insert(1, "low", [low for low, _ in ends])

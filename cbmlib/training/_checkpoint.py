@@ -111,6 +111,8 @@ def _identify(method_name: str, trainer: Trainer) -> dict[str, Any]:
     parts: list[object] = [train.classes, train.schema.bit_names]
     for data in filter(None, [train, trainer.splits.val]):
         parts += [_digest(map(_content, data.images)), data.labels, data.concepts]
+        parts += [] if data.readings is None else [data.readings]
+    parts += [concept.name for concept in train.schema if concept.ordered]
     rois = chain(map(_roi_content, train.rois or []), foregrounds(train.rois))
     weights = map(_bytes, backbone.state_dict().values())
     return {

@@ -32,7 +32,7 @@ class Features:
         self.settings = settings
         self.precision = choose_precision(settings.precision, backbone.device)
         self.labels = torch.from_numpy(data.labels).to(backbone.device)
-        self.targets = torch.from_numpy(data.schema.to_bits(data.concepts)).to(backbone.device)
+        self.targets = torch.from_numpy(data.targets).to(backbone.device)
         self.patients = torch.from_numpy(data.patient_ids) if data.patient_ids.any() else None
 
     def for_training(self, rows: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.folds import INNER_FOLDS, make_folds
+from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.metrics.predictions import Predictions
 from cbmlib.model import Model
@@ -44,6 +45,11 @@ def pooled(train: Dataset, val: Dataset | None) -> Dataset:
         ]
         patients += cases if part.patients is None else map(str, part.patients)
         units += cases
+    most = max(part.all_readings.shape[1] for part in (train, val))
+    readings = [
+        np.pad(each, [(0, 0), (0, most - each.shape[1]), (0, 0)], constant_values=MISSING)
+        for each in (train.all_readings, val.all_readings)
+    ]
     return replace(
         train,
         images=[*train.images, *val.images],
@@ -56,5 +62,5 @@ def pooled(train: Dataset, val: Dataset | None) -> Dataset:
         splits=None,
         regions=None,
         is_copy=None,
-        readings=None,
+        readings=None if train.readings is None else np.concatenate(readings),
     )

@@ -49,12 +49,17 @@ def on_breast():
 
 
 def on_lidc():
-    for (which, train, test, seed), kind in product(folds_of("lidc"), SIDE_CHANNELS):
-        settings = {"side_channel": SIDE_CHANNELS[kind], "image_size": 112, "seed": seed}
-        reading = cbmlib.fit(train, **settings, **QUIET).read(test)
-        for expert, answers in {"panel": test.concepts, "one reader": test.readings[:, 0]}.items():
-            curve = correction_curve(reading, answers=answers)
-            yield from rows_of(curve, side_channel=kind, expert=expert, **which)
+    for findings, kind in [("grades", "open"), *product(["yes or no"], SIDE_CHANNELS)]:
+        for which, train, test, seed in folds_of("lidc", grades=findings == "grades"):
+            yield from lidc_fold(train, test, seed, kind, which | {"findings": findings})
+
+
+def lidc_fold(train, test, seed, kind, which):
+    settings = {"side_channel": SIDE_CHANNELS[kind], "image_size": 112, "seed": seed}
+    reading = cbmlib.fit(train, **settings, **QUIET).read(test)
+    for expert, answers in {"panel": test.concepts, "one reader": test.readings[:, 0]}.items():
+        curve = correction_curve(reading, answers=answers)
+        yield from rows_of(curve, side_channel=kind, expert=expert, **which)
 
 
 def papers():

@@ -10,10 +10,10 @@ FOLDS, REPEATS = 5, [1, 2, 3, 4]
 SIDE_CHANNELS = {"open": True, "strict": False, "hidden": "hidden"}
 
 
-def draws(data):
+def draws(data, repeats=REPEATS):
     """Each draw's name, training set, test set and seed: repeated folds, or an official split."""
     if data.splits is None:
-        for seed in REPEATS:
+        for seed in repeats:
             for fold in make_folds(data, FOLDS, seed, redraw=True):
                 yield {"seed": seed, "fold": fold.number}, fold.train, fold.test, fold.seed
     else:

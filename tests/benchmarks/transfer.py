@@ -1,6 +1,6 @@
 """What a source adds to the recipe on BrEaST. Run: python tests/benchmarks/transfer.py OUT.csv
 
-The sources are the two synthetic phantoms, and a copy of the varied one with shuffled labels.
+The sources are the synthetic varied phantom, and a copy of it with shuffled labels.
 """
 
 import sys
@@ -18,7 +18,7 @@ from cbmlib.workbench.experiments.results import MAIN_METRICS
 BREAST_RUNS = [  # the source, the ROIs, and the share of scans with concept labels
     *((source, roi, 0.1) for source in ("none", "class alone") for roi in ("click", "none")),
     *(("varied_phantom", roi, 0.1) for roi in ("click", "none")),
-    *((source, "click", 0.1) for source in ("phantom", "shuffled")),
+    ("shuffled", "click", 0.1),
     *(("varied_phantom", "click", share) for share in (0.0, 0.01, 0.05, 0.2, 0.4, 1.0)),
 ]
 
@@ -26,7 +26,6 @@ BREAST_RUNS = [  # the source, the ROIs, and the share of scans with concept lab
 def phantoms(data):
     varied = cbmlib.load_dataset("varied_phantom", roi="click")
     sources = {
-        "phantom": cbmlib.load_dataset("phantom", roi="click"),
         "varied_phantom": varied,
         "shuffled": replace(varied, concepts=np.random.default_rng(0).permutation(varied.concepts)),
     }

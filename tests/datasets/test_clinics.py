@@ -51,7 +51,14 @@ def lidc_root(tmp_path, monkeypatch):
 
 
 def test_lidc_has_each_readers_answers_and_one_window_for_all_scans(lidc_root):
-    data = load_dataset("lidc", lidc_root)
+    graded = load_dataset("lidc", lidc_root)
+    assert graded.schema.ordered == [name != "Calcification" for name in RATED]
+    assert graded.readings[:, :, graded.schema.index("margin")].tolist() == [
+        [4, 3, 1, 1],
+        [0, 1, 4, -1],
+    ]
+    assert graded.to_frame()["margin"].tolist() == ["4", "2"]
+    data = load_dataset("lidc", lidc_root, grades=False)
     assert data.labels.tolist() == [1, 0] and data.patients == ["LIDC-IDRI-0001", "LIDC-IDRI-0002"]
     spiculated, calcified = (data.schema.index(name) for name in ("spiculated", "calcified"))
     assert data.readings[:, :, spiculated].tolist() == [[1, 1, 0, 0], [0, 0, 1, -1]]
@@ -74,7 +81,7 @@ def test_lidc_reads_its_crops_once_and_refuses_other_content(lidc_root, monkeypa
 
 
 def test_readings_are_hidden_chosen_and_recoded_with_their_consensus(lidc_root):
-    data = load_dataset("lidc", lidc_root).subset([0, 1] * 20)
+    data = load_dataset("lidc", lidc_root, grades=False).subset([0, 1] * 20)
     for by in ("image", "entry"):
         hidden = data.hide_concepts(0.5, by=by)
         assert ((hidden.readings == -1).all(axis=1) == (hidden.concepts == -1)).all()

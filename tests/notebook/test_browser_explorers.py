@@ -9,6 +9,7 @@ from folders import ROOT, SUPPORT
 from PIL import Image
 from playwright.sync_api import expect
 from tiny import toy_data, toy_fit
+from toy_readers import graded_data
 
 from cbmlib import Dataset, Schema
 from cbmlib.intervention import THRESHOLDS, correction_curve, deleted, next_questions
@@ -237,3 +238,18 @@ def test_a_propagating_explorer_asks_and_moves_as_python_does(show_html, categor
         assert panel.locator(".cbm-was").all_text_contents() == [each.text for each in drawn]
         marked += panel.locator(".cbm-moved").count()
     assert marked and page.problems == []
+
+
+@pytest.mark.parametrize("readers, side_channel", [(1, True), (3, True), (3, False)])
+def test_a_grade_is_one_control_that_gives_pythons_numbers(show_html, readers, side_channel):
+    model = toy_fit(graded_data(readers=readers), method="recipe", side_channel=side_channel)
+    data = graded_data(1, seed=1)
+    panel = show_html(CaseExplorer(model, data)._repr_html_()).locator(".cbm-panel")
+    assert panel.locator(".cbm-choices").count() == 2
+    answers = {}
+    for k, code in [(1, 1), *((0, grade) for grade in range(5))]:
+        press(panel, k, code)
+        answers[model.schema.names[k]] = model.schema.concepts[k].choices[code]
+        python = BeautifulSoup(model.explain(data.images[0], answers)._repr_html_(), "html.parser")
+        numbers = [float(b.text) for b in python.select(".cbm-card b, .cbm-sums b")]
+        assert figures(panel, ".cbm-card b, .cbm-sums b") == pytest.approx(numbers, abs=0.011)

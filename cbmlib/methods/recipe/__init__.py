@@ -10,11 +10,13 @@ from torch.nn import functional as F
 from cbmlib._features.backbones import Backbone
 from cbmlib._guards.source import Source
 from cbmlib.data.dataset import Dataset
+from cbmlib.errors import InputError
 from cbmlib.methods.base import Batch, Sizes, TrainingSet
 from cbmlib.methods.concepts import ConceptState, masked_mean
 from cbmlib.methods.recipe.describer import Describer
 from cbmlib.methods.recipe.drawing import draw_findings, likeliest_findings
 from cbmlib.methods.recipe.findings import fit_findings
+from cbmlib.methods.recipe.grades import Grades
 from cbmlib.methods.recipe.mixture import MixtureBottleneck
 from cbmlib.methods.recipe.probe import fit_probe
 from cbmlib.methods.recipe.propagation import Propagation, answer_overlap
@@ -38,7 +40,8 @@ class Recipe(Describer):
        lesion, its rim and its surroundings, or with no ROIs in central windows and the whole image.
     3. Fit p(y | x) on all images (`probe.py`), and p(c | x, y) on the labelled ones
        (`findings.py`). The labels decide how far each part of the summary is trusted
-       (`prior_variances.py`), and how far another dataset is (`transfer.py`).
+       (`prior_variances.py`), and how far another dataset is (`transfer.py`). An ordered
+       concept has one score for all its grades (`grades.py`).
     4. The findings are p(c | x), with the class averaged out (`mixture.py`). The diagnosis is
        p(y | x, answers) (`propagation.py`), so it reads the image as well as any answers.
     5. The loop trains a linear class head on the findings' values. That is the strict bottleneck:
@@ -61,34 +64,45 @@ class Recipe(Describer):
     pseudo_labels: Tensor
     overlap: Tensor  # (K, K)
     is_taught: Tensor  # (T,): 1 where a label or a source shows a bit, and otherwise 0
+    grade_lean: Tensor  # (T,), from `Schema.lean_to_match`
     source: Directions | None = None  # a saved model has it in its weights
 
     def __init__(self, sizes: Sizes, settings: RecipeSettings) -> None:
+        if settings.categorical == "bits" and any(sizes.schema.ordered):
+            raise InputError('The grades of an ordered concept compete. Drop categorical="bits".')
         super().__init__(sizes, settings)
         self.diagnosis_from = _DIAGNOSIS_FROM[settings.side_channel]
         self.attach(MixtureBottleneck(self.sizes, self.layout, settings.anchor))
         self.register_buffer("head_shift", self.head_shift)  # so that it is saved
         self.register_buffer("overlap", torch.eye(len(sizes.schema)))
         self.register_buffer("is_taught", torch.ones(sizes.bits))
+        self.register_buffer("grade_lean", torch.zeros(sizes.bits))
+        self.grades = Grades(sizes.schema)
 
     def lean(self) -> Tensor:
-        if self.diagnosis_from == "values":  # it must call what its diagnosis reads
-            return super().lean()
         share = 1 if self.settings.balance else self.settings.lean
-        return -share * self.layout.logits(self.prevalence)
+        if self.diagnosis_from == "values":  # it must call what its diagnosis reads
+            share = 0
+        of_values = -share * self.layout.logits(self.prevalence)
+        return self.grade_lean.where(self.grades.is_graded, of_values)
 
     def classify(self, state: ConceptState) -> Tensor:
         read = self.layout.shifted(state.probabilities, self.head_shift)
-        return self.head(state._replace(probabilities=read).mixed().flatten(1) * self.is_taught)
+        inputs = state._replace(probabilities=read).mixed().flatten(1)
+        return self.head(self.grades.on_line(inputs) * self.is_taught)
 
     def as_read(self, state: ConceptState) -> ConceptState:
         if self.diagnosis_from == "probabilities":
             return state
-        return state.corrected(likeliest_findings(state.probabilities, self.concepts))
+        grades = self.grades.called(state.probabilities, self.grade_lean, self.concepts)
+        likeliest = likeliest_findings(state.probabilities, self.concepts)
+        return state.corrected(likeliest).corrected(grades)
 
     def head_effects(self) -> Tensor:
         """What each bit does to each class's logit (L, T), in going from absent to present."""
-        return self.head.weight * (1 + 2 * self.settings.anchor) * self.is_taught
+        return (
+            self.grades.on_line(self.head.weight) * (1 + 2 * self.settings.anchor) * self.is_taught
+        )
 
     def propagation(self, features: Tensor, error_rate: float) -> Propagation:
         if self.diagnosis_from == "values":
@@ -110,6 +124,7 @@ class Recipe(Describer):
             overlap=self.overlap,
             layout=self.layout,
             concepts=self.concepts,
+            grades=self.grades,
             error_rate=error_rate,
         )
 
@@ -139,7 +154,10 @@ class Recipe(Describer):
             of_image.append(mixture.of_image(pooled, scores))
         self.fitted_logits = torch.cat(fitted)
         expected = self.layout.probabilities(torch.cat(of_image) + mixture.of_class[data.labels])
-        self.overlap = answer_overlap(data.targets, expected, self.concepts)
+        self.overlap = answer_overlap(data.targets, expected, self.concepts, self.grades)
+        seen = self.layout.probabilities(self.fitted_logits).cpu().numpy()
+        lean = self.sizes.schema.lean_to_match(seen, self.prevalence.cpu().numpy())
+        self.grade_lean = torch.from_numpy(lean).to(device)
         guessed = data.targets.isnan() & (self.settings.guess_from != "nothing")
         self.pseudo_labels = expected.where(guessed, torch.nan)
 
@@ -163,6 +181,7 @@ class Recipe(Describer):
             probe.held_out_scores,
             data.targets.cpu(),
             deepcopy(self.layout).cpu(),
+            deepcopy(self.grades).cpu(),
             usual=self.layout.logits(self.prevalence).cpu(),
             use_image=self.settings.guess_from != "class",
             use_class=self.settings.guess_from in ("both", "class"),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from cbmlib.methods.concepts import Layout
+from cbmlib.methods.recipe.grades import Grades
 from cbmlib.methods.recipe.prior_variances import signal_to_noise
 from cbmlib.methods.recipe.regression import fit_most_probable, zeros
 
@@ -25,8 +26,9 @@ class _Effect(nn.Module):
     more findings". A rare finding so starts from what the others suggest.
     """
 
-    def __init__(self, inputs: Tensor, spreads: Tensor, bits: int) -> None:
+    def __init__(self, inputs: Tensor, spreads: Tensor, grades: Grades) -> None:
         super().__init__()
+        self.directions = grades.directions
         self.inputs = inputs
         self.spreads = spreads.expand(inputs.shape[1])[:, None]  # of the weights' priors
         self.basis: Tensor | None = None
@@ -34,23 +36,28 @@ class _Effect(nn.Module):
             # The best weights lie in the span of the inputs, which has fewer dimensions.
             self.basis, coordinates = torch.linalg.qr(inputs.T * self.spreads)
             self.inputs = coordinates.T
-        self.own = zeros(self.inputs.shape[1], bits)
+        self.own = zeros(self.inputs.shape[1], len(self.directions))
         self.shared = zeros(self.inputs.shape[1], 1)
 
     def weight(self) -> Tensor:
         """(D, T), for the inputs as they were given."""
-        weight = self.own + self.shared
+        weight = self.own @ self.directions + self.shared
         return self.spreads * (weight if self.basis is None else self.basis @ weight)
 
     def forward(self) -> Tensor:
-        return self.inputs @ (self.weight() if self.basis is None else self.own + self.shared)
+        if self.basis is None:
+            return self.inputs @ self.weight()
+        return self.inputs @ self.own @ self.directions + self.inputs @ self.shared
 
 
 class _Regression(nn.Module):
     """The findings' logits (n, T) for the labelled images."""
 
-    def __init__(self, effects: dict[str, _Effect], usual: Tensor, source_scores: Tensor) -> None:
+    def __init__(
+        self, effects: dict[str, _Effect], usual: Tensor, source_scores: Tensor, grades: Grades
+    ) -> None:
         super().__init__()
+        self.grades = grades
         self.effects = nn.ModuleDict(effects)
         self.usual = usual
         self.source_scores = source_scores
@@ -66,7 +73,7 @@ class _Regression(nn.Module):
 
     def forward(self) -> Tensor:
         effects = sum(effect() for effect in self.effects.values())
-        return self.bias() + self.trust() * self.source_scores + effects
+        return self.bias() + self.grades.on_line(self.trust() * self.source_scores) + effects
 
 
 def fit_findings(
@@ -75,6 +82,7 @@ def fit_findings(
     class_scores: Tensor,
     targets: Tensor,
     layout: Layout,
+    grades: Grades,
     usual: Tensor,
     use_image: bool = True,
     use_class: bool = True,
@@ -88,6 +96,7 @@ def fit_findings(
         class_scores: The logits (N, L) of p(y | x).
         targets: (N, T), NaN where there is no label.
         layout: Which bits compete.
+        grades: Which of them share one score.
         usual: The logits (T,) of the findings' prevalence.
         use_image: Whether the summaries may have an effect.
         use_class: Whether the class may.
@@ -104,20 +113,24 @@ def fit_findings(
     source_scores = parts.flatten(1) @ from_source
     parts = parts if use_image else torch.zeros_like(parts)
 
-    of_parts, of_class = signal_to_noise(parts, targets, classes if use_class else None)
+    of_parts, of_class = signal_to_noise(
+        parts, grades.scores(targets), classes if use_class else None
+    )
     image_spreads = _LOGISTIC * of_parts.sqrt().repeat_interleave(parts.shape[2])
     class_spread = _LOGISTIC * of_class.sqrt() * use_class
     score_length = class_scores.square().sum(dim=1).mean().sqrt().clamp(min=1)
     score_spread = _CLASS_SCORE / score_length * (use_image and use_class)
     effects = {
-        "image": _Effect(parts.flatten(1), image_spreads, bits),
-        "class": _Effect(classes, class_spread, bits),
-        "class_score": _Effect(class_scores[rows], score_spread, bits),
+        "image": _Effect(parts.flatten(1), image_spreads, grades),
+        "class": _Effect(classes, class_spread, grades),
+        "class_score": _Effect(class_scores[rows], score_spread, grades),
     }
-    regression = _Regression(effects, usual, source_scores)
+    regression = _Regression(effects, usual, source_scores, grades)
     fit_most_probable(regression, targets, layout)
     return {
-        "score.weight": (effects["image"].weight() + regression.trust() * from_source).T,
+        "score.weight": (
+            effects["image"].weight() + grades.on_line(regression.trust() * from_source)
+        ).T,
         "score.bias": regression.bias(),
         "of_class": effects["class"].weight(),
         "of_class_score": effects["class_score"].weight(),

@@ -13,9 +13,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from cbmlib.methods.concepts import Layout
+from cbmlib.methods.recipe.grades import Grades
 
 ERROR_RATE = 0.05  # of the expert's answers, unless another is given
 _TINY = 1e-6
+_TINIEST = 1e-35  # for grades, whose order a higher floor would break
 _OF_EACH_IMAGE = ("class_scores", "of_image", "answers")
 _OF_ALL = ("of_class", "of_head", "overlap")
 
@@ -32,6 +34,7 @@ class Propagation:
     overlap: Tensor  # (K, K), from `answer_overlap`
     layout: Layout  # of the logits
     concepts: Layout
+    grades: Grades
     error_rate: float
 
     @staticmethod
@@ -58,14 +61,14 @@ class Propagation:
         return self.layout.probabilities(self.of_image[:, None] + self.of_class)
 
     def _answer_given_class(self) -> Tensor:
-        """The chance (N, L, T) that the expert names a value. One who errs names any other."""
+        """The chance (N, L, T) that the expert names a value."""
         concepts = self.concepts
         of_head = self.of_head - (self.class_scores.softmax(dim=1) @ self.of_head)[:, None]
         true = self.layout.probabilities(self.of_image[:, None] + self.of_class + of_head)
         true = true / concepts.spread(concepts.total(true)).where(~concepts.is_sigmoid, 1)
-        others = (concepts.spread(concepts.membership.sum(dim=0)) - 1).clamp(min=1)
-        named = (1 - self.error_rate) * true + self.error_rate * (1 - true) / others
-        return named.clamp(_TINY, 1 - _TINY)
+        wrong = (1 - true).where(concepts.is_sigmoid, true @ self.grades.slips)
+        named = ((1 - self.error_rate) * true + self.error_rate * wrong).clamp(_TINIEST, 1 - _TINY)
+        return named.where(self.grades.is_graded, named.clamp(min=_TINY))
 
     def class_logits(self, values: Tensor) -> Tensor:
         """The logits (N, A, L) of p(y | x, answers), for A sets of answers that may hold NaN."""
@@ -86,20 +89,27 @@ class Propagation:
         return mixed.where(values.isnan(), values)
 
 
-def answer_overlap(targets: Tensor, expected: Tensor, concepts: Layout) -> Tensor:
+def answer_overlap(targets: Tensor, expected: Tensor, concepts: Layout, grades: Grades) -> Tensor:
     """How far an answer on one concept repeats that on another (K, K), from 0 to 1.
 
     Bayes's rule takes the answers as independent, given the image and the class. This is the
     correlation that is left between the labels (N, T), once p(c | x, y) is `expected` of them.
     """
-    known = (~targets.isnan()).float()
-    residuals = (targets - expected).nan_to_num()
+    labelled = grades.scores(targets)  # (N, S)
+    known = (~labelled.isnan()).float()
+    residuals = (labelled - grades.scores(expected)).nan_to_num()
     pairs = (known.T @ known).clamp(min=1)
     covariance = residuals.T @ residuals / pairs
-    deviations = (covariance.diagonal() + ERROR_RATE * (1 - ERROR_RATE)).sqrt()  # slips add noise
+    # One answer varies more than a label does: by the readers' disagreement, or else by slips.
+    disagreement = (grades.scores(targets, power=2) - labelled**2).nansum(dim=0) / pairs.diagonal()
+    noise = disagreement.where(disagreement > _TINY, ERROR_RATE * (1 - ERROR_RATE))
+    deviations = (covariance.diagonal() + noise).sqrt()
     correlation = (covariance / deviations / deviations[:, None]).abs().clamp(_TINY, 1)
     # Chance alone gives a squared correlation of about 1 / pairs.
     beyond_chance = (correlation - 1 / (pairs * correlation)).clamp(min=0)
-    padded = F.pad(beyond_chance, (0, 2, 0, 2))  # as `Layout.slots` expects
+    score_of_bit = grades.score_of_bit
+    padded = F.pad(
+        beyond_chance[score_of_bit][:, score_of_bit], (0, 2, 0, 2)
+    )  # as `Layout.slots` expects
     closest_values = padded[concepts.slots].amax(dim=1)[:, concepts.slots].amax(dim=2)
     return closest_values.clamp(min=torch.eye(len(closest_values), device=targets.device))

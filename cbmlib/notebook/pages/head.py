@@ -81,6 +81,7 @@ def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, A
                 "name": concept.name,
                 "choices": concept.choices,
                 "bits": [*range(span.start, span.stop)],
+                "ordered": concept.ordered,
                 "isLearned": concept.name not in reading.untaught,
             }
             for concept, span in zip(schema, schema.spans, strict=True)

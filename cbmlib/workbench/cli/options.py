@@ -56,6 +56,9 @@ _TABLE_FLAGS = {  # one for each of TableOptions
         str | None, typer.Option(metavar="COLUMN", help="Images with one value here are one case.")
     ],
     "skip_missing": SkipMissing,
+    "reader": Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Whose reading a row is; or sheets.")
+    ],
 }
 Positive = Annotated[
     list[str] | None,

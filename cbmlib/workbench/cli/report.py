@@ -69,6 +69,7 @@ def report(
     "codebook",
     "unit",
     "skip_missing",
+    "reader",
 )
 def evaluate(
     *,

@@ -117,13 +117,14 @@ def _findings(evaluation: Evaluation, row: int) -> list[dict[str, Any]]:
     for k, concept in enumerate(schema):
         truth = predictions.data.concepts[row, k]
         said = f"{concept.choices[called[k]]}, {chances[k][called[k]]:.0%}"
+        is_wrong = truth != MISSING and abs(truth - called[k]) > concept.ordered  # by two grades
         rows.append(
             {
                 "name": concept.name,
                 "said": NOT_LEARNED if concept.name in untaught else said,
                 "adds": added[k],
                 "label": None if truth == MISSING else concept.choices[truth],
-                "wrong": truth not in (MISSING, called[k]) and concept.name not in untaught,
+                "wrong": is_wrong and concept.name not in untaught,
             }
         )
     return rows if len(rows) <= _MOST_FINDINGS else sorted(rows, key=lambda row: not row["wrong"])

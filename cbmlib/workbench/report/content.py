@@ -18,7 +18,7 @@ from cbmlib.workbench.study.results import POLICIES
 from cbmlib.workbench.study.shortcuts import Audit, audit
 
 _DIAGNOSIS = ["class_auroc", "positive_auroc", "brier"]
-_FINDINGS = ["concept_auroc", "concept_auroc_within_class"]
+_FINDINGS = ["concept_auroc", "concept_auroc_within_class", "concept_kappa", "concept_mean_error"]
 _COMPARED = {  # each pair, and the scores by which it is compared
     ("model", "regression"): _DIAGNOSIS + _FINDINGS,
     ("model", "predicted class"): _FINDINGS,

@@ -100,6 +100,11 @@ def _images(model: Model) -> list[str]:
             f"The model reports {count(len(model.schema), 'finding')}: {concepts}. A missing label "
             "was treated as unknown, and never as absent."
         )
+    if model.has_concepts and (readings := model.provenance.counts.get("readings")):
+        sentences.append(
+            f"Training had {count(readings, 'reading')}. An image's target for each value was the "
+            "share of its readers who chose it."
+        )
     return sentences
 
 

@@ -139,8 +139,11 @@ def of_the_answers(content: Content) -> list[str]:
         for name, title in _AFTER_ANSWERS.items()
         if name in before
     ]
+    whose = (
+        "the true findings" if content.evaluation.data.readings is None else "one reader's answers"
+    )
     return [
-        f"On the {count(before['cases'], 'case')} with labels, the true findings {verdict}: "
+        f"On the {count(before['cases'], 'case')} with labels, {whose} {verdict}: "
         f"{', '.join(changes)}. A change of a few cases may be luck."
     ]
 
@@ -163,6 +166,12 @@ def of_the_findings(content: Content) -> list[str]:
     ]
     if findings.SEEN not in set(table["verdict"]):
         sentences.insert(0, "These cases do not show that the model sees any finding in the image.")
+    if "readers_kappa" in table and len(paired := table.dropna(subset=["readers_kappa", "kappa"])):
+        sentences.append(
+            f"Its findings agree with a reader's at a mean kappa of {paired['kappa'].mean():.2f}, "
+            f"and two readers' at {paired['readers_kappa'].mean():.2f}. That is a reference and no "
+            "ceiling, since a model can agree with a reader better than another reader does."
+        )
     if len(never := table[(table["present"] > 0) & (table["found"] == 0)]):
         sentences.append(
             f"It found no true case of {count(len(never), 'finding')}: {few(never['finding'])}."

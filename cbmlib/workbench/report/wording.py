@@ -22,7 +22,11 @@ TITLES = {
     "concept_auroc": "AUROC of the findings",
     "concept_auroc_within_class": "AUROC of the findings within a class",
     "concept_macro_f1": "Macro-F1 of the findings",
+    "concept_kappa": "Quadratic kappa of the grades",
+    "concept_mean_error": "Mean error in grades (lower is better)",
 }
+_NO_SHARES = ("brier", "concept_kappa", "concept_mean_error")
+_LOSSES = ("brier", "concept_mean_error")
 SIDES = {
     "model": "the model",
     "regression": "a tuned regression on its features",
@@ -48,15 +52,15 @@ def number(cases: float) -> str:
 
 
 def shown(metric: str, value: float) -> str:
-    """The Brier score is no share, and is never written as one."""
-    return f"{value:.3f}" if metric == "brier" and pd.notna(value) else percent(value)
+    """A score that is no share is never written as one."""
+    return f"{value:z.3f}" if metric in _NO_SHARES and pd.notna(value) else percent(value)
 
 
 def gained(metric: str, difference: float) -> str:
-    """A difference of two scores, in points unless they are Brier scores."""
+    """A difference of two scores, in points if they are shares."""
     if pd.isna(difference):
         return "–"
-    return f"{difference:+z.3f}" if metric == "brier" else f"{100 * difference:+z.1f}"
+    return f"{difference:+z.3f}" if metric in _NO_SHARES else f"{100 * difference:+z.1f}"
 
 
 def span(metric: str, low: float, high: float, difference: bool = False) -> str:
@@ -115,8 +119,9 @@ def verdict(metric: str, row: pd.Series) -> str:
     """Whether the whole interval is better than each floor. Only `scores.csv` has it."""
     if pd.isna(row["low"]) or pd.isna(row["floor"]):
         return "" if pd.isna(row["floor"]) else "cannot tell"
-    if not (row["high"] < row["floor"] if metric == "brier" else row["low"] > row["floor"]):
+    sign, worst = (-1, row["high"]) if metric in _LOSSES else (1, row["low"])
+    if sign * worst <= sign * row["floor"]:
         return "not shown"
-    if row["low"] <= row.get("floor given the class", float("nan")):
+    if sign * worst <= sign * row.get("floor given the class", float("nan")):
         return "not shown, if the guess knows the class"
     return "yes"

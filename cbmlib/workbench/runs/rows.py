@@ -52,6 +52,7 @@ class StudyRows:
         saved = {name: getattr(data, name) for name in _PLAIN_FIELDS} | {
             "labels": data.labels.tolist(),
             "concepts": data.concepts.tolist(),
+            "readings": None if data.readings is None else data.readings.tolist(),
             "schema": [asdict(concept) for concept in data.schema],
             "cells": {name: self.cells.column(name) for name in columns},
         }
@@ -88,6 +89,7 @@ class StudyRows:
             concepts=np.array(saved["concepts"]),
             schema=Schema(Concept(**concept) for concept in saved["schema"]),
             rois=rois,
+            readings=saved["readings"],
             **{name: saved[name] for name in _PLAIN_FIELDS},
         )
         return cls(data, Cells(list(saved["cells"]), list(saved["cells"].values()), saved["ids"]))

@@ -20,6 +20,7 @@ from cbmlib.workbench.tables.unlabeled import UnlabeledTable, read_unlabeled
 from cbmlib.workbench.tables.vocabulary import (
     BLANK_WORDS,
     BY_FILE_NAMES,
+    BY_SHEETS,
     NO_PATIENTS,
     NO_ROI,
     NOT_LABELLED,
@@ -31,7 +32,8 @@ from cbmlib.workbench.tables.words import few, normalise, normalise_name, quote,
 if TYPE_CHECKING:
     from cbmlib.workbench.runs.run import Run
 
-_ROLES = ("image", "label", "patient", "roi", "unit")
+_ROLES = ("image", "label", "patient", "roi", "unit", "reader")
+_NO_COLUMN = (("patient", NO_PATIENTS), ("patient", BY_FILE_NAMES), ("reader", BY_SHEETS))
 _NO_UNITS = (
     "The model was scored, and any threshold chosen, on cases of several images. Here each image "
     "is judged alone. Give a table with a column of cases, and name it with --unit."
@@ -127,7 +129,7 @@ def second_source(run: "Run", name: str, given: dict[str, Any]) -> DataSpec:
     for role in _ROLES:
         if role == "roi" and of_rois in columns.values():
             continue
-        if role == "patient" and options.get(role) in (NO_PATIENTS, BY_FILE_NAMES):
+        if (role, options.get(role)) in _NO_COLUMN:
             continue
         if title := _title(role, options.pop(role, None), known.get(role), table, columns):
             usual = codebook.with_role(role) or Column(title, role)
@@ -157,7 +159,9 @@ def as_trained(run: "Run") -> DataSpec:
 
 def _from_model(run: "Run") -> Codebook:
     columns = [Column("label", "label", list(map(str, run.description["classes"])))]
-    columns += [Column(each.name, "concept", list(each.values)) for each in run.schema]
+    columns += [
+        Column(each.name, "concept", list(each.values), ordered=each.ordered) for each in run.schema
+    ]
     return Codebook(columns, sorted(NOT_LABELLED - {""}))
 
 
@@ -169,8 +173,8 @@ def _title(
         return None if (role, asked) == (ROI_TITLE, NO_ROI) else asked
     if known and normalise_name(known) in columns:
         return known
-    if role in ("image", "label", "unit"):
-        return None if role == "unit" else role
+    if role in ("image", "label", "unit", "reader"):
+        return role if role in ("image", "label") else None
     if role == "patient":
         return patient_column(table, [])
     is_free = role in columns and columns[role].role == "ignored" and any(table.column(role) or [])

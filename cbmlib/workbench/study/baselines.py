@@ -18,7 +18,6 @@ from sklearn.preprocessing import StandardScaler
 
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.folds import INNER_FOLDS, deal_folds
-from cbmlib.data.schema import MISSING
 from cbmlib.errors import InputError
 from cbmlib.metrics.predictions import by_unit
 from cbmlib.model import Model
@@ -123,13 +122,19 @@ def regressions(model: Model, train: Dataset, test: Dataset) -> tuple[np.ndarray
         return inner_folds(train.labels[list(rows)], train.patient_ids[list(rows)])
 
     bits = [np.zeros((len(test), 0))]
-    for concept, codes in zip(train.schema, train.concepts.T, strict=True):
-        values = len(concept.choices)
-        rows = np.flatnonzero(codes != MISSING)
-        scores = np.zeros((len(test), values))
+    for concept, labels in zip(
+        train.schema, train.schema.distributions(train.targets), strict=True
+    ):
+        grades = np.arange(len(concept.choices))
+        rows = np.flatnonzero(~np.isnan(labels[:, 0]))
+        targets = labels[rows] @ grades[:, None] if concept.ordered else labels[rows]
+        scores = np.zeros((len(test), targets.shape[1]))
         if len(rows) and model.has_concepts:
-            scores = ridge(known[rows], np.eye(values)[codes[rows]], new, folds_of(*rows))
-        predicted = softmax(_LOGIT_SCALE / 2 * scores, axis=1)
+            scores = ridge(known[rows], targets.astype(float), new, folds_of(*rows))
+        if concept.ordered:  # the two grades around the predicted one, which is then their mean
+            predicted = (1 - np.abs(scores.reshape(-1, 1).clip(0, grades[-1]) - grades)).clip(min=0)
+        else:
+            predicted = softmax(_LOGIT_SCALE / 2 * scores, axis=1)
         bits.append(predicted[:, 1:] if concept.binary else predicted)
     return by_unit(tuned_regression(known, train, new), test.units), np.hstack(bits)
 

@@ -28,6 +28,7 @@ UNTUNED = (
 )
 _METRICS = ["class_auroc", "positive_auroc", "brier", *AT_A_THRESHOLD]
 _OF_CONCEPTS = ["concept_auroc", "concept_auroc_within_class", "concept_balanced_accuracy"]
+_OF_CONCEPTS += ["concept_kappa", "concept_mean_error"]
 
 
 def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:

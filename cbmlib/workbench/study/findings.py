@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from cbmlib.data.schema import MISSING, NOT_LEARNED
+from cbmlib.data.schema import MISSING, NOT_LEARNED, Concept
 from cbmlib.metrics import auroc_within
+from cbmlib.metrics.agreement import between_readers, median_grade, with_readers
 from cbmlib.metrics.bootstrap import resampled_auroc
-from cbmlib.metrics.intervals import around, around_difference, draw_patients, support_of
+from cbmlib.metrics.intervals import around, around_difference, draw_patients, margin, support_of
 from cbmlib.metrics.predictions import Predictions
 
 SEEN = "seen in the image"
@@ -25,11 +26,14 @@ def findings(
     repeats: int = 1,
     untaught: Sequence[str] = (),
 ) -> pd.DataFrame:
-    """A row for each yes/no concept and for each value of the others, on the labelled images.
+    """A row for each yes/no or ordered concept, and for each value of the others.
 
     `present` images truly show it, and in `found` of them the model says so. Of the `absent` ones,
     it says so in `false_alarms`. Those counts are means over the repeats. `gain` is the AUROC less
     that `from_class`. `taught` (2, L, T) counts the training labels, as `count_findings` does.
+
+    An ordered concept is present `from_grade` up, which divides its labels most evenly. It has a
+    `kappa` and a `mean_error`, and with several readers so has every row.
     """
     if predictions.concepts is None:
         return pd.DataFrame()
@@ -39,28 +43,71 @@ def findings(
     sides = {"auroc": predictions, "from_class": rivals["predicted class"]}
     sides |= {name: rivals[name] for name in rivals.keys() & {"regression"}}
     scores = {name: side.concepts for name, side in sides.items() if side.concepts is not None}
-    decided = schema.decide(predictions.concepts, predictions.lean)
+    decided = {name: sides[name].findings for name in scores}
     weights = draw_patients(data.patient_ids.max() + 1)
+    readings = data.all_readings
     for k, (concept, span) in enumerate(zip(schema, schema.spans, strict=True)):
         known = data.concepts[:, k] != MISSING
-        for bit, (code, title) in enumerate(concept.findings().items(), start=span.start):
-            truth = data.concepts[known, k] == code
-            called = decided[known, k] == code
+        for title, codes in _rows_of(concept, data.concepts[known, k]).items():
+            bits = span.start + codes - concept.binary
+            truth = np.isin(data.concepts[known, k], codes)
+            called = np.isin(decided["auroc"][known, k], codes)
             counts = {"present": truth, "found": truth & called}
             counts |= {"absent": ~truth, "false_alarms": ~truth & called}
             row: dict[str, object] = {"finding": title}
             row |= {name: cases.sum() / repeats for name, cases in counts.items()}
             if taught is not None:
-                row["training_labels"] = taught[:, :, bit].sum()
-                row["training_present"] = taught[1, :, bit].sum()
-            own = {name: bits[known, bit] for name, bits in scores.items()}
+                row["training_labels"] = taught[:, :, bits[0]].sum()
+                row["training_present"] = taught[1][:, bits].sum()
+            own = {name: each[known][:, bits].sum(axis=1) for name, each in scores.items()}
+            if concept.ordered:
+                row["from_grade"] = concept.values[codes[0]]
+                own = {
+                    name: each[known, span] @ np.arange(len(concept.values))
+                    for name, each in scores.items()
+                }
+            if concept.ordered or data.readings is not None:
+                named = {name: each[:, k] for name, each in decided.items()} | {
+                    "": readings[:, :, k]
+                }
+                if not concept.ordered:
+                    named = {n: np.where(c == MISSING, c, c == codes[0]) for n, c in named.items()}
+                row |= _agreement(named.pop(""), named, predictions, weights)
             judged = _judged(truth, own, predictions, known, weights)
-            rows.append(
-                row
-                | judged
-                | {"verdict": NOT_LEARNED if concept.name in untaught else verdict(judged)}
-            )
+            row |= judged | {
+                "verdict": NOT_LEARNED if concept.name in untaught else verdict(judged)
+            }
+            rows.append(row)
     return pd.DataFrame(rows)
+
+
+def _rows_of(concept: Concept, labels: np.ndarray) -> dict[str, np.ndarray]:
+    """Each row's title, with the codes at which it is present."""
+    if not concept.ordered:
+        return {title: np.array([code]) for code, title in concept.findings().items()}
+    grades = np.arange(1, len(concept.values))
+    imbalance = np.abs((labels[:, None] >= grades).sum(axis=0) - len(labels) / 2)
+    return {concept.name: grades[imbalance.argmin() :]}
+
+
+def _agreement(
+    readings: np.ndarray,
+    called: dict[str, np.ndarray],
+    predictions: Predictions,
+    weights: np.ndarray,
+) -> dict[str, float]:
+    """How the model, its rivals, a guess and other readers agree with readings (N, R)."""
+    once = np.ones((1, len(readings)))
+    row = {"readers_kappa": between_readers(readings, once)["kappa"][0]}
+    for name, codes in (called | {"floor": median_grade(readings)}).items():
+        scores = with_readers(codes, readings, once).iloc[0]
+        row |= dict(scores if name == "auroc" else scores.add_prefix(f"{name}_"))
+    patients = predictions.data.patient_ids
+    labelled = patients[(readings != MISSING).any(axis=1)]
+    drawn = with_readers(called["auroc"], readings, weights[:, patients])["kappa"]
+    reach = margin(drawn, support_of(np.zeros_like(labelled), labelled), predictions.inflation)
+    row["kappa_low"], row["kappa_high"] = np.clip(row["kappa"] + np.array([-reach, reach]), -1, 1)
+    return row
 
 
 def _judged(

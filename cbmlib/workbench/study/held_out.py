@@ -13,7 +13,7 @@ import pandas as pd
 from cbmlib._guards.provenance import count_findings
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
-from cbmlib.intervention import question_order
+from cbmlib.intervention import one_reader, question_order
 from cbmlib.methods.recipe.rois import COORDINATES
 from cbmlib.metrics.clinical import Decision, Positive
 from cbmlib.metrics.predictions import Predictions, by_unit
@@ -61,6 +61,7 @@ def predict_held_out(
         return by_unit(reading.class_probabilities(bits), data.units)
 
     blocks = np.split(np.arange(count), range(_EXPLAINED_AT_ONCE, count, _EXPLAINED_AT_ONCE))
+    answers = one_reader(data.all_readings)
     counts = model.provenance.counts.get("findings")
     own_classes = reading.class_probabilities()  # of each image, and not of its case
     return replace(
@@ -68,8 +69,8 @@ def predict_held_out(
         concepts=concepts,
         lean=np.broadcast_to(reading.lean, concepts.shape),
         hardened=by_unit(reading.strict().class_probabilities(), data.units),
-        corrected=model.decision(with_concepts(data.schema.to_bits(data.concepts))),
-        answered=_answered(reading, data),
+        corrected=model.decision(with_concepts(data.schema.to_bits(answers))),
+        answered=_answered(reading, data, answers),
         contributions=np.concatenate(
             [reading.subset(rows).contributions(classes=predicted[rows]) for rows in blocks]
         ),
@@ -79,16 +80,16 @@ def predict_held_out(
     )
 
 
-def _answered(reading: Reading, data: Dataset) -> np.ndarray:
+def _answered(reading: Reading, data: Dataset, answers: np.ndarray) -> np.ndarray:
     """The diagnoses (N, policies, A) after 1 to A answers; MISSING where there is no label."""
     rows = np.flatnonzero(data.labeled)
     most = min(_MOST_ANSWERS, len(data.schema))
     diagnoses = np.full((len(data), len(POLICIES), most), MISSING)
     for column, policy in enumerate(POLICIES if len(rows) else []):
-        order = question_order(reading.subset(rows), data.concepts[rows], policy, most=most)
+        order = question_order(reading.subset(rows), answers[rows], policy, most=most)
         given = np.full_like(data.concepts, MISSING)
         for turn, asked in enumerate(order.T):
-            given[rows, asked] = data.concepts[rows, asked]
+            given[rows, asked] = answers[rows, asked]
             after = by_unit(reading.class_probabilities(data.schema.to_bits(given)), data.units)
             diagnoses[rows, column, turn] = reading.decision(after)[rows]
     return diagnoses
@@ -156,6 +157,11 @@ class Evaluation:
         ours = self.predictions
         rivals = {}
 
+        def lean_of(bits: np.ndarray) -> np.ndarray:
+            """A rival's grades are cut by the model's rule."""
+            prevalence = self.model.concept_method().prevalence.cpu().numpy()
+            return self.data.schema.lean_to_match(bits, prevalence)
+
         def saying(classes: np.ndarray, bits: np.ndarray | None = None) -> Predictions:
             has_bits = ours.concepts is not None and bits is not None and bits.size
             return replace(
@@ -163,7 +169,7 @@ class Evaluation:
                 probabilities=classes,
                 predicted=classes.argmax(axis=1),
                 concepts=bits if has_bits else None,
-                lean=0.0,
+                lean=lean_of(bits) if has_bits and bits is not None else 0.0,
             )
 
         if results.baseline.size:
@@ -177,7 +183,7 @@ class Evaluation:
             if results.looked_up.size:
                 taught = np.sum(self.model.provenance.counts["findings"], axis=(0, 1)) > 0
                 bits = np.where(taught, results.looked_up, bits)
-            rivals["predicted class"] = replace(ours, concepts=bits, lean=0.0)
+            rivals["predicted class"] = replace(ours, concepts=bits, lean=lean_of(bits))
         return rivals
 
 

@@ -8,7 +8,7 @@ from cbmlib.data.schema import YES_NO, Concept
 from cbmlib.workbench.tables.vocabulary import SPLIT_WORDS
 from cbmlib.workbench.tables.words import normalise, normalise_name
 
-SINGLE_ROLES = ("image", "label", "patient", "split", "roi", "unit")
+SINGLE_ROLES = ("image", "label", "patient", "split", "roi", "unit", "reader")
 MAX_CLASSES = 1_000
 MAX_CONCEPTS = 1_000
 MAX_VALUES = 100
@@ -23,6 +23,8 @@ class Column:
         name: The column's title in the table.
         role: One of SINGLE_ROLES, "concept" or "ignored".
         values: The classes, or a concept's values, in order. A concept without any is yes or no.
+        ordered: Whether a concept's values are grades, from the lowest to the highest.
+        if_readers_differ: Which of an image's classes counts: the "majority" or the "highest".
         synonyms: Other spellings, each with the value that it stands for.
         not_labelled: Marks for "not labelled", besides those of the whole codebook.
         separator: What stands between the values of one cell. With any, each value becomes a
@@ -54,6 +56,8 @@ class Column:
     drawn_on: str | None = None
     foreground: str | None = None
     blank: str | None = None
+    ordered: bool = False
+    if_readers_differ: str | None = None
     check: list[str] = field(default_factory=list)
 
     @property
@@ -76,7 +80,11 @@ class Column:
             return []
         if self.separator:
             return [Concept(f"{self.name}: {value}") for value in self.values]
-        return [Concept(self.name, () if self.binary else tuple(self.values))]
+        return [
+            Concept(self.name)
+            if self.binary
+            else Concept(self.name, tuple(self.values), self.ordered)
+        ]
 
     def meanings(self) -> dict[str, str]:
         """Each normalised word that a cell may hold, with the value that it stands for."""

@@ -27,14 +27,18 @@ _ROI_CHOICES = {
     "drawn_on": ("displayed", "stored"),
 }
 _ROI_KEYS = (*_ROI_CHOICES, "columns", "foreground")
-_CONCEPT_KEYS = tuple(key.name for key in fields(Column) if key.name not in ("name", *_ROI_KEYS))
+_RULE = "if_readers_differ"
+_CONCEPT_KEYS = tuple(
+    key.name for key in fields(Column) if key.name not in ("name", _RULE, *_ROI_KEYS)
+)
 _KEYS_OF_ROLE = {
     "image": ("role",),
-    "label": ("role", "values", "synonyms", "check"),
+    "label": ("role", "values", "synonyms", _RULE, "check"),
     "patient": ("role", "blank", "check"),
     "split": ("role", "synonyms"),
     "roi": ("role", *_ROI_KEYS),
     "unit": ("role",),
+    "reader": ("role",),
     "concept": _CONCEPT_KEYS,
     "ignored": (*_CONCEPT_KEYS, *_ROI_KEYS),  # so that changing one word switches a column off
 }
@@ -42,8 +46,9 @@ _WIDTH = 100
 _INTRODUCTION = """\
 # A codebook for cbmlib. Check it, edit it, and give it with --codebook.
 #
-# Each column has a role: image, label, patient, split, roi, concept or ignored.
-# A concept without `values` is yes or no. Put `values` in order, and add any that no row has yet.
+# Each column has a role: image, label, patient, split, roi, unit, reader, concept or ignored.
+# A concept without `values` is yes or no. Add any `values` that no row has yet.
+# If they are grades, list them from the lowest up, and write ordered = true.
 # Other spellings go in `synonyms`, as in: synonyms = { ovoid = "oval" }
 # An ROI's column may declare a `box`, `units`, `columns`, `drawn_on` and a mask's `foreground`.
 # Each `check` is an open question. Edit the entry if need be, and then delete the `check`.
@@ -127,9 +132,13 @@ def _read_column(name: str, entry: Any) -> Column:
         column.blank = _word(entry["blank"], "blank") if "blank" in entry else None
         if column.role == "patient" and column.blank:
             check_choice("`blank`", column.blank, ["alone"])
-        column.round = entry.get("round", False)
-        if not isinstance(column.round, bool):
-            raise InputError("`round` must be true or false, without quotation marks.")
+        for key in ("round", "ordered"):
+            setattr(column, key, entry.get(key, False))
+            if not isinstance(getattr(column, key), bool):
+                raise InputError(f"`{key}` must be true or false, without quotation marks.")
+        if _RULE in entry:
+            column.if_readers_differ = normalise(_word(entry[_RULE], _RULE))
+            check_choice(f"`{_RULE}`", column.if_readers_differ, ["majority", "highest"])
         if column.role != "ignored":
             _check_values(column)
             _check_other_words(column)
@@ -193,6 +202,9 @@ def _check_values(column: Column) -> None:
         raise InputError("`values` holds a blank, which always means not labelled. Remove it.")
     if repeated := _repeated(map(normalise, column.values)):
         raise InputError(f"`values` repeats {repeated}. Letter case does not count; keep one.")
+    if (column.ordered or column.if_readers_differ) and (column.separator or not column.values):
+        key = "ordered" if column.ordered else _RULE
+        raise InputError(f"`{key}` needs `values` from the lowest up, and no `separator`.")
     if not column.separator:
         if len(column.values) == 1:
             raise InputError('`values` needs two or more, as in values = ["oval", "round"].')

@@ -59,7 +59,7 @@ def locate_images(
             kind = "repeated images"
             first = row_names[first_row[files[0]]]
             fault = f"{cell!r} is in {first} too. Keep one row for an image, with at most one ROI."
-            fault += f" If each row is one reader's, combine them. {SEE_RESHAPING}"
+            fault += " If each row is one reader's, `train` takes their column as --reader."
         else:
             continue
         notes.add_problem(kind, f"{row_names[row]}, column {name!r}: {fault}")

@@ -34,6 +34,7 @@ class Inspection:
         patients: The number of patients, if a column names them.
         rois: The number of rows with an ROI.
         concepts: Each concept, with its code in every row.
+        readings: The codes (N, R, K) of several readers, of which those are the consensus.
         left_out: Each unused column, with the reason.
         codebook: The codebook by which the table was read, whether given or guessed.
         is_settled: Whether a model was trained on this table already, so it is too late to ask.
@@ -52,6 +53,7 @@ class Inspection:
     patients: int | None = None
     rois: int = 0
     concepts: dict[Concept, np.ndarray] = field(default_factory=dict)
+    readings: np.ndarray | None = None
     left_out: dict[str, str] = field(default_factory=dict)
     codebook: Codebook | None = None
     is_settled: bool = False
@@ -138,6 +140,10 @@ class Inspection:
             roles["patient"] = f"{source}: {count(self.patients, 'patient')}"
         if "roi" in roles:
             roles["roi"] += f": {count(self.rois, 'image')} marked"
+        if self.readings is not None:
+            readings = count((self.readings != MISSING).any(axis=2).sum(), "reading")
+            most = f"{readings}, up to {self.readings.shape[1]} of an image"
+            roles["reader"] = f"{roles.get('reader', 'one for each sheet')}: {most}"
         stand_in = "case" if "unit" in roles else "image"
         roles.setdefault("patient", f"no column: each {stand_in} counts as a patient")
         given = f"{roles.pop('split', 'by file')}: {_counts(self.splits)}"
@@ -148,14 +154,15 @@ class Inspection:
         }
         classes = {name: f"{number:,}" for name, number in self.classes.items()}
         blocks = {"Columns": roles, "Classes": classes, "Concepts": concepts}
-        head = f"{count(self.rows, 'row')}, {facts['rows_with_concepts']:,} with concept labels"
+        rows = count(self.rows, "row" if self.readings is None else "image")
+        head = f"{rows}, {facts['rows_with_concepts']:,} with concept labels"
         return "\n\n".join([head, *(_block(title, b) for title, b in blocks.items() if b)])
 
 
 def _summary(concept: Concept, codes: np.ndarray) -> dict[str, Any]:
     counts = np.bincount(codes[codes != MISSING], minlength=len(concept.choices)).tolist()
     return {
-        "kind": "binary" if concept.binary else "categorical",
+        "kind": "binary" if concept.binary else "ordered" if concept.ordered else "categorical",
         "labeled": sum(counts),
         "values": dict(zip(concept.choices, counts, strict=True)),
     }

@@ -187,7 +187,9 @@ def _copy(
                 account.add_problem(
                     "cells",
                     f"{sheet.row_names[line]}, column {name!r}: {quote(new)} contradicts "
-                    f"{quote(old)} in the table's {table.row_names[row]}. Mend one of them.",
+                    f"{quote(old)} in the table's {table.row_names[row]}. Mend one of them."
+                    + " If each sheet is another reader's, add --reader sheets."
+                    * (blanks[name] == {""}),
                 )
     for row, row_name in filled:  # so that a slip is looked for in both files
         table.row_names[row] += f" (or {row_name} of {title})"

@@ -22,6 +22,7 @@ class TableOptions:
     codebook: str | Path | None = None
     unit: str | None = None
     skip_missing: bool = False
+    reader: str | None = None
 
 
 TABLE_OPTIONS = tuple(option.name for option in fields(TableOptions))

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from cbmlib.workbench.tables import (
     grouping,
     guess,
     image_checks,
+    readers,
     recoding,
     roles,
     table_files,
@@ -26,6 +28,7 @@ from cbmlib.workbench.tables import (
 from cbmlib.workbench.tables.cells import Cells
 from cbmlib.workbench.tables.codebook import SINGLE_ROLES, Codebook, Column
 from cbmlib.workbench.tables.codebook_file import read_codebook
+from cbmlib.workbench.tables.guess.reader_column import ask_of_reader
 from cbmlib.workbench.tables.image_search import (
     locate_images,
     name_in,
@@ -37,7 +40,7 @@ from cbmlib.workbench.tables.more_labels import fill_in, pooled_with, read_sheet
 from cbmlib.workbench.tables.options import TableOptions
 from cbmlib.workbench.tables.roi_column import ROI_TITLE, claim_roi_column, read_rois
 from cbmlib.workbench.tables.roi_forms import join_columns
-from cbmlib.workbench.tables.vocabulary import BY_FILE_NAMES, NO_PATIENTS, NO_ROI
+from cbmlib.workbench.tables.vocabulary import BY_FILE_NAMES, BY_SHEETS, NO_PATIENTS, NO_ROI
 from cbmlib.workbench.tables.words import normalise_name
 
 _Table = str | Path | pd.DataFrame
@@ -60,8 +63,9 @@ def read_table(
     roi: str | None = None,
     unit: str | None = None,
     skip_missing: bool = False,
+    reader: str | None = None,
 ) -> Dataset:
-    """Read a table with a row for each image. A blank is not labelled.
+    """Read a table with a row for each image, or for each reading. A blank is not labelled.
 
     Args:
         path: A CSV, TSV or xlsx file, or a DataFrame. Or one for each split:
@@ -82,6 +86,8 @@ def read_table(
             column of these that is named roi needs no option, and "none" leaves it unused.
         unit: A column whose value is the same for all views of one case, such as one breast.
         skip_missing: Leave out, with a warning, the rows whose image is not there.
+        reader: The column that says whose reading a row is. Each sheet of `more_labels` is then
+            one more reader's. If the table has no such column, say "sheets".
 
     Raises:
         InputError: With every problem and open question, and how to mend or answer it.
@@ -100,6 +106,7 @@ def read_table(
         codebook,
         unit,
         skip_missing,
+        reader,
     )
     return dataset_of(inspect_table(path, **vars(options)))
 
@@ -156,6 +163,7 @@ def complete(rows: "Rows", options: TableOptions, notes: Inspection) -> None:
         name=rows.name,
         units=units or None,
         grey_window=rows.codebook.grey_window,
+        readings=notes.readings,
     )
     sources = [patients]
     if options.patient != NO_PATIENTS and not notes.is_settled:
@@ -219,6 +227,12 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
         kept = rows_with_images(folder, table, notes)
         table = table.subset(kept)
         file_splits = file_splits and [file_splits[row] for row in kept]
+    if notes.roles.keys() & {"image", "reader"} == {"image"} and not declared:
+        ask_of_reader(table, notes)
+    readings = None
+    if {"image", "reader"} <= notes.roles.keys():
+        table, readings = readers.by_image(table, notes)
+        file_splits = file_splits and readers.splits_by_image(file_splits, readings, notes)
     notes.rows = len(table.row_names)
     notes.cells = table
     if declared:
@@ -229,7 +243,7 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     more = options.more_labels
     more = [more] if isinstance(more, str | Path | pd.DataFrame) else more
     sheets = [read_sheet(_located(each), table, encoding, notes) for each in more if located]
-    pooled = pooled_with(table, sheets, notes)
+    pooled = pooled_with(readers.with_columns_of(table, readings), sheets, notes)
     spoken_for = [*(declared.by_name() if declared else []), *(options.concepts or [])]
     is_free = "roi" not in notes.roles and ROI_TITLE not in map(normalise_name, spoken_for)
     if options.roi is None and is_free:
@@ -242,16 +256,20 @@ def read_rows(path: TablePath, options: TableOptions, notes: Inspection) -> Rows
     for column in codebook.columns:
         for question in column.check:
             notes.ask(f"Column {column.name!r}, or {column.key} in a codebook: {question}")
-    table = recoding.recode(table, codebook, notes)
-    for sheet in sheets:
-        fill_in(table, sheet, folder, located, codebook, notes)
+    fill = partial(fill_in, folder=folder, located=located, codebook=codebook, notes=notes)
+    if readings or options.reader == BY_SHEETS:
+        table = readers.read_all(table, readings, sheets, fill, codebook, notes)
+    else:
+        table = recoding.recode(table, codebook, notes)
+        for sheet in sheets:
+            fill(table, sheet)
+        recoding.read_concepts(table, codebook, notes)
     rois = None
     if "roi" in notes.roles:
         folders = [folder, first.parent, *(sheet.path.parent for sheet in sheets)]
         rois = read_rois(
             table, of_rois or Column(notes.roles["roi"], "roi"), folders, located, notes
         )
-    recoding.read_concepts(table, codebook, notes)
     name = first.stem if len(files) == 1 else first.parent.name
     return Rows(table, codebook, name, folder, located, checked, rois, file_splits)
 
@@ -267,11 +285,15 @@ def _declared(
     asked = {role: getattr(options, role) for role in SINGLE_ROLES}
     if options.patient in (NO_PATIENTS, BY_FILE_NAMES):
         del asked["patient"]
+    if options.reader == BY_SHEETS:
+        del asked["reader"]
     if options.roi == NO_ROI:
         del asked["roi"]
-    if options.codebook is None:  # then a unit must be named, and ROIs are known by their cells
+    if options.codebook is None:  # then a unit or a reader must be named; ROIs show in their cells
         return {
-            role: name for role, name in asked.items() if name or role not in ("roi", "unit")
+            role: name
+            for role, name in asked.items()
+            if name or role not in ("roi", "unit", "reader")
         }, None
     declared = read_codebook(options.codebook)
     if options.concepts is not None:

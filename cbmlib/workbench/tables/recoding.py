@@ -48,13 +48,19 @@ def read_concepts(recoded: Cells, codebook: Codebook, notes: Inspection) -> None
             f"{len(concepts):,} concepts are past the limit of {MAX_CONCEPTS:,}. List fewer.",
         )
         return
+    for concept, codes in zip(concepts, concept_codes(recoded, codebook).T, strict=True):
+        if concept.name in recoded.names:  # or else that is a problem that has been noted
+            notes.concepts[concept] = codes
+
+
+def concept_codes(recoded: Cells, codebook: Codebook) -> np.ndarray:
+    """The codes (N, K) of a recoded table."""
     cells_of = dict(zip(recoded.names, recoded.columns, strict=True))
-    for concept in concepts:
-        if concept.name not in cells_of:  # which is a problem that has been noted
-            continue
+    codes = np.full((len(recoded.row_names), len(codebook.concepts())), MISSING, dtype=np.int16)
+    for k, concept in enumerate(codebook.concepts()):
         code_of = {choice: code for code, choice in enumerate(concept.choices)} | {"": MISSING}
-        codes = np.array([code_of[cell] for cell in cells_of[concept.name]], dtype=np.int16)
-        notes.concepts[concept] = codes
+        codes[:, k] = [code_of[cell] for cell in cells_of.get(concept.name, [""] * len(codes))]
+    return codes
 
 
 def warn_of_one_sided_concepts(notes: Inspection) -> None:

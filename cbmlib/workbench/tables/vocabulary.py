@@ -10,6 +10,7 @@ from cbmlib.workbench.tables.words import normalise
 BLANK_WORDS = {"", "na", "n/a", "n.a", "#n/a", "<na>", "nan", "null", "?"}
 BLANK_WORDS |= {"not applicable", "not available"}
 NOT_LABELLED = BLANK_WORDS | {"-1"}  # -1 may be the name of a class, but not of a finding
+BY_SHEETS = "sheets"  # in place of a column of readers
 NO_ROI = "none"  # as the option `roi`: use no ROIs, even if the table has some
 NO_PATIENTS = "none"  # as the option `patient`: each image is a patient of its own
 BY_FILE_NAMES = "file-names"  # as that option: a part of each image's name is its patient

@@ -7,13 +7,19 @@ from scipy.stats import multivariate_normal
 from sklearn.linear_model import Ridge
 from toy_methods import close, noise
 
+from cbmlib import Schema
 from cbmlib.methods.concepts import Layout
 from cbmlib.methods.recipe import findings, regression
 from cbmlib.methods.recipe.findings import fit_findings
+from cbmlib.methods.recipe.grades import Grades
 from cbmlib.methods.recipe.mixture import mix
 from cbmlib.methods.recipe.prior_variances import negative_log_marginal_likelihood, signal_to_noise
 from cbmlib.methods.recipe.probe import fit_probe
 from cbmlib.methods.recipe.regression import ridge
+
+
+def yes_or_no(count):
+    return Grades(Schema(map(str, range(count))))
 
 
 def centred(*shape, seed=0):
@@ -102,7 +108,9 @@ def test_a_class_with_no_label_gets_the_usual_findings():
     classes, layout = torch.eye(9).repeat(3, 1), Layout([1] * 8)
     targets = classes[:, :8].masked_fill(classes[:, 8:] == 1, torch.nan)  # a finding for each class
     usual = layout.logits(targets.nanmean(dim=0))
-    fitted = fit_findings(centred(27, 2, 4), classes, 0 * classes, targets, layout, usual)
+    fitted = fit_findings(
+        centred(27, 2, 4), classes, 0 * classes, targets, layout, yes_or_no(8), usual
+    )
     rates = (fitted["score.bias"] + fitted["of_class"]).sigmoid()
     assert rates.diagonal().min() > 0.9 and 0.02 < rates[8].min() < rates[8].max() < 0.2
 
@@ -131,7 +139,7 @@ def test_ridge_with_spreads_is_ridge_on_scaled_inputs(size, monkeypatch):
 def test_many_labelled_images_give_the_fit_that_few_do(limits, monkeypatch):
     parts, classes, layout = centred(30, 2, 20), torch.eye(2).repeat(15, 1), Layout([1, 1])
     targets = (parts[:, 0, :2] > 0).float().index_fill(0, torch.arange(10), torch.nan)
-    arguments = parts, classes, noise(30, 2), targets, layout, torch.zeros(2)
+    arguments = parts, classes, noise(30, 2), targets, layout, yes_or_no(2), torch.zeros(2)
     few = fit_findings(*arguments)
     for name in limits:
         monkeypatch.setattr(findings, name, 0)

@@ -13,6 +13,7 @@ import cbmlib
 from cbmlib import Dataset, InputError, Schema, trust
 from cbmlib.intervention import correction_curve, next_questions
 from cbmlib.methods.concepts import Layout
+from cbmlib.methods.recipe.grades import Grades
 from cbmlib.methods.recipe.propagation import answer_overlap
 
 
@@ -66,7 +67,9 @@ def test_the_overlap_is_the_correlation_beyond_chance_with_gaps_and_categories()
     codes[:, 1] = codes[:, 3] == 2
     codes[random.random(codes.shape) < 0.3] = -1
     targets = torch.from_numpy(schema.to_bits(codes))
-    overlap = answer_overlap(targets, targets.nanmean(dim=0), Layout(schema.widths))
+    overlap = answer_overlap(
+        targets, targets.nanmean(dim=0)[None], Layout(schema.widths), Grades(schema)
+    )
     wanted = np.eye(4)
     wanted[1, 3] = wanted[3, 1] = (2 / 9) / (2 / 9 + 0.05 * 0.95)
     assert overlap.numpy() == pytest.approx(wanted, abs=0.04)

@@ -339,7 +339,6 @@ LAYOUTS = [
     ("image,melanoma,nevus,keratosis\n0,1,0,0\n1,0,1,0\n", ["melanoma", "nevus"]),
     ("left_image,right_image,label\n0.png,1.png,a\n2.png,,b\n", ["a", "b", "a"]),
     ("image,label\n0.png;1.png,a\n2.png,b\n", ["a", "a", "b"]),
-    ("image,reader,label,halo\n0,x,a,no\n0,y,b,\n0,z,b,\n1,x,a,\n", ["b", "a"]),
 ]
 
 

@@ -26,7 +26,7 @@ function logOdds(logits, label) {
 /** The probability of each value of a concept. */
 function distribution(concept, bits) {
   const own = concept.bits.map((bit) => bits[bit]);
-  const weights = own.length === 1 ? [1 - own[0], own[0]] : own.map((p) => p + 1e-12);
+  const weights = own.length === 1 ? [1 - own[0], own[0]] : own.map((p) => p + 1e-35);
   const total = sum(weights);
   return weights.map((weight) => weight / total);
 }
@@ -34,7 +34,10 @@ function distribution(concept, bits) {
 const entropy = (chances) => -sum(chances.map((p) => (p > 0 ? p * Math.log(p) : 0)));
 
 /** How likely an expert is to name each value, who errs at this rate. */
-const withSlips = (chances, rate) => chances.map((p) => (1 - rate) * p + (rate * (1 - p)) / (chances.length - 1));
+function withSlips({ ordered }, chances, rate) {
+  const neighbours = (value) => ((chances[value - 1] ?? chances[value]) + (chances[value + 1] ?? chances[value])) / 2;
+  return chances.map((p, value) => (1 - rate) * p + rate * (ordered ? neighbours(value) : (1 - p) / (chances.length - 1)));
+}
 
 /** The recipe's p(y | x) and p(c | x, y) for one case. It mirrors propagation.py. */
 class Propagation {
@@ -56,7 +59,8 @@ class Propagation {
     // For each class, concept and value, the log-probability that the expert names it.
     this.named = ofClass.map((shifts, y) => {
       const bits = shiftedBy(shifts.map((shift, bit) => shift + ofHead[y][bit] - mean[bit]));
-      const logs = (concept) => withSlips(distribution(concept, bits), errorRate).map((p) => Math.log(Math.max(p, 1e-6)));
+      const logs = (concept) =>
+        withSlips(concept, distribution(concept, bits), errorRate).map((p) => Math.log(Math.max(p, concept.ordered ? 1e-35 : 1e-6)));
       return concepts.map(logs);
     });
   }
@@ -119,7 +123,11 @@ class Head {
   /** The value that is called for a concept, as in Schema.decide. */
   finding(concept, bits) {
     const lean = [0, ...concept.bits.map((bit) => this.model.lean[bit])].slice(-concept.choices.length);
-    return argmax(distribution(concept, bits).map((p, value) => p * Math.exp(lean[value])));
+    const chances = distribution(concept, bits);
+    if (!concept.ordered) return argmax(chances.map((p, value) => p * Math.exp(lean[value])));
+    if (Math.max(...chances) > 1 - 1e-6) return argmax(chances);
+    const expected = sum(chances.map((p, grade) => p * grade));
+    return lean.filter((shift, grade) => grade > 0 && expected >= grade - 0.5 - shift).length;
   }
 
   /** What the class head reads of these bits. */
@@ -179,7 +187,7 @@ class Head {
     const bits = this.bits(answers);
     const now = entropy(this.probabilities(answers));
     return this.model.concepts.map((concept, k) => {
-      const chances = withSlips(distribution(concept, bits), this.propagation?.errorRate ?? 0);
+      const chances = withSlips(concept, distribution(concept, bits), this.propagation?.errorRate ?? 0);
       const falls = chances.map((p, value) => {
         const tried = answers.map((answer, other) => (other === k ? value : answer));
         return p * (now - entropy(this.probabilities(tried)));

@@ -61,7 +61,7 @@ def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
     if is_record or _RECORD_NAME.fullmatch(name_in_words(name)):
         return "it is a record, not a finding"
     if values.holds_mean_grades(words):
-        return "it holds mean grades or measurements; a codebook can round grades"
+        return "it holds mean grades, which a codebook can round, or measurements for --covariate"
     if (
         words.keys() <= _TICKS
         or only_yes_and_no
@@ -72,7 +72,7 @@ def why_no_concept(name: str, cells: Sequence[str]) -> str | None:
         return "it holds dates"
     numbers = set(filter(_NUMBER.fullmatch, words))
     if vocabulary.mostly(words, numbers) and not numbers <= vocabulary.GRADES:
-        return "it holds measurements or ids"
+        return "it holds measurements or ids; a measurement can be a --covariate"
     if len(words) == 1:
         return "it shows only one value; label an image with another, or declare the values"
     if _hardly_repeats(words):
@@ -110,7 +110,7 @@ def guess_concept(name: str, cells: Sequence[str], table: Cells, notes: Inspecti
                 "columns",
                 f"Column {name!r} has {count(len(words), 'different value')} ({few(words, 3)}). "
                 f"A concept needs yes and no, or 2 to {MAX_VALUES} named values. Label more "
-                f"images, or leave the column out. {SEE_CODEBOOK}",
+                f"images, or leave the column out. {values.MEASUREMENT} {SEE_CODEBOOK}",
             )
             return Column(name, "ignored")
         column.values = [shown for word, shown in spelling.items() if word in kept]

@@ -13,6 +13,7 @@ from cbmlib.workbench.tables.inspection import Inspection
 from cbmlib.workbench.tables.vocabulary import as_number, count_words, mostly, not_known_marks
 from cbmlib.workbench.tables.words import few, normalise, one_slip_apart, quote, spellings
 
+MEASUREMENT = "A measurement, such as a diameter, is no concept: give it as a --covariate."
 _SAFE_SEPARATORS = ["|", ";"]
 _PLAIN_SEPARATORS = [*_SAFE_SEPARATORS, "&"]
 _SIGNS_ALSO_IN_NAMES = [",", "+", "/", "-", " and "]
@@ -79,6 +80,24 @@ def settle_values(column: Column, words: Counter[str], table: Cells, notes: Insp
             f"Does {few(map(repr, doubtful))} mean not known? If so, take it out of `values`, and "
             f'write not_labelled = ["{doubtful[0]}"].'
         )
+    if not (column.separator or notes.is_settled):
+        _ask_of_order(column, marks)
+
+
+def _ask_of_order(column: Column, marks: set[str]) -> None:
+    """Three or more numbers may be grades, codes or measurements. The draft takes the first."""
+    numbers = {value: as_number(normalise(value)) for value in column.values}
+    known = {value: number for value, number in numbers.items() if number is not None}
+    if len(known) < len(numbers) or len(known.keys() - marks) < 3:
+        return
+    column.values = sorted(known, key=known.__getitem__)
+    if known.keys() <= vocabulary.GRADES - marks:  # a grade between two others needs no row
+        column.values = list(map(str, range(int(column.values[0]), int(column.values[-1]) + 1)))
+    column.ordered = True
+    column.check.append(
+        f"Are {few(column.values)} grades in that order? If so, keep ordered = true. If they are "
+        f"mere codes, write ordered = false. {MEASUREMENT}"
+    )
 
 
 def _split(column: Column, separator: str) -> None:
