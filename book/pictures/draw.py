@@ -12,6 +12,7 @@ import cbmlib
 from cbmlib.metrics import in_words
 from cbmlib.notebook import plots
 from cbmlib.notebook.lesson import results
+from cbmlib.notebook.stored import WHOLE_RECIPE
 
 PRESENT, ABSENT = "#d55e00", "#3d95d1"
 DOTS = {"jitter": False, "size": 6, "alpha": 0.35}
@@ -48,8 +49,7 @@ def correction() -> Figure:
 
 def comparison() -> Figure:
     """Each fold's test scores on BrEaST with a tenth of the concept labels."""
-    whole = "guess_from == 'both' and pooling == 'windows' and lean > 0 and depths == 3"
-    recipe = results("recipe_breast").query(f"{whole} and labeled == 0.1 and roi.isna()")
+    recipe = results("recipe_breast").query(f"{WHOLE_RECIPE} and labeled == 0.1 and roi.isna()")
     papers = results("breast_defaults").query("method in ['cem', 'sscbm', 'hypercbm', 'procosa']")
     runs = pd.concat([papers, recipe.iloc[::-1]], ignore_index=True)
     on_dino = runs["backbone"].str.contains("dinov2")

@@ -56,6 +56,17 @@ def test_the_manual_gives_the_simulations_coverage():
     assert (by_kind["kept"] / by_kind["made"]).min() >= 0.92
 
 
+def test_the_manual_gives_the_stored_agreement_on_lidc():
+    manual, table = (BOOK / "reference/study.md").read_text(encoding="utf-8"), results("readers_lidc")
+    for labelled, rows in table.groupby("labelled"):
+        ours, ridge = (each.mean(numeric_only=True) for _, each in rows.groupby("model"))
+        cells = [ours["concept_kappa"], ridge["concept_kappa"], ours["concept_mean_error"]]
+        numbers = " | ".join(map("{:.2f}".format, cells))
+        assert f"| {labelled.capitalize()} | {ours['nodules']:.0f} | {numbers} |" in manual
+    assert f"Two readers have a kappa of {ours['between_readers_kappa']:.2f}" in manual
+    assert f"a mean error of {ours['floor_concept_mean_error']:.2f}" in manual
+
+
 def test_the_default_neighbours_had_the_best_vote_on_validation_images():
     manual = (BOOK / "reference/equations.md").read_text(encoding="utf-8")
     scores = results("defaults_neighbors").pivot_table("brier", "neighbors", "dataset")

@@ -223,7 +223,9 @@ def test_each_method_describes_itself_and_every_citation_has_its_reference(varia
     assert len(methods.references({"model": text})) == len(
         set(re.findall(r"\(([^()]+, 20\d\d)\)", text))
     )
-    said = {"hypergraph": {"hypercbm", "hecrl-only"}, "partly repeat the diagnosis": {"recipe"}}
+    recipes = {"recipe", "recipe-strict", "recipe-hidden"}
+    said = {"hypergraph": {"hypercbm", "hecrl-only"}, "partly repeat the diagnosis": recipes}
+    said["has a side channel"] = {"recipe", "recipe-plain"}
     said["evidence of the image's class"] = {"procosa", "procosa-scalar"}
     assert all((words in text) == (variant in those) for words, those in said.items())
 

@@ -70,7 +70,7 @@ def test_a_column_that_repeats_like_a_patient(scans, name, ids):
         ("site_id", [11, 12] * 20),
         ("lesion", ["mass", "cyst", "scar", "node", "duct"] * 8),
         ("spacing", [f"0.0{i // 4}1" for i in range(ROWS)]),
-        ("grade", [i // 8 for i in range(ROWS)]),
+        ("grade", [f"G{i // 8}" for i in range(ROWS)]),
     ],
 )
 def test_other_repeats_are_not_taken_for_patients(scans, name, cells):
@@ -274,7 +274,7 @@ def test_all_questions_come_at_once(scans):
         "halo": [1, -1] * 20,
         "Case": [i // 2 + 50 for i in range(ROWS)],
     }
-    assert len(with_columns(scans, columns).problems) == 3
+    assert len(with_columns(scans, columns).problems) == 4
 
 
 @pytest.mark.parametrize(

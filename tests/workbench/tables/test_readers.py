@@ -100,7 +100,7 @@ def test_numbers_may_be_grades_or_codes_so_the_reader_asks(folder):
     for word in ("true", "false"):
         path = answered(notes, folder, "\nordered = true", f"\nordered = {word}")
         (concept,) = inspect_table(folder / "cases.csv", codebook=path).dataset.schema
-        assert concept == Concept("finding", ("7", "8", "9", "10"), word == "true")
+        assert concept == Concept("finding", ("7", "8", "10"), word == "true")
     assert with_column(folder, ["1", "2", "1"]).problems == []
     assert not with_column(folder, ["1", "2", "3"], is_settled=True).dataset.schema.ordered[0]
 

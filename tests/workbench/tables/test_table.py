@@ -185,7 +185,7 @@ def test_a_slip_in_a_yes_no_column_is_a_problem(scans, cells):
         ("no shadowing enhancement", "enhancement no shadowing", None),
         ("absent typical typical atypical", "absent atypical typical", None),
         ("present none", "none present", None),
-        ("0 1 2 2 2.0 10", "0 1 2 10", None),
+        ("2 2 2.0 10", "2 10", None),
         ("oval. oval round", "oval round", None),
         ("no no", "absent present", "no positive label"),
     ],

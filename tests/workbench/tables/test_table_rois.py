@@ -77,7 +77,7 @@ def test_a_faulty_roi_is_a_problem_with_its_row(read, cell, message):
     ("cells", "options"),
     [
         (["yes", "no", "", "yes"], {}),
-        (["1", "2", "3", "2"], {}),
+        (["3", "2", "3", "2"], {}),
         (["upper outer", "lower inner"] * 2, {}),
         (["(1, 2)", "(2, 3)"] * 3, {}),
         (["1 2", "3 4", "5 6", "7 8"], {"concepts": ["roi"]}),

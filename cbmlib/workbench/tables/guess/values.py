@@ -91,12 +91,10 @@ def _ask_of_order(column: Column, marks: set[str]) -> None:
     if len(known) < len(numbers) or len(known.keys() - marks) < 3:
         return
     column.values = sorted(known, key=known.__getitem__)
-    if known.keys() <= vocabulary.GRADES - marks:  # a grade between two others needs no row
-        column.values = list(map(str, range(int(column.values[0]), int(column.values[-1]) + 1)))
     column.ordered = True
     column.check.append(
-        f"Are {few(column.values)} grades in that order? If so, keep ordered = true. If they are "
-        f"mere codes, write ordered = false. {MEASUREMENT}"
+        f"Are {few(column.values)} grades? If so, keep ordered = true, and add to `values` any "
+        f"that no row has. If they are mere codes, write ordered = false. {MEASUREMENT}"
     )
 
 
