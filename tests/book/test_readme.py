@@ -104,6 +104,8 @@ def test_the_figures_in_its_sentences_are_the_stored_ones():
     asked = results("answers_breast").query("policy == 'information' and wrong == 0")
     before, after = 100 * asked.groupby("corrected")["class_auroc"].mean()[:2]
     assert f"from {before:.1f} to {after:.1f}" in README
+    strict = results("recipe_breast").query("roi == 'click' and not side_channel")
+    assert f"class AUROC there is {100 * strict['class_auroc'].mean():.1f}" in README
 
 
 def test_its_verdicts_and_the_tables_of_chapter_9_are_the_stored_ones():

@@ -57,7 +57,10 @@ def test_the_manual_gives_the_simulations_coverage():
 
 
 def test_the_manual_gives_the_stored_agreement_on_lidc():
-    manual, table = (BOOK / "reference/study.md").read_text(encoding="utf-8"), results("readers_lidc")
+    manual, table = (
+        (BOOK / "reference/study.md").read_text(encoding="utf-8"),
+        results("readers_lidc"),
+    )
     for labelled, rows in table.groupby("labelled"):
         ours, ridge = (each.mean(numeric_only=True) for _, each in rows.groupby("model"))
         cells = [ours["concept_kappa"], ridge["concept_kappa"], ours["concept_mean_error"]]
