@@ -59,7 +59,7 @@ class _Wrapped(torch.nn.Module):
 def _scores(bench, side, backbone):
     data = draw(published("breast", roi="click"), bench.size(40, 252, 252))
     options = {"backbone": _Wrapped(backbone), "image_size": backbone.preprocessing.size}
-    options |= {"method": "recipe", "labeled": 0.1, "device": "cpu", "progress": False}
+    options |= {"crop": False, "labeled": 0.1, "device": "cpu", "progress": False}
     scores = [cross_validate(data, seed=s, **options).scores for s in range(bench.size(1, 4, 4))]
     setup = "the recipe with clicks and a tenth of the labels, five folds, four seeds"
     for metric in ("concept_auroc", "class_auroc"):

@@ -92,7 +92,7 @@ def _fit_recipe(count, width, device):
     data = replace(generated(count, 16, 7), rois=[(8, 8)] * count).hide_concepts(0.1)
     backbone = torch.nn.Sequential(torch.nn.Conv2d(3, width, 4, 4), torch.nn.Tanh())
     settings = {"backbone": backbone, "image_size": 16, "device": device, "progress": False}
-    return partial(fit, data, method="recipe", **settings)
+    return partial(fit, data, method="recipe", crop=False, **settings)
 
 
 def recipe(bench):

@@ -62,6 +62,7 @@ def study(bench):
     published("breast")
     imports = "import torch, sklearn.linear_model, transformers.models.dinov2.modeling_dinov2"
     train = ["train", "breast", "--roi", "click", "--labeled", 0.1, "--folds", bench.size(2, 5, 5)]
+    train += ["--setting", "crop=false"]
     train += ["--positive", "malignant", "--setting", f"image_size={bench.size(28, 224, 224)}"]
     times = {"imports": [], "five folds": [], "second report": []}
     with empty_cache() as folder:
@@ -90,7 +91,7 @@ def passes(bench):
             mock.patch.dict(os.environ, CBMLIB_CACHE_GB=str(share * maps_gb)),
             mock.patch.object(Backbone, "forward", autospec=True, side_effect=forward) as spy,
         ):
-            options = {"method": "recipe", "backbone": network, "image_size": 64, "progress": False}
+            options = {"crop": False, "backbone": network, "image_size": 64, "progress": False}
             cbmlib.cross_validate(data, labeled=0.1, device=bench.device, **options)
         each = sum(len(call.args[1]) for call in spy.call_args_list) / len(data)
         side, setup = f"a cache of {share:.0%} of the maps", "five folds of the recipe with clicks"

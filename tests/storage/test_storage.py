@@ -49,7 +49,11 @@ def test_a_model_is_json_and_safetensors(folder):
     assert set(contents(folder)) == {"model.json", description["weights"]}
     assert "method.head.weight" in load_file(folder / description["weights"])
     assert description["format_version"] == saved_model.FORMAT_VERSION
-    assert description["concepts"][1] == {"name": "tone", "values": ["dark", "mid", "light"]}
+    assert description["concepts"][1] == {
+        "name": "tone",
+        "values": ["dark", "mid", "light"],
+        "ordered": False,
+    }
     assert description["preprocessing"]["size"] == 16
 
 

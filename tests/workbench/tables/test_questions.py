@@ -70,11 +70,12 @@ def test_a_column_that_repeats_like_a_patient(scans, name, ids):
         ("site_id", [11, 12] * 20),
         ("lesion", ["mass", "cyst", "scar", "node", "duct"] * 8),
         ("spacing", [f"0.0{i // 4}1" for i in range(ROWS)]),
-        ("grade", [f"G{i // 8}" for i in range(ROWS)]),
+        ("grade", [i // 8 for i in range(ROWS)]),
     ],
 )
 def test_other_repeats_are_not_taken_for_patients(scans, name, cells):
-    assert with_columns(scans, {name: cells}).dataset.patients is None
+    notes = with_columns(scans, {name: cells})
+    assert notes.patients is None and all("ordered = true" in each for each in notes.problems)
 
 
 @pytest.mark.parametrize(
