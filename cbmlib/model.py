@@ -358,9 +358,9 @@ class Model:
 
         There is a row for each concept and value, and a column for each class. Each is measured
         from a case whose concepts all stand at their prevalence in training or, for the default
-        recipe, from one with no answer. The model that
-        `cross_validate` gives also has the columns `sd(<class>)`: the spread over the folds. The
-        folds share their labels, so that is far less than an effect's uncertainty.
+        recipe, from one with no answer. The model that `cross_validate` gives also has the columns
+        `sd(<class>)`: the spread over the folds. The folds share their labels, so that is far less
+        than an effect's uncertainty.
 
         In the default recipe, and in a CEM and its kin, an effect depends on the image. It is then
         the mean over up to 100 of the `images`, or by default the effect on the mean of the

@@ -195,9 +195,8 @@ class Reading:
         logits = self.class_logits(corrections)
         is_corrected = corrections is not None and not np.isnan(corrections).all()
         if is_corrected or self.diagnosis_from == "values":
-            logits = logits.round(
-                4
-            )  # or images with like findings are ranked by floating-point noise
+            # Or images with like findings would be ranked by floating-point noise.
+            logits = logits.round(4)
         labels = self.known()[0]
         probabilities = softmax(logits, axis=1)
         predicted = self.decision(probabilities)
