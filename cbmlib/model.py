@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ from cbmlib._guards.novelty import NO_DIAGNOSIS, Novelty, warn_of_unfamiliar
 from cbmlib._images.decoding import ImageSource
 from cbmlib._storage.record import TrainingRecord
 from cbmlib._storage.saved_model import Parts, load_parts, save_parts
+from cbmlib.adaptation import before_and_after, check_enough, recalibrate
 from cbmlib.data.dataset import Dataset, Images, list_images
 from cbmlib.errors import InputError, check_share
 from cbmlib.explanation import Explanation, explain_case, heatmaps_of
@@ -31,6 +33,7 @@ from cbmlib.methods.recipe.locator import Locator
 from cbmlib.methods.recipe.propagation import ERROR_RATE, Propagation
 from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid
 from cbmlib.metrics import Scores
+from cbmlib.metrics.calibration import Calibration
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions, by_unit, prediction_table
 from cbmlib.reading import Reading, check_finite
@@ -74,12 +77,14 @@ class Model:
         record: TrainingRecord,
         decision: Decision | None = None,
         novelty: Novelty | None = None,
+        calibration: Calibration | None = None,
     ) -> None:
         self.backbone = backbone
         self.method = method
         self.record = record
         self.decision = decision or Decision()
         self.novelty = novelty or Novelty(backbone.shape[0])  # which stays on the CPU
+        self.calibration = calibration or Calibration()
         self.method_name = record.method_name
         self.training_settings = record.settings
         self.schema = method.sizes.schema
@@ -235,6 +240,7 @@ class Model:
             untaught=self.untaught,
             diagnosis_from=method.diagnosis_from,
             propagates=has_side_channel if propagate is None else propagate,
+            calibration=self.calibration,
         )
 
     @torch.no_grad()
@@ -268,7 +274,7 @@ class Model:
             concepts = reading.concept_probabilities(bits)
         else:
             logits = check_finite(torch.cat([self.method(each) for each in noting_means()]))
-            classes = logits.cpu().double().softmax(dim=1).numpy()
+            classes = self.calibration.probabilities(logits.cpu().double().numpy(), None)
         unfamiliar, withheld = self._screen(torch.cat(means), sources, diagnose_all)
         classes = by_unit(classes, units, withheld)
         return Outputs(names, classes, unfamiliar, withheld, concepts, reading)
@@ -411,11 +417,50 @@ class Model:
         lean = reading.lean if reading else 0.0
         return Predictions(data, classes, self.decision(classes), concepts, position, lean=lean)
 
+    def adapt(
+        self, local: Dataset, sensitivity: float | None = None, positive: object = None
+    ) -> Model:
+        """A new model, whose calibration and threshold are fitted to another clinic's cases.
+
+        `local` needs only classes, in the mix that the clinic sees. The weights stay, so this
+        cannot mend a poor AUROC. The new model's `adaptation` has the scores before and after.
+        `sensitivity` and `positive` are as in `fit`, and by default this model's own.
+        """
+        if not isinstance(local, Dataset):
+            raise InputError("adapt needs a dataset with classes, as from read_table.")
+        aim = self.decision.aimed_at(positive, sensitivity, self.classes)
+        local = self.provenance.unseen(local).recoded(self.schema, self.classes)
+        check_enough(local, aim)
+        plain = Model(*self._parts()._replace(calibration=Calibration()))
+        logits = np.log(plain.class_probabilities(replace(local, units=None)).clip(min=1e-300))
+        risks = self.calibration.probabilities(logits, local.units)
+        before = Predictions(local, risks, self.decision(risks), positive=aim.positive)
+        calibration, decision = recalibrate(logits, local, aim)
+        parts = deepcopy(self._parts())._replace(decision=decision, calibration=calibration)
+        adapted = Model(*parts)
+        adapted.provenance = self.provenance.with_local(
+            local, before_and_after(logits, before, aim)
+        )
+        return adapted
+
+    @property
+    def adaptation(self) -> pd.DataFrame | None:
+        """If `adapt` made this model, the local scores `before` and `after`, with 95% intervals.
+
+        Each patient was scored after adapting to the other local patients alone.
+        """
+        steps = self.provenance.adapted
+        return pd.DataFrame(steps[-1]["scores"], dtype=float) if steps else None
+
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""
+        save_parts(self._parts(), Path(path).expanduser(), overwrite)
+
+    def _parts(self) -> Parts:
         record = replace(self.record, classes=self.classes, provenance=self.provenance)
-        parts = Parts(self.backbone, self.method, record, self.decision, self.novelty)
-        save_parts(parts, Path(path).expanduser(), overwrite)
+        return Parts(
+            self.backbone, self.method, record, self.decision, self.novelty, self.calibration
+        )
 
     def concept_method(self) -> ConceptMethod:
         """The method, for what a black box cannot do."""

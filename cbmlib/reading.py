@@ -18,6 +18,7 @@ from cbmlib.methods.concepts import ConceptState
 from cbmlib.methods.recipe.propagation import Propagation
 from cbmlib.metrics import Scores, auroc, class_scores, concept_scores, together
 from cbmlib.metrics.agreement import grade_scores
+from cbmlib.metrics.calibration import Calibration
 from cbmlib.metrics.clinical import Decision, risk_of
 
 _BITS_AT_ONCE = 2**17  # bounds the memory of a pass through the class head
@@ -60,6 +61,7 @@ class Reading:
     diagnosis_from: str = "probabilities"  # as in `ConceptMethod`
     propagates: bool = False
     readings: np.ndarray | None = None  # (N, R, K), as `Dataset.all_readings`
+    calibration: Calibration = Calibration()
 
     def __post_init__(self) -> None:
         check_finite(self.state.logits)
@@ -170,7 +172,8 @@ class Reading:
         for rows in self._blocks(tries // values.shape[1]):
             for some in values[rows].to(self.state.logits.device).split(tries, dim=1):
                 logits.append(self._diagnose(rows, some).cpu())
-        return check_finite(torch.cat(logits)).double().numpy().reshape(*shape, -1)
+        calibrated = self.calibration(check_finite(torch.cat(logits)).double().numpy())
+        return calibrated.reshape(*shape, -1)
 
     def _diagnose(self, rows: slice, values: torch.Tensor) -> torch.Tensor:
         """The logits (n * A, L) of these images, under each of A sets of corrections."""

@@ -55,8 +55,8 @@ def test_imports_never_loop():
         (
             "cbmlib.",
             "errors _memo settings _images data _features _guards metrics methods _storage "
-            "datasets reading explanation intervention model training trust notebook workbench "
-            "plots widgets report experiments",
+            "datasets reading explanation intervention adaptation model training trust notebook "
+            "workbench plots widgets report experiments",
         ),
         (
             "cbmlib.workbench.",

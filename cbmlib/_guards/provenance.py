@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,11 +31,14 @@ class Provenance:
         counts: How many `images` there were, `by_class`, `labeled`, with `rois`, and for
             `validation`; and how many `patients` and `units`, if they were named. `findings` has,
             for each class, how many labels set each bit to 0 and to 1: (2, L, T). If there were
-            several readers, it has the number of `readings`.
+            several readers, it has the number of `readings`. It also has the data's `name`, the
+            share of its labels that `hide_concepts` `kept`, and whether clicks were `simulated`.
         source: If findings were transferred, the source's `name`, its number of `images`, the
             concepts that it `matched`, and those of them that were `unchecked` by any label of
             ours. Its images and patients count among those above.
         validation: A fingerprint of each image on which the epoch or the threshold was chosen.
+        adapted: For each call of `adapt`, the local data's `name`, its numbers of `images` and
+            `patients`, and the `scores`. Its images and patients count among those above too.
     """
 
     images: frozenset[str] = frozenset()
@@ -41,6 +46,7 @@ class Provenance:
     counts: dict[str, Any] = field(default_factory=dict)
     source: dict[str, Any] = field(default_factory=dict)
     validation: frozenset[str] = frozenset()
+    adapted: Sequence[dict[str, Any]] = ()
 
     @classmethod
     def of(cls, train: Dataset, val: Dataset | None) -> Provenance:
@@ -54,6 +60,9 @@ class Provenance:
             "validation": len(val) if val else 0,
             "units": 0 if train.units is None else len(set(train.units)),
             "findings": count_findings(train).tolist(),
+            "name": train.name,
+            "kept": train.labels_kept,
+            "simulated": any(roi.is_simulated for roi in train.rois or [] if roi),
         }
         if train.readings is not None:
             counts["readings"] = int((train.all_readings != MISSING).any(axis=2).sum())
@@ -77,6 +86,15 @@ class Provenance:
             },
         )
 
+    def with_local(self, local: Dataset, scores: pd.DataFrame) -> Provenance:
+        step = {"name": local.name, "images": len(local), "patients": len(set(local.patient_ids))}
+        return replace(
+            self,
+            images=self.images.union(map(fingerprint, local.images)),
+            patients=self.patients.union(patient_digests(local)),
+            adapted=[*self.adapted, step | {"scores": json.loads(scores.to_json())}],
+        )
+
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Provenance:
         return cls(
@@ -85,6 +103,7 @@ class Provenance:
             counts=saved["counts"],
             source=saved["source"],
             validation=frozenset(saved["validated_on"].split()),
+            adapted=saved["adapted"],
         )
 
     def to_save(self) -> dict[str, Any]:
@@ -93,6 +112,7 @@ class Provenance:
             "trained_on": " ".join(sorted(self.images)),
             "source": self.source,
             "validated_on": " ".join(sorted(self.validation)),
+            "adapted": list(self.adapted),
         }
 
     def untaught(self, schema: Schema) -> tuple[str, ...]:
@@ -117,7 +137,8 @@ class Provenance:
         if not seen.any():
             return data
         message = (
-            f"Training saw {seen.sum()} of these {len(data)} images, or others of their patients, "
+            f"Training {'or adapting ' * bool(self.adapted)}saw {seen.sum()} of these {len(data)} "
+            f"images, or others of their patients, "
             f"such as {Path(str(data.ids[int(seen.argmax())])).name}."
         )
         advice = ""

@@ -34,6 +34,13 @@ class Source:
         return [content["images"], content["rois"], self.targets.tolist()]
 
 
+def with_findings_of(source: object, data: Dataset) -> Dataset:
+    """Data that has no concepts at all takes those of the source, without labels."""
+    if len(data.schema) or not isinstance(source, Dataset):
+        return data
+    return data.recoded(source.schema, data.classes)
+
+
 def as_source(
     source: Dataset | Source | None, ours: list[Dataset], announce: bool
 ) -> Source | None:

@@ -49,7 +49,13 @@ def _faults(saved: dict[str, Any]) -> list[str]:
     mean, std, grey_range = (preprocessing[key] for key in ("mean", "std", "grey_range"))
     square = preprocessing["size"], preprocessing["resize"], preprocessing["zoom"]
     positive, threshold = (saved["decision"][key] for key in ("positive", "threshold"))
+    slope, intercepts = (saved["calibration"][key] for key in ("slope", "intercepts"))
     holds = {
+        "the calibration needs a slope above 0, and an intercept for each class": (
+            _numbers([slope], 1)
+            and slope > 0
+            and (_numbers(intercepts, 1) or _numbers(intercepts, len(classes)))
+        ),
         "the classes need two or more different names": (
             isinstance(classes, list)
             and all(isinstance(name, str | Real) for name in classes)

@@ -49,6 +49,7 @@ def upgrade_model(saved: Saved, path: Path) -> Saved:
         if saved["method"] == "recipe":
             saved["method_settings"] |= _FIRST_RECIPE
         saved = {"grey_window": False, "source": {}, "validated_on": ""} | saved
+    saved = {"calibration": {"slope": 1.0, "intercepts": [0.0]}, "adapted": []} | saved
     return {"patients": ""} | saved  # digests of their ids, which format 4 does not keep
 
 
@@ -131,10 +132,11 @@ def upgrade_run(saved: Saved, path: Path, moved_table: Path | None) -> Saved:
 
 def upgrade_results(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:
     """The arrays of an `out-of-fold.npz`, or of one finished fold."""
+    count = len(arrays["ids"])
+    arrays = {"after_answers": np.zeros((count, 0))} | arrays
     if "format_version" in arrays:
         _version(arrays, path)
         return arrays
-    count = len(arrays["ids"])
     if arrays.keys().isdisjoint(_RESULTS_SINCE_3):
         arrays |= dict.fromkeys(_RESULTS_SINCE_3, np.zeros((count, 0)))
     since_3 = arrays["threshold_patients"].size > 0  # a later run may hold folds of format 2

@@ -29,6 +29,7 @@ from cbmlib._storage.record import TrainingRecord
 from cbmlib.errors import InputError, check_choice
 from cbmlib.methods import METHODS
 from cbmlib.methods.base import Method, Sizes
+from cbmlib.metrics.calibration import Calibration
 from cbmlib.metrics.clinical import Decision
 from cbmlib.settings import TrainingSettings
 
@@ -43,6 +44,7 @@ class Parts(NamedTuple):
     record: TrainingRecord
     decision: Decision
     novelty: Novelty
+    calibration: Calibration
 
     def layers(self) -> nn.Module:
         parts = {"backbone": self.backbone, "method": self.method, "novelty": self.novelty}
@@ -50,7 +52,7 @@ class Parts(NamedTuple):
 
 
 def save_parts(parts: Parts, folder: Path, overwrite: bool) -> None:
-    backbone, method, record, decision, _ = parts
+    backbone, method, record, decision, _, calibration = parts
     description = {
         "cbmlib_version": cbmlib.__version__,
         "method": record.method_name,
@@ -64,6 +66,7 @@ def save_parts(parts: Parts, folder: Path, overwrite: bool) -> None:
         "locates": method.locator is not None,
         "history": record.history,
         "decision": asdict(decision),
+        "calibration": asdict(calibration),
         "effect_spread": record.effect_spread,
         **record.provenance.to_save(),
     }
@@ -106,9 +109,9 @@ def _build(saved: dict[str, Any], own_backbone: nn.Module | None) -> Parts:
         Provenance.from_saved(saved),
         effect_spread=saved["effect_spread"],
     )
-    return Parts(
-        backbone, kind(sizes, own), record, Decision(**saved["decision"]), Novelty(channels)
-    )
+    decision = Decision(**saved["decision"])
+    calibration = Calibration(**saved["calibration"])
+    return Parts(backbone, kind(sizes, own), record, decision, Novelty(channels), calibration)
 
 
 def as_bytes(tensors: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:

@@ -64,6 +64,7 @@ class Dataset:
         is_copy: Whether each image repeats an earlier one of its case. Its findings are not scored.
         readings: (N, R, K) codes from each of up to R readers, or None. `concepts` is their
             consensus, and where it is not labelled, no reading is kept. Training learns from all.
+        labels_kept: The share of the concept labels that `hide_concepts` has left, for a report.
     """
 
     images: Sequence[ImageSource]
@@ -81,6 +82,7 @@ class Dataset:
     grey_window: tuple[float, float] | None = None
     is_copy: Sequence[bool] | None = None
     readings: np.ndarray | None = None
+    labels_kept: float = 1.0
     _whole: _Whole = field(init=False)
     _rows: np.ndarray = field(init=False)  # in that whole
 
@@ -279,7 +281,8 @@ class Dataset:
         rois = [roi if kept_images[row] else None for row, roi in enumerate(self._list("rois"))]
         # The outline of a finding gives its label away, so the regions go too.
         codes = np.where(kept[:, None], self._all_codes(), MISSING)
-        return self._changed(**self._with_codes(codes), regions=None, rois=rois)
+        share = float(self.labels_kept * keep)
+        return self._changed(**self._with_codes(codes), regions=None, rois=rois, labels_kept=share)
 
     def split_and_hide(
         self, keep: float, seed: int, by: str = "image"

@@ -30,11 +30,13 @@ class ROI:
         mask: A file or an array of the image's size, bright on the lesion and dark elsewhere.
         foreground: What else marks the lesion in a mask: "dark", "any" (all that is not black), a
             grey level such as "2", or a colour such as "#ff0000".
+        is_simulated: Whether a program drew this click from an outline. A report says so.
     """
 
     coordinates: tuple[float, ...] = ()
     mask: ImageSource | None = None
     foreground: str | None = None
+    is_simulated: bool = False
 
     def __post_init__(self) -> None:
         if self.foreground is not None:

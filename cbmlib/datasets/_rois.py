@@ -37,7 +37,8 @@ def from_mask(kind: str, mask: np.ndarray, name: str) -> ROI:
     if kind == "mask":
         return ROI(mask=mask)
     if kind == "click":
-        return ROI(_simulate_click(mask, np.random.default_rng(zlib.crc32(name.encode()))))
+        random = np.random.default_rng(zlib.crc32(name.encode()))
+        return ROI(_simulate_click(mask, random), is_simulated=True)
     rows = np.flatnonzero(mask.any(axis=1))
     columns = np.flatnonzero(mask.any(axis=0))
     return ROI(tuple(map(float, [columns[0], rows[0], columns[-1] + 1, rows[-1] + 1])))

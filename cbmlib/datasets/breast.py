@@ -75,7 +75,7 @@ def _tumour_rois(kind: str, masks: list[Path]) -> list[ROI]:
 
     measures = [[kind, mask.name] for mask in masks]
     numbers = measured(masks, measures, 2 if kind == "click" else 4, derive)
-    return [ROI(tuple(coordinates)) for coordinates in numbers.tolist()]
+    return [ROI(tuple(each), is_simulated=kind == "click") for each in numbers.tolist()]
 
 
 def _tumour_regions(mask: Path, concepts: int) -> np.ndarray:

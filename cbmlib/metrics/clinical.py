@@ -89,6 +89,15 @@ class Decision:
             )
         return replace(self, positive=chosen)
 
+    def aimed_at(
+        self, positive: object, sensitivity: float | None, classes: Sequence[str]
+    ) -> "Decision":
+        """A decision that has no threshold yet, and this one's aims unless others are given."""
+        if positive is None and self.positive is not None:
+            positive = [classes[position] for position in np.atleast_1d(self.positive)]
+        wanted = self.sensitivity if sensitivity is None else sensitivity
+        return plan_decision(positive, wanted, classes)
+
     def tuned(
         self, labels: np.ndarray, probabilities: np.ndarray, patients: np.ndarray | None = None
     ) -> "Decision":

@@ -16,6 +16,8 @@ DRAWS = 500
 LEVEL = 0.95
 FEWEST_PATIENTS = 10
 _FEWEST_DEGREES = 3
+_BEYOND_LUCK = 0.99
+_TINY = 1e-12
 
 
 class Support(NamedTuple):
@@ -41,15 +43,31 @@ def cross_validation_inflation(patients: int) -> float:
     return 2 + 50 / patients
 
 
+def paired_inflation(one: pd.Series, other: pd.Series, auroc: float, patients: int) -> float:
+    """The same for a difference of two resampled scores, where the better side has this AUROC.
+
+    Only the part of the predictions that was learned from noise is correlated. That part is large
+    where the signal is weak, or where the sides have little in common. The formula is our own, and
+    was chosen by simulation.
+    """
+    weakness = 2 * (1 - auroc)
+    unshared = (one - other).var() / (one.var() + other.var() + _TINY)
+    return 1 + np.fmin(1, weakness + unshared**2) + 25 / patients
+
+
 def between_models(
-    by_fold: pd.DataFrame, drawn: pd.DataFrame, folds: float, patients: int
+    by_fold: pd.DataFrame, drawn: pd.DataFrame, folds: float, patients: int, stable: bool = False
 ) -> pd.Series:
     """What the folds' scores vary by beyond their luck, as a multiple of the bootstrap's variance.
 
-    The final model is one more of their kind, and may differ from them by as much.
+    The final model is one more of their kind, and may differ from them by as much. Five folds say
+    little of a variance, so for `stable` training it counts only if luck can hardly explain it.
     """
     variance = drawn.var() + 1 / patients**2  # one patient's worth, or a perfect score has none
-    return (by_fold.var() / variance - folds).clip(lower=0).fillna(0)
+    ratio = by_fold.var() / variance / folds  # which luck alone puts near 1
+    degrees = len(by_fold) - 1
+    limit = stats.chi2.ppf(_BEYOND_LUCK, degrees) / max(degrees, 1) if stable else 1
+    return (folds * (ratio - 1)).where(ratio > limit, 0)
 
 
 def support_of(values: np.ndarray, patients: np.ndarray) -> Support:

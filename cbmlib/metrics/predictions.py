@@ -82,6 +82,7 @@ class Predictions:
     positive: Positive | None = None
     folds: np.ndarray | None = None  # (N,) after cross-validation: a number for each fold's model
     lean: np.ndarray | float = 0.0  # (T,) or (N, T), as in `Schema.decide`
+    fine_tuned: bool = False  # so that each fold's model has much luck of its own
 
     def __post_init__(self) -> None:
         if self.data.is_copy is not None:  # a picture counts once
@@ -138,6 +139,7 @@ class Predictions:
             self.positive,
             folds,
             np.asarray(self.lean)[rows] if np.ndim(self.lean) == 2 else self.lean,
+            self.fine_tuned,
         )
 
     def tune(self, decision: Decision) -> Decision:

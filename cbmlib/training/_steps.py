@@ -25,7 +25,7 @@ from cbmlib._features.pretrained import create_backbone
 from cbmlib._features.progress import progress_bar
 from cbmlib._guards.novelty import SAMPLE
 from cbmlib._guards.provenance import Provenance
-from cbmlib._guards.source import Source, as_source
+from cbmlib._guards.source import Source, as_source, with_findings_of
 from cbmlib._images.pixels import GreyRange, shared_range
 from cbmlib._memo import remembered
 from cbmlib._storage.record import TrainingRecord
@@ -54,6 +54,7 @@ def check_data(
     progress: bool,
 ) -> Splits:
     """Refuse images that cannot be trained on, and put `val` in the terms of `train`."""
+    train = with_findings_of(transfer_from, train)
     source = as_source(transfer_from, [train, *filter(None, [val])], progress)
     _check_labels(train, plan.method, source.matched if source else ())
     val = val.recoded(train.schema, train.classes) if val is not None and len(val) else None

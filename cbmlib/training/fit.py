@@ -68,6 +68,7 @@ def fit(
     stored = Checkpoint(checkpoint)
     plan = resolve(method, backbone, preset, settings)  # the arguments, with all defaults
     splits = steps.check_data(plan, train, val, transfer_from, progress)
+    train = splits.train
     decision = steps.check_decision(splits, positive, sensitivity)
 
     with steps.seeded_on(device, plan) as device:

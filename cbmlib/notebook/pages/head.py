@@ -91,6 +91,10 @@ def model_for_page(reading: Reading, heads: list[dict[str, Any]]) -> dict[str, A
         "headShift": method.head_shift.tolist(),
         "prevalence": reading.method.prevalence.tolist(),
         "decision": asdict(reading.decision),
+        "slope": reading.calibration.slope,
+        "intercepts": np.broadcast_to(
+            reading.calibration.intercepts, len(reading.classes)
+        ).tolist(),
         "diagnosisFrom": reading.diagnosis_from,
         "propagates": reading.propagates,
         "propagation": _propagation(reading),

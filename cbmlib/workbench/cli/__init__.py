@@ -15,6 +15,7 @@ import typer
 
 from cbmlib.errors import InputError, TrainingError
 from cbmlib.workbench.cli import (
+    adapt,
     compare,
     doctor,
     inspect,
@@ -57,6 +58,7 @@ for command in (
     predict.predict,
     report.report,
     report.evaluate,
+    adapt.adapt,
     compare.compare,
     suggest.suggest,
     label.label,

@@ -77,6 +77,17 @@ Propagate = Annotated[
 DiagnoseAll = Annotated[
     bool, typer.Option("--diagnose-all", help="Also diagnose blank or foreign pictures.")
 ]
+OtherPatients = Annotated[
+    bool, typer.Option("--other-patients", help="An id that training had is of another person.")
+]
+Sensitivity = Annotated[
+    float | None, typer.Option(help="Choose a threshold that reaches this, such as 0.9.")
+]
+# The options by which a second table may differ from the run's own.
+SECOND_TABLE = (
+    *("images", "image", "label", "patient", "roi", "sheet", "encoding"),
+    *("codebook", "unit", "skip_missing", "reader"),
+)
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace --out, whatever it holds.")]
 Device = Annotated[
     str | None,

@@ -1,5 +1,6 @@
 """`cbmlib report` and `cbmlib evaluate`: one page on a run, on its test images or on others."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -49,6 +50,7 @@ def report(
         evaluation, outputs = _on_table(
             run, str(table), given, out, export, overwrite, positive, device
         )
+        evaluation = replace(evaluation, developed_on=None)  # that is for `evaluate` to claim
     else:
         images_scored = sorted(zip(run.record.test, run.record.test_fingerprints, strict=True))
         outputs = _permit(run, out, export, overwrite, positive, images_scored)
@@ -58,19 +60,7 @@ def report(
     _write(evaluation, outputs)
 
 
-@options.reads_a_table(
-    "images",
-    "image",
-    "label",
-    "patient",
-    "roi",
-    "sheet",
-    "encoding",
-    "codebook",
-    "unit",
-    "skip_missing",
-    "reader",
-)
+@options.reads_a_table(*options.SECOND_TABLE)
 def evaluate(
     *,
     folder: options.RunFolder,
@@ -79,9 +69,7 @@ def evaluate(
     export: Export = None,
     positive: options.Positive = None,
     groups: options.Groups = None,
-    other_patients: Annotated[
-        bool, typer.Option("--other-patients", help="An id that training had is of another person.")
-    ] = False,
+    other_patients: options.OtherPatients = False,
     how_to_read: dict[str, Any],
     device: options.Device = None,
     overwrite: options.Overwrite = False,
@@ -93,12 +81,26 @@ def evaluate(
     evaluation, outputs = _on_table(
         Run(folder), source, given, out, export, overwrite, positive, device, other_patients
     )
-    typer.echo(repr(evaluation.predictions.scores()))
     from cbmlib._guards.novelty import describe_unfamiliar
+    from cbmlib.workbench.report.doubts import of_the_transport
+    from cbmlib.workbench.report.wording import as_columns
+    from cbmlib.workbench.study.external import side_by_side
     from cbmlib.workbench.study.tabulation import groups_as_text
 
+    predictions = evaluation.predictions
+    typer.echo(predictions.scores().as_text(predictions.intervals()))
+    if evaluation.developed_on:
+        table = side_by_side(evaluation)
+        names = (
+            f"Internal is {evaluation.developed_on}, and external"
+            if evaluation.internal
+            else "External"
+        )
+        typer.echo(f"\n{names} is {evaluation.data.name}:\n{as_columns(table)}")
+        for message in of_the_transport(evaluation, table):
+            warnings.warn(message, stacklevel=2)
     if evaluation.groups.size:
-        typer.echo(groups_as_text(evaluation.predictions, evaluation.groups))
+        typer.echo(groups_as_text(predictions, evaluation.groups))
     if (unfamiliar := evaluation.results.unfamiliar).any():
         typer.echo(describe_unfamiliar(unfamiliar, list(evaluation.results.ids)))
     _write(evaluation, outputs)
@@ -137,13 +139,18 @@ def _on_table(
 
     with noting_warnings() as messages:
         source = second_source(run, name, given)
-    rows = source.read()
+        rows = source.read()
     images = [source.name, *sorted(map(fingerprint, rows.data.images))]
     inputs = [*source.files(), given.get("codebook") or ""]
     outputs = _permit(run, out, export, overwrite, positive, images, inputs)
-    from cbmlib.workbench.runs.evaluation import evaluate_rows  # torch, after the checks
+    from cbmlib.workbench.runs.evaluation import (  # torch, after the checks
+        evaluate_rows,
+        with_rival,
+    )
 
     evaluation = evaluate_rows(run, source, rows, device, positive, other_patients)
+    if out or export:
+        evaluation = with_rival(run, evaluation)
     if len(evaluation.data) < len(rows.data):
         typer.echo(
             f"Scored {len(evaluation.data)} of {len(rows.data)} images. Training saw the rest."

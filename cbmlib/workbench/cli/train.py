@@ -5,8 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from cbmlib._storage.description import DESCRIPTION
 from cbmlib.errors import InputError
 from cbmlib.workbench.cli import options
+
+_FEW_TEST_CASES = 200
 
 
 @options.reads_a_table()
@@ -33,9 +36,7 @@ def train(
     repeats: Annotated[int, typer.Option(help="Repeat the cross-validation.")] = 1,
     scheduler: Annotated[str | None, typer.Option(help="A Dask scheduler for the folds.")] = None,
     positive: options.Positive = None,
-    sensitivity: Annotated[
-        float | None, typer.Option(help="Choose a threshold that reaches this, such as 0.9.")
-    ] = None,
+    sensitivity: options.Sensitivity = None,
     groups: options.Groups = None,
     covariates: Annotated[
         list[str] | None,
@@ -69,6 +70,11 @@ def train(
     data = find_data(source, how_to_read | {"group": groups, "covariate": covariates})
     design = None if folds is None else {"folds": folds, "repeats": repeats, "scheduler": scheduler}
     origin = None
+    if transfer_from and Path(transfer_from, DESCRIPTION).is_file():
+        raise InputError(
+            f"{transfer_from} holds a model, which cannot be a source. Give the table that it was "
+            "trained on. To carry that model to your own cases, use `cbmlib adapt`."
+        )
     if transfer_from:
         skip_missing = "skip_missing" in how_to_read and Path(transfer_from).is_file()
         origin = find_data(transfer_from, {"skip_missing": skip_missing})
@@ -86,5 +92,10 @@ def train(
 
     if by_image.size:
         typer.echo(groups_as_text(predictions, by_image, repeats))
+    if not design and len(predictions.cases.data) < _FEW_TEST_CASES:
+        typer.echo(
+            f"One split scores only {len(predictions.cases.data)} cases, so another seed may give "
+            "quite other scores. For a study, add --folds 5, which scores all."
+        )
     also = "" if folds is None else ", predictions.csv"
     typer.echo(f"The model{also} and metrics.json are in {out}.")

@@ -7,15 +7,16 @@ import pandas as pd
 
 from cbmlib import trust
 from cbmlib._features.progress import progress_bar
-from cbmlib.data.schema import MISSING
 from cbmlib.metrics import auroc
 from cbmlib.workbench.study import risks, tabulation
 from cbmlib.workbench.study.comparison import differences
+from cbmlib.workbench.study.corrections import correction_table
+from cbmlib.workbench.study.external import side_by_side
 from cbmlib.workbench.study.findings import findings
 from cbmlib.workbench.study.held_out import Evaluation
+from cbmlib.workbench.study.notes import noting_warnings
 from cbmlib.workbench.study.pointing import POINTERS
-from cbmlib.workbench.study.results import POLICIES
-from cbmlib.workbench.study.shortcuts import Audit, audit
+from cbmlib.workbench.study.shortcuts import SIDES, Audit, audit
 
 _DIAGNOSIS = ["class_auroc", "positive_auroc", "brier"]
 _FINDINGS = ["concept_auroc", "concept_auroc_within_class", "concept_kappa", "concept_mean_error"]
@@ -50,6 +51,7 @@ class Content:
     bottleneck: dict[str, float]
     pointing: pd.DataFrame
     audit: Audit
+    external: pd.DataFrame
 
 
 def gather(evaluation: Evaluation, bar: bool) -> Content:
@@ -59,10 +61,7 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
     cases = predictions.cases
     repeats = results.repeats
     nothing = pd.DataFrame()
-    # Of two classes, the second has the risks unless one is named.
-    risky = replace(cases, positive=1) if cases.positive is None else cases
-    has_risks = cases.positive is not None or len(model.classes) == 2
-    has_risks = has_risks and len(set(risky.truth)) > 1
+    risky = risks.with_risks(cases)
     shares_patients = len(set(cases.data.patient_ids)) * repeats < len(cases.data)
     counts = model.provenance.counts.get("findings")
     taught = None if counts is None else np.array(counts)
@@ -70,15 +69,19 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
     variables = pd.concat([evaluation.covariates, variables], axis=1)
     # The backbone of a cross-validation's final model has learned every image, unless it is frozen.
     with_backbone = model.training_settings.frozen or not evaluation.cross_validated
-    with progress_bar(None, bar, desc="Scoring", total=2, unit="step", leave=False) as progress:
+    progress = progress_bar(None, bar, desc="Scoring", total=2, unit="step", leave=False)
+    with progress, noting_warnings() as messages:
         scores = predictions.intervals()
         baselines = _baselines(evaluation)
         by_finding = findings(predictions, evaluation.rivals, taught, repeats, model.untaught)
         progress.update()
         progress.set_description("Looking for shortcuts")
         shortcuts = audit(model, evaluation.audited, with_backbone)
+    parts = shortcuts.table
+    if "border" in parts.index and not parts["suspicious"]["border"]:  # then no side is of interest
+        shortcuts = shortcuts._replace(table=parts.drop(list(SIDES)))
     return Content(
-        evaluation=evaluation,
+        evaluation=replace(evaluation, warnings=[*evaluation.warnings, *messages]),
         characteristics=tabulation.characteristics(evaluation.data, variables),
         scores=scores,
         baselines=baselines,
@@ -88,18 +91,19 @@ def gather(evaluation: Evaluation, bar: bool) -> Content:
         if evaluation.groups.size
         else nothing,
         confusion=tabulation.confusion(cases, repeats),
-        roc=risks.roc(risky) if has_risks else nothing,
+        roc=risks.roc(risky) if risky else nothing,
         calibration=trust.reliability(cases.probabilities, cases.data.labels)
         if cases.positive is None
         else risks.risk_groups(cases, repeats),
-        calibration_line=risks.calibration_line(risky, repeats) if has_risks else {},
-        decision=risks.decision_curve(risky) if has_risks else nothing,
-        findings=by_finding,
+        calibration_line=risks.calibration_line(risky) if risky else {},
+        decision=risks.decision_curve(risky) if risky else nothing,
+        findings=by_finding if evaluation.data.labeled.any() else nothing,
         effects=_effects(evaluation, taught) if model.has_concepts else nothing,
-        corrections=_corrections(evaluation),
+        corrections=correction_table(evaluation),
         bottleneck=_bottleneck(evaluation) if model.has_concepts else {},
         pointing=_pointing(evaluation),
         audit=shortcuts,
+        external=side_by_side(evaluation) if evaluation.developed_on else nothing,
     )
 
 
@@ -121,28 +125,6 @@ def _effects(evaluation: Evaluation, taught: np.ndarray | None) -> pd.DataFrame:
     pairs = zip(model.schema, model.schema.spans, strict=True)
     labels = [[*absent[span], *present[span]] if c.binary else present[span] for c, span in pairs]
     return table.assign(**{"training labels": np.concatenate(labels)})
-
-
-def _corrections(evaluation: Evaluation) -> pd.DataFrame:
-    """The diagnosis after each answer, on the cases that had labels when they were predicted."""
-    results = evaluation.results
-    rows = []
-    if not results.answered.size or (results.answered == MISSING).all():
-        return pd.DataFrame()
-    answered = np.flatnonzero(results.answered[:, 0, 0] != MISSING)
-    labelled = evaluation.predictions.subset(answered)
-    answered = answered[labelled.case_rows]
-    cases = labelled.cases
-    for column, policy in enumerate(POLICIES):
-        diagnoses = dict(enumerate([results.predicted, *results.answered[:, column].T]))
-        for answers, after in (diagnoses | {len(cases.data.schema): results.corrected}).items():
-            shares = replace(cases, predicted=after[answered]).shares()
-            row = {"policy": policy, "answers": answers, "cases": len(answered) // results.repeats}
-            scores = {
-                name: right[among].mean() for name, (among, right) in shares.items() if among.any()
-            }
-            rows.append(row | scores)
-    return pd.DataFrame(rows)
 
 
 def _pointing(evaluation: Evaluation) -> pd.DataFrame:

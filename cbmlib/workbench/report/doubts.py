@@ -6,10 +6,10 @@ import pandas as pd
 from cbmlib._guards.novelty import describe_unfamiliar
 from cbmlib.data.schema import MISSING
 from cbmlib.workbench.report.content import Content
-from cbmlib.workbench.report.wording import SIDES, named, number, percent, positive_of, titles
+from cbmlib.workbench.report.wording import SIDES, named, number, percent, positive_of, span, titles
 from cbmlib.workbench.study import shortcuts
 from cbmlib.workbench.study.comparison import UNTUNED
-from cbmlib.workbench.study.held_out import shortfalls
+from cbmlib.workbench.study.held_out import Evaluation, shortfalls
 from cbmlib.workbench.tables.words import count, few
 
 _FEW_CASES = 30  # of a class, below which its rate is uncertain by more than about 15 points
@@ -17,12 +17,45 @@ _FEW_CASES = 30  # of a class, below which its rate is uncertain by more than ab
 _SOFT_LEAKAGE = 0.05
 _LEAKAGE = 0.2
 _NEARLY_ALL = 0.95
+_FALL = 0.1  # of the sensitivity
 
 
 def warnings_of(content: Content) -> list[str]:
     parts = _of_the_diagnosis, _of_shortcuts, _of_the_images, _of_the_findings
     found = [text for part in parts for text in part(content)]
-    return list(dict.fromkeys([*content.evaluation.warnings, *found]))
+    first = of_the_transport(content.evaluation, content.external)
+    return list(dict.fromkeys([*first, *content.evaluation.warnings, *found]))
+
+
+def of_the_transport(evaluation: Evaluation, table: pd.DataFrame) -> list[str]:
+    """What has not carried over to a second source, by the table of `side_by_side`."""
+    messages = []
+    aim = evaluation.model.decision.sensitivity
+    if "sensitivity" in table.index:
+        row = table.T["sensitivity"]
+        found = (
+            f"{percent(row['external'])} ({span('', row['external_low'], row['external_high'])})"
+        )
+        if aim and round(row["external"], 9) < aim:
+            luck = " The interval includes the aim, so this may be luck." * int(
+                row["external_high"] >= aim
+            )
+            messages.append(
+                f"The threshold was chosen for a sensitivity of {aim:.0%}, and misses it here: it "
+                f"finds {found} of the {positive_of(evaluation)} cases.{luck}"
+            )
+        elif not aim and row["external"] < row.get("internal", 0) - _FALL:
+            messages.append(
+                f"The sensitivity has fallen from {percent(row['internal'])} in the development "
+                f"data to {found} here."
+            )
+    if "calibration_intercept" in table.index:
+        low, high = table.T["calibration_intercept"][["external_low", "external_high"]]
+        if low > 0 or high < 0:
+            messages.append(f"The risks are clearly too {'low' if low > 0 else 'high'} here.")
+    if messages:
+        messages[-1] += " `cbmlib adapt` corrects the risks and the threshold on local cases."
+    return messages
 
 
 def _of_the_diagnosis(content: Content) -> list[str]:
@@ -31,6 +64,9 @@ def _of_the_diagnosis(content: Content) -> list[str]:
     cases = evaluation.predictions.cases
     repeats = evaluation.results.repeats
     messages = shortfalls(evaluation.model.decision, evaluation.results)
+    aim = evaluation.model.decision.sensitivity or 0
+    if scores["high"].get("sensitivity", 1) < aim and not evaluation.developed_on:
+        messages.append(f"The sensitivity is clearly under the {aim:.0%} that was asked for.")
     if "class_auroc" in scores.index:
         low, high = scores.T["class_auroc"][["low", "high"]]
         if pd.isna(low):

@@ -19,6 +19,7 @@ MOST_CLASSES = 10  # in a confusion matrix
 _MOST_EFFECTS = 15
 _FEWEST_LABELS = 5
 _MOST_MEANS = 2
+_AFTER_ANSWERS = {"auroc": "AUROC", "brier": "Brier score\n(lower is better)"}
 _FOR = "#d55e00"
 _AGAINST = "#3d95d1"
 _GREY = plots.COLORS["floor"]
@@ -35,7 +36,7 @@ def figures(content: Content) -> dict[str, Figure]:
         drawn["effects"] = _effects(content)
     if len(content.decision):
         drawn["decision"] = _decision(content)
-    if len(content.corrections):
+    if "auroc" in content.corrections:
         drawn["corrections"] = _corrections(content)
     if content.audit.means:
         drawn["shortcuts"] = _shortcuts(content)
@@ -189,25 +190,27 @@ def _effects(content: Content) -> Figure:
 def _corrections(content: Content) -> Figure:
     table = content.corrections
     noun = "labelled image" if content.evaluation.data.units is None else "labelled case"
-    label = "Accuracy of the diagnosis as findings are corrected"
-    figure, ax = _canvas(
-        label,
-        xlabel="findings that the expert has answered",
-        ylabel="accuracy of the diagnosis",
-        title=count(table["cases"].iloc[0], noun),
-    )
-    for policy, curve in table.groupby("policy"):
-        key = "in random order" if policy == "random" else "the most informative first"
-        ax.plot(
-            range(len(curve)),
-            curve["class_accuracy"],
-            ".-",
-            color=plots.COLORS[str(policy)],
-            label=key,
-        )
+    titles = {name: title for name, title in _AFTER_ANSWERS.items() if name in table}
+    label = "The diagnosis as findings are answered, with paired 95% intervals"
+    figure = Figure((4.2, 1.5 + 1.8 * len(titles)), layout="constrained", label=label)
+    axes = figure.subplots(len(titles), sharex=True, squeeze=False)[:, 0]
+    for ax, (name, title) in zip(axes, titles.items(), strict=True):
+        start = table[name].iloc[0]
+        ax.axhline(start, linestyle="--", color=_GREY, linewidth=1)
+        for offset, (policy, curve) in zip((-0.1, 0.1), table.groupby("policy"), strict=True):
+            key = "in random order" if policy == "random" else "the most informative first"
+            places = np.arange(len(curve)) + offset
+            color = plots.COLORS[str(policy)]
+            ax.plot(places, curve[name], ".-", color=color, label=key)
+            ends = (start + curve[f"{name}_{end}"] for end in ("low", "high"))
+            ax.vlines(places, *(each.clip(0, 1) for each in ends), color=color, linewidth=1)
         ax.set_xticks(range(len(curve)), [*curve["answers"][:-1], "all"])
-    ax.yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 1):g}%")
-    figure.legend(loc="outside lower center", frameon=False)
+        ax.set_ylabel(title)
+        ax.spines[["top", "right"]].set_visible(False)
+    axes[0].set_title(count(table["cases"].iloc[0], noun), fontsize=9, color="#555555")
+    axes[0].yaxis.set_major_formatter(lambda share, _: f"{round(100 * share, 1):g}%")
+    axes[-1].set_xlabel("findings that the expert has answered")
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", frameon=False)
     return figure
 
 
@@ -228,6 +231,9 @@ def _shortcuts(content: Content) -> Figure:
         ax.add_patch(Rectangle((BORDER, BORDER), inner, inner, fill=False, ec="#f0e442", ls="--"))
         ax.set(xticks=[], yticks=[])
         ax.set_title(as_text(named(name), 20), fontsize=10)
-    scores = ", ".join(f"{side} {table['auroc'][side]:.0%}" for side in SIDES)
-    figure.supxlabel(f"AUROC on {count(table['images']['top'], 'image')}:\n{scores}", fontsize=10)
+    if "top" in table.index:
+        scores = ", ".join(f"{side} {table['auroc'][side]:.0%}" for side in SIDES)
+        figure.supxlabel(
+            f"AUROC on {count(table['images']['top'], 'image')}:\n{scores}", fontsize=10
+        )
     return figure

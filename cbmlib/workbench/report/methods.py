@@ -23,7 +23,13 @@ def methods_paragraphs(content: Content) -> dict[str, str]:
     model = content.evaluation.model
     parts = {
         "data": of_the_data(content) + _design(content),
-        "model": [*_images(model), description(model), *_training(model), *_threshold(content)],
+        "model": [
+            *_images(model),
+            description(model),
+            *_training(model),
+            *_adapting(model),
+            *_threshold(content),
+        ],
         "baselines": _baselines(content),
         "statistics": _statistics(content),
     }
@@ -64,11 +70,18 @@ def _design(content: Content) -> list[str]:
         sentences.append("A case's class probabilities were the means over its images.")
     if counts.get("validation"):
         sentences.append(f"A further {count(counts['validation'], 'image')} served for validation.")
-    if (labeled := evaluation.design.get("labeled", 1)) < 1:
+    if evaluation.model.locates and evaluation.data.rois:
         sentences.append(
-            f"On purpose, training kept the findings' labels of only {100 * labeled:g}% of the "
-            "labelled images, drawn at random within each class. The others were hidden from it."
-            + (" Each fold drew its own." if evaluation.design.get("redraw") else "")
+            "The model found each tested lesion by itself. The marks on the tested images played "
+            "no part in its predictions."
+        )
+    if internal := evaluation.internal:
+        how = "a held-out test set" if internal.folds is None else "cross-validation"
+        cases = count(len(set(internal.cases.data.ids)), "case")
+        sentences.append(f"The internal scores are from {how}, on {cases} of the development data.")
+    if evaluation.developed_on:
+        sentences.append(
+            "The model and its threshold were fixed before they met the external cases."
         )
     if evaluation.design.get("skip_missing"):
         sentences.append("Any row of the table whose image was absent was left out.")
@@ -128,6 +141,17 @@ def _training(model: Model) -> list[str]:
     return sentences
 
 
+def _adapting(model: Model) -> list[str]:
+    if not model.provenance.adapted:
+        return []
+    return [
+        "The model was then recalibrated on local cases, with its weights fixed. Its class logits "
+        f"were multiplied by {model.calibration.slope:.2f} and given an intercept for each class, "
+        "by maximum likelihood with Gaussian priors around no change. The local scores after "
+        "adapting are cross-validated by patient."
+    ]
+
+
 def _only_its_head(model: Model) -> bool:
     return model.method.fits_bottleneck_first and model.training_settings.frozen
 
@@ -157,8 +181,11 @@ def _threshold(content: Content) -> list[str]:
     name = classes_named(content.evaluation, decision.positive)
     rule = f"{name} from a probability of {decision.threshold:.3f} up"
     if not decision.sensitivity:
+        where = (
+            "of the local cases" if content.evaluation.model.provenance.adapted else "in training"
+        )
         each = " Each fold's model had its own." if content.evaluation.cross_validated else ""
-        return [f"The model diagnoses {rule}, which was the mean risk in training.{each}"]
+        return [f"The model diagnoses {rule}, which was the mean risk {where}.{each}"]
     aim = f"to reach a sensitivity of {decision.sensitivity:.0%}"
     rank = []
     if decision.patients is not None:
@@ -198,7 +225,8 @@ def _baselines(content: Content) -> list[str]:
             "Each finding was compared with its prevalence in each class, among the "
             f"{labels} labels, weighted by the model's class probabilities. It counted as seen in "
             "the image if its AUROC was clearly above both that and 50%, and it led "
-            "within the classes."
+            "within the classes. Otherwise it counted as seen together with the diagnosis if its "
+            "AUROC within the classes was clearly above 60%."
         )
     if "covariates" in rivals:
         names = few(map(str, evaluation.covariates.columns), _MOST_CONCEPTS_NAMED)
@@ -222,11 +250,16 @@ def _statistics(content: Content) -> list[str]:
     if evaluation.cross_validated:
         sentences.append(
             "The scores are pooled over all out-of-fold predictions, and a finding's AUROC "
-            "compares only images of one fold. Because such predictions are correlated (Bates et "
-            f"al., 2024), every variance was multiplied by {evaluation.predictions.inflation:.1f}. "
-            "That of a main score or difference also took in any variance between the folds' "
-            "models."
+            "compares only images of one fold. Such predictions are correlated (Bates et al., "
+            "2024), so a score's variance was multiplied by "
+            f"{evaluation.predictions.inflation:.1f}. "
+            "For a difference in AUROC or Brier score between frozen models, the factor was "
+            "smaller where the signal was strong. These factors are cbmlib's own. They were chosen "
+            "by simulation, and are not from that paper. A main score or difference also took in "
+            "variance between the folds' models."
         )
+    if content.calibration_line:
+        sentences.append("The calibration's slope and intercept have sandwich variances.")
     if len(content.decision):
         sentences.append("Net benefit is that of a decision curve (Vickers and Elkin, 2006).")
     return sentences

@@ -48,6 +48,8 @@ def _words(content: Content) -> dict[str, Any]:
         "of_the_answers": summary.of_the_answers(content),
         "warnings": warnings_of(content),
         "scores": titled(content.scores, evaluation),
+        "external": wording.in_order(content.external),
+        "adaptation": wording.in_order(evaluation.model.adaptation),
         "titles": wording.titles(evaluation),
         "methods": paragraphs,
         "references": methods.references(paragraphs),
@@ -86,6 +88,7 @@ def as_page(content: Content) -> str:
 
 def export_files(content: Content) -> dict[str, bytes]:
     files = {f"{name}.csv": as_csv(t) for name, t in _tables(content).items() if len(t)}
+    texts = _texts(content, list(files))
     with fonts_for(_names(content)) as lacking:
         for name, figure in figures(content).items():
             files |= {f"{name}.{kind}": _vectors(figure, kind) for kind in ("svg", "pdf")}
@@ -95,7 +98,7 @@ def export_files(content: Content) -> dict[str, bytes]:
             "them. Use the SVG figures, or install a font such as Noto Sans CJK.",
             stacklevel=2,
         )
-    return files | {f"{name}.md": text.encode() for name, text in _texts(content).items()}
+    return files | {f"{name}.md": text.encode() for name, text in texts.items()}
 
 
 def _names(content: Content) -> list[object]:
@@ -127,6 +130,8 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
         "calibration_line": pd.DataFrame([content.calibration_line]).dropna(how="all"),
         "decision": content.decision,
         "corrections": content.corrections,
+        "external": wording.in_order(content.external).reset_index(),
+        "adaptation": wording.in_order(evaluation.model.adaptation).reset_index(),
         "labels_kept": pd.DataFrame({"image": evaluation.design.get("labels_kept") or []}),
         "folds": content.folds.filter(items=list(TITLES)).reset_index(),
         "patients": by_patient.reset_index(),
@@ -149,9 +154,10 @@ def _vectors(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def _texts(content: Content) -> dict[str, str]:
+def _texts(content: Content, files: list[str]) -> dict[str, str]:
     values = _words(content) | {"settings": methods.used_settings(content.evaluation.model)}
     markdown = TEMPLATES.overlay(autoescape=False, finalize=_as_text, cache_size=0)
+    values["files"] = files
     names = ["methods", "model_card", "checklist"]
     return {name: markdown.get_template(f"{name}.md").render(values) + "\n" for name in names}
 

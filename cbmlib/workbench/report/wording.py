@@ -17,6 +17,8 @@ TITLES = {
     "class_balanced_accuracy": "Balanced accuracy of the diagnosis",
     "class_auroc": "AUROC of the diagnosis",
     "brier": "Brier score (lower is better)",
+    "calibration_slope": "Calibration slope (ideally 1)",
+    "calibration_intercept": "Calibration intercept (ideally 0)",
     "concept_value_accuracy": "Accuracy of the findings",
     "concept_balanced_accuracy": "Balanced accuracy of the findings",
     "concept_auroc": "AUROC of the findings",
@@ -53,6 +55,8 @@ def number(cases: float) -> str:
 
 def shown(metric: str, value: float) -> str:
     """A score that is no share is never written as one."""
+    if metric.startswith("calibration") and pd.notna(value):
+        return f"{value:z.2f}"
     return f"{value:z.3f}" if metric in _NO_SHARES and pd.notna(value) else percent(value)
 
 
@@ -95,6 +99,26 @@ def titles(evaluation: Evaluation) -> dict[str, str]:
     return TITLES | own | {"positive_auroc": f"AUROC of {positive_of(evaluation)} against the rest"}
 
 
+def in_order(table: pd.DataFrame | None) -> pd.DataFrame:
+    """Those rows of a table of scores that a reader is shown."""
+    if table is None:
+        return pd.DataFrame()
+    return table.reindex([name for name in TITLES if name in table.index]).rename_axis("metric")
+
+
+def as_columns(table: pd.DataFrame | None) -> str:
+    """Print scores that have their intervals in columns such as `before_low` and `before_high`."""
+    table = in_order(table)
+    cells = {
+        side: [
+            f"{shown(metric, row[side])} ({span(metric, row[f'{side}_low'], row[f'{side}_high'])})"
+            for metric, row in zip(table.index, table.to_dict("records"), strict=True)
+        ]
+        for side in table.columns[::3]
+    }
+    return pd.DataFrame(cells, list(table.index)).to_string()
+
+
 def titled(
     scores: pd.DataFrame, evaluation: Evaluation, folds: pd.DataFrame | None = None
 ) -> pd.DataFrame:
@@ -103,7 +127,7 @@ def titled(
     `concept_accuracy` is left out. It counts one-hot bits, which flatters a concept with several
     values, and with yes/no concepts alone it equals the accuracy of the findings.
     """
-    table = scores.reindex([name for name in TITLES if name in scores.index]).rename_axis("metric")
+    table = in_order(scores)
     table.insert(0, "title", [titles(evaluation)[name] for name in table.index])
     # The baseline of the within-class AUROC is not a guess, but the predicted class's findings.
     floors = table.columns.str.startswith("floor")

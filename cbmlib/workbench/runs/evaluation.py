@@ -5,21 +5,26 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cbmlib._guards.provenance import Provenance, patient_digests
+from cbmlib._guards.provenance import patient_digests
 from cbmlib._images.copies import copies_among
 from cbmlib._images.decoding import fingerprint
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
+from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
+from cbmlib.metrics.predictions import Predictions
+from cbmlib.model import Model
 from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.runs.rows import StudyRows
-from cbmlib.workbench.runs.run import OUT_OF_FOLD, Run, is_there
+from cbmlib.workbench.runs.run import METRICS, OUT_OF_FOLD, Run, is_there
 from cbmlib.workbench.study import held_out
-from cbmlib.workbench.study.notes import noting_warnings, with_added_labels
-from cbmlib.workbench.study.results import load_results
+from cbmlib.workbench.study.external import validating
+from cbmlib.workbench.study.notes import noting_warnings, of_development, with_added_labels
+from cbmlib.workbench.study.results import HeldOutResults, load_results
 from cbmlib.workbench.tables.words import count
 
 
@@ -27,10 +32,16 @@ def evaluate_run(
     run: Run, device: str | None, positive: object, groups: Sequence[str] = ()
 ) -> held_out.Evaluation:
     """The model's results on the test images, or the stored out-of-fold ones."""
+    if steps := run.description["adapted"]:
+        raise InputError(
+            f"{run.folder} was adapted to {steps[-1]['name']}, so its first study no longer "
+            f"describes it. Its local scores are in {METRICS}. For a report, run `cbmlib evaluate` "
+            "on further patients."
+        )
     record = run.record
     options = run.source.options
-    now = _table_if_edited(run)
     with noting_warnings() as messages:
+        now = _table_if_edited(run)
         data = run.rows.data
         if now:
             warnings.warn(
@@ -43,10 +54,7 @@ def evaluate_run(
         data = _with_images(data, run.skip_missing)
     model = run.model(device)
     if record.cross_validated:
-        results, more = load_results(run.folder / OUT_OF_FOLD)
-        if more.get("weights_sha256") != record.weights_sha256:
-            raise InputError(f"{run.folder / OUT_OF_FOLD} belongs to another model. Train again.")
-        result = held_out.out_of_fold(model, test, results, positive)
+        result = held_out.out_of_fold(model, test, _out_of_fold(run), positive)
     else:
         result = held_out.on_images(model, test, positive)
         results = held_out.with_regressions(result.results, model, _trained_on(run), result.data)
@@ -63,8 +71,21 @@ def evaluate_run(
         groups=_rows_with(run, columns).groups(columns),
         covariates=run.rows.covariates(options.get("covariate", [])),
         warnings=[*messages, *result.warnings, *record.warnings],
-        design=options | {"labeled": record.labeled, "labels_kept": record.labels_kept},
+        design=options | _design(run) | {"labels_kept": record.labels_kept},
     )
+
+
+def _out_of_fold(run: Run) -> HeldOutResults:
+    results, more = load_results(run.folder / OUT_OF_FOLD)
+    if more.get("weights_sha256") != run.record.weights_sha256:
+        raise InputError(f"{run.folder / OUT_OF_FOLD} belongs to another model. Train again.")
+    return results
+
+
+def _design(run: Run) -> dict[str, object]:
+    source = run.source
+    has_drawn_clicks = source.name in DATASETS and source.options.get("roi") == "click"
+    return {"labeled": run.record.labeled, "simulated": has_drawn_clicks} if source.name else {}
 
 
 def evaluate_rows(
@@ -81,10 +102,7 @@ def evaluate_rows(
     with suppress(InputError):  # the run's table may be gone
         study = _rows_with(run, columns).cells if columns else None
     groups = rows.groups(columns, study)
-    model = run.model(device)
-    model.provenance = _knowing(run, model.provenance, rows.data)
-    if other_patients:
-        model.provenance = replace(model.provenance, patients=frozenset())
+    model = wary_model(run, rows.data, device, other_patients)
     result = held_out.on_images(model, source.outlined(rows.data), positive)
     with noting_warnings() as messages:
         if result.predictions.cases.intervals()["high"].get("class_auroc", 1) < 0.5:
@@ -93,24 +111,70 @@ def evaluate_rows(
                 "other way round from the one that the model was trained on.",
                 stacklevel=2,
             )
+        # A table that holds most of the training images is the run's own, wherever it lies.
+        seen = len(rows.data) - len(result.data)
+        if source.name != run.source.name and seen <= model.provenance.counts.get("images", 0) / 2:
+            own = Path(run.source.name).stem or model.provenance.counts.get("name", "unnamed")
+            result = validating(result, own, _internal(run, model))
+    earlier = of_development(run.record.warnings if run.source.name else [])
     return replace(
-        result, groups=groups, design=source.options, warnings=[*result.warnings, *messages]
+        result,
+        groups=groups,
+        design=source.options | _design(run),
+        warnings=[*result.warnings, *messages, *earlier],
     )
 
 
-def _knowing(run: Run, provenance: Provenance, new: Dataset) -> Provenance:
-    """Add what a saved model does not hold: its patients' ids, and which new images are copies."""
+def with_rival(run: Run, evaluation: held_out.Evaluation) -> held_out.Evaluation:
+    """Add the tuned regression, if the training images are there. It cannot be adapted."""
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        train = _trained_on(run)
+        if not run.description["adapted"] and len(train) == run.description["counts"].get("images"):
+            parts = evaluation.results, evaluation.model, train, evaluation.data
+            return replace(evaluation, results=held_out.with_regressions(*parts))
+    return evaluation
+
+
+def _internal(run: Run, model: Model) -> Predictions | None:
+    """The run's own held-out predictions, unless the model has been adapted since."""
+    if not run.source.name or run.description["adapted"]:
+        return None
     try:
-        with warnings.catch_warnings(action="ignore"):  # of the run's own table
-            data = run.rows.data
-    except InputError:  # a model from Python has no rows
-        return provenance
-    record = run.record
-    seen = data.subset(np.isin(data.ids, record.test) == record.cross_validated)
-    is_copy = copies_among(new.images, list(filter(is_there, seen.images)))
-    copies = {fingerprint(image) for image in new.subset(is_copy).images}
-    patients = provenance.patients.union(patient_digests(seen))
-    return replace(provenance, images=provenance.images | copies, patients=patients)
+        with warnings.catch_warnings(action="ignore"):  # the run's own report gives those
+            if not run.record.cross_validated:
+                return model.predictions(run.test_set())
+            data = run.rows.data.recoded(model.schema, model.classes)
+            tested = data.subset(np.isin(data.ids, run.record.test))
+            if len(tested) < len(run.record.test):
+                raise InputError("The run's table has lost some of its rows.")
+            return _out_of_fold(run).with_labels(tested, None)
+    except InputError:
+        warnings.warn(
+            "The internal scores are not shown, since the run's own data is not all there.",
+            stacklevel=2,
+        )
+        return None
+
+
+def wary_model(run: Run, new: Dataset, device: str | None, other_patients: bool) -> Model:
+    """The model, with what it does not save: its patients' ids, and which images are copies."""
+    model = run.model(device)
+    local = run.local_cases
+    patients = model.provenance.patients.union(local["patients"])
+    images: list[Any] = list(map(Path, local["images"]))
+    # A model from Python has no rows, and the warnings would be of the run's own table.
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        data = run.rows.data
+        seen = data.subset(np.isin(data.ids, run.record.test) == run.record.cross_validated)
+        patients = patients.union(patient_digests(seen))
+        images += seen.images
+    is_copy = copies_among(new.images, list(filter(is_there, images)))
+    model.provenance = replace(
+        model.provenance,
+        images=model.provenance.images.union(map(fingerprint, new.subset(is_copy).images)),
+        patients=frozenset() if other_patients else patients,
+    )
+    return model
 
 
 def _table_if_edited(run: Run) -> Dataset | None:

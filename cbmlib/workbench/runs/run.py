@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 CHECKPOINT = "checkpoint.safetensors"
 METRICS = "metrics.json"
 RECORD = "run.json"
+LOCAL = "local-cases.json"  # of an adapted model: the patients and the images that it was given
 # Of a cross-validated run only. The folder of folds is there while the run is unfinished.
 PREDICTIONS = "predictions.csv"
 OUT_OF_FOLD = "out-of-fold.npz"
@@ -114,6 +115,18 @@ class Run:
                 "images are unknown. If training was interrupted, repeat its command."
             )
         return record
+
+    @property
+    def local_cases(self) -> dict[str, list[str]]:
+        """The `patients`, as digests, and the `images` that the model was adapted to."""
+        path = self.folder / LOCAL
+        if not (self.description["adapted"] and path.is_file()):
+            return {"patients": [], "images": []}
+        try:
+            saved = json.loads(path.read_bytes())
+            return {key: list(saved[key]) for key in ("patients", "images")}
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged. Copy the run's folder again.") from error
 
     @cached_property
     def source(self) -> DataSpec:
@@ -212,6 +225,21 @@ class Run:
                 stacklevel=2,
             )
         return test
+
+    def is_own_table(self) -> bool:
+        """Whether `table` is the run's own, after a move or an edit, and not a second one."""
+        if (
+            self.table
+            and self.table.is_file()
+            and fingerprint(self.table) in self.record.files.values()
+        ):
+            return True
+        stored = dict(zip(self.record.test, self.record.test_fingerprints, strict=True))
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            data = self.data_spec.load()
+            pairs = zip(data.ids, map(fingerprint, data.images), strict=True)
+            return sum(stored.get(name, "") in (None, own) for name, own in pairs) > len(stored) / 2
+        return False
 
     def training_set(self, data: Dataset | None = None) -> Dataset:
         """The training split of `data`, by default the table as it is now, less tested images."""

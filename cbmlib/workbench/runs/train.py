@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,17 +13,18 @@ import numpy as np
 import pandas as pd
 
 import cbmlib
-from cbmlib._guards.source import as_source
+from cbmlib._guards.source import as_source, with_findings_of
 from cbmlib._images.decoding import fingerprint
-from cbmlib._storage.description import DESCRIPTION, read_description
+from cbmlib._storage.description import read_description
 from cbmlib._storage.files import digest, locked, write_file, write_json
 from cbmlib._storage.migrations import FORMAT_VERSION
 from cbmlib._storage.outputs import spare_inputs
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.folds import check_folds
-from cbmlib.errors import InputError, check_share
+from cbmlib.errors import check_share
 from cbmlib.training._arguments import check_arguments
 from cbmlib.workbench.runs.data_spec import DataSpec
+from cbmlib.workbench.runs.folder import BEGUN, RUN_FILES, check_folder, replacing_run
 from cbmlib.workbench.runs.run import (
     CHECKPOINT,
     FOLDS,
@@ -43,9 +42,6 @@ if TYPE_CHECKING:
     from cbmlib.metrics.predictions import Predictions
     from cbmlib.workbench.study.folds import CrossValidation
 
-_RUN_FILES = (DESCRIPTION, METRICS, RECORD)
-_DRAFT = ".draft-run"
-_BEGUN = ".unfinished-"  # an empty folder, whose name ends in a digest of the command
 _Result = TypeVar("_Result")
 
 
@@ -70,7 +66,7 @@ def train_run(
         check_folds(design["folds"], design["repeats"])
     check_share("--labeled", labeled)
     seed = check_arguments(**options).seed
-    files = (*_RUN_FILES, PREDICTIONS, OUT_OF_FOLD) if design else _RUN_FILES
+    files = (*RUN_FILES, PREDICTIONS, OUT_OF_FOLD) if design else RUN_FILES
     replaced = [*files, *([PREDICTIONS] if (folder / OUT_OF_FOLD).exists() else [])]
     inputs = [*source.files(), *(origin.files() if origin else [])]
     spare_inputs([folder / name for name in replaced], inputs)
@@ -81,29 +77,31 @@ def train_run(
         design and design | {"scheduler": None},
         origin,
     ]
-    begun = folder / f"{_BEGUN}{digest(command)}"
-    _check_folder(begun, overwrite, files)
-    if labeled < 1 and "more_labels" in source.options:
-        warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=2)
+    begun = folder / f"{BEGUN}{digest(command)}"
+    check_folder(begun, overwrite, files)
 
     fingerprints = {name: fingerprint(name) for name in source.files() if Path(name).is_file()}
     with noting_warnings() as messages:
+        if labeled < 1 and "more_labels" in source.options:
+            warnings.warn("--labeled also hides some of the labels of --more-labels.", stacklevel=2)
         rows = source.read()
+        theirs = origin.load_as_source() if origin else None
+        rows = replace(rows, data=with_findings_of(theirs, rows.data))
         data = rows.data
         groups = rows.groups(source.options.get("group", []))
         covariates = rows.covariates(source.options.get("covariate", []))
         from cbmlib.metrics.clinical import plan_decision  # scikit-learn, after the quicker checks
 
         decision = plan_decision(options.get("positive"), options.get("sensitivity"), data.classes)
-        if origin:  # against all the data, since `fit` does not see the test images
-            options["transfer_from"] = as_source(origin.load_as_source(), [data], True)
+        if theirs:  # against all the data, since `fit` does not see the test images
+            options["transfer_from"] = as_source(theirs, [data], True)
         splits = None if design else data.split_and_hide(labeled, seed)
         known = data.subset(~(np.isin(data.ids, splits[2].ids) if splits else data.is_test))
         decision.check_support(known.labels, known.patient_ids)
 
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        _check_folder(begun, overwrite, files)  # another command may have ended meanwhile
+        check_folder(begun, overwrite, files)  # another command may have ended meanwhile
         begun.mkdir(exist_ok=True)
         joined = None
         if splits:
@@ -128,7 +126,7 @@ def train_run(
             of_training = result.warnings
             predictions = result.held_out.with_labels(test, model.decision.positive)
 
-        with _replacing_run(folder) as draft:
+        with replacing_run(folder) as draft:
             model.save(draft)
             weights = read_description(draft)["weights_sha256"]
             if not splits:
@@ -167,53 +165,6 @@ def _with_covariates(
     parts = covariates.loc[list(train.ids)], covariates.loc[list(test.ids)]
     risks = inner_predictions(train, inner_fit(options)).probabilities, predictions.probabilities
     return dict(zip(test.ids, with_covariates(train, test, parts, risks).tolist(), strict=True))
-
-
-def _check_folder(begun: Path, overwrite: bool, files: Sequence[str]) -> None:
-    """A command that has `begun` in a folder was allowed to, and may go on. No other is."""
-    folder = begun.parent
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out the name of a folder.")
-    if overwrite or begun.exists():
-        return
-    if taken := [name for name in files if (folder / name).exists()]:
-        what = PREDICTIONS if taken == [PREDICTIONS] else "a run"
-        raise InputError(
-            f"{folder} already holds {what}. Choose another --out, or add --overwrite."
-        )
-    if any(folder.glob(f"{_BEGUN}*")) and any(folder.glob(f"{FOLDS}/*")):
-        raise InputError(
-            f"{folder} holds unfinished folds with other data or settings. Repeat that command to "
-            "go on with it, choose another --out, or add --overwrite."
-        )
-
-
-@contextmanager
-def _replacing_run(folder: Path) -> Iterator[Path]:
-    """Yields a folder to write a run to. Until all of it is written, any earlier run stays."""
-    from cbmlib._storage.saved_model import remove_leftovers  # torch, after all the checks
-
-    draft = folder / _DRAFT
-    shutil.rmtree(draft, ignore_errors=True)
-    try:
-        yield draft
-        weights = read_description(draft)["weights"]
-        # The earlier results go first, or a kill would leave them to the new model.
-        if (folder / OUT_OF_FOLD).exists():  # without it, a table of that name is the user's
-            (folder / PREDICTIONS).unlink(missing_ok=True)
-        for name in (OUT_OF_FOLD, METRICS):
-            (folder / name).unlink(missing_ok=True)
-        for name in (weights, DESCRIPTION, OUT_OF_FOLD, PREDICTIONS, RECORD, METRICS):
-            if (draft / name).exists():
-                (draft / name).replace(folder / name)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
-    remove_leftovers(folder, weights)
-    # The signs of an unfinished run go last, so that the same command mends a save cut short.
-    for path in [*folder.glob(f".draft-*-{CHECKPOINT}"), folder / CHECKPOINT]:
-        path.unlink(missing_ok=True)
-    for path in [folder / FOLDS, *folder.glob(f"{_BEGUN}*")]:
-        shutil.rmtree(path, ignore_errors=True)
 
 
 def _resuming(train: Callable[[], _Result], overwrite: bool) -> _Result:

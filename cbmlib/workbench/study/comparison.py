@@ -17,6 +17,7 @@ from cbmlib.metrics.intervals import (
     around_difference,
     between_models,
     draw_patients,
+    paired_inflation,
 )
 from cbmlib.metrics.predictions import Predictions
 
@@ -29,6 +30,9 @@ UNTUNED = (
 _METRICS = ["class_auroc", "positive_auroc", "brier", *AT_A_THRESHOLD]
 _OF_CONCEPTS = ["concept_auroc", "concept_auroc_within_class", "concept_balanced_accuracy"]
 _OF_CONCEPTS += ["concept_kappa", "concept_mean_error"]
+# The scores that rest on no threshold, each with the AUROC that says how strong its signal is.
+_SIGNALS = {name: name for name in ("class_auroc", "positive_auroc", "concept_auroc")}
+_SIGNALS["brier"] = "class_auroc"
 
 
 def compare(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str]]) -> pd.DataFrame:
@@ -59,23 +63,35 @@ def differences(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str
         name: side.resampled(times_drawn[:, [patient_of[image] for image in side.data.ids]])
         for name, side in sides.items()
     }
-    rows = []
     by_fold = {name: side.by_fold() for name, side in sides.items()}
+    patients = times_drawn.shape[1]
+    rows = []
     for one, other in pairs:
-        same_concepts = sides[one].data.schema == sides[other].data.schema
+        pair = sides[one], sides[other]
         gains = drawn[one] - drawn[other]
-        own_folds, folds = by_fold[one]
-        inflations = pd.Series(max(sides[one].inflation, sides[other].inflation), gains.columns)
-        if np.array_equal(np.asarray(sides[one].folds), np.asarray(sides[other].folds)):
+        inflations = pd.Series(max(side.inflation for side in pair), gains.columns)
+        is_stable = not any(side.fine_tuned for side in pair)
+        if np.array_equal(np.asarray(pair[0].folds), np.asarray(pair[1].folds)):
+            own_folds, folds = by_fold[one]
             fold_gains = own_folds - by_fold[other][0]
-            inflations += between_models(fold_gains, gains, folds, times_drawn.shape[1])
+            unstable = between_models(fold_gains, gains, folds, patients, is_stable)
+        else:
+            unstable = 0 * inflations
+        same_concepts = pair[0].data.schema == pair[1].data.schema
         for metric in _METRICS + _OF_CONCEPTS if same_concepts else _METRICS:
-            if metric in scores[one] and metric in scores[other]:
-                ours = scores[one][metric]
-                theirs = scores[other][metric]
-                evidence = sides[one].support(metric), inflations[metric]
-                ends = around_difference(ours - theirs, gains[metric], *evidence)
-                rows.append([one, other, metric, ours, theirs, ours - theirs, *ends])
+            if metric not in scores[one] or metric not in scores[other]:
+                continue
+            inflation = inflations[metric]
+            if inflation > 1 and is_stable and metric in _SIGNALS:
+                best = max(scores[name].get(_SIGNALS[metric], 0.5) for name in (one, other))
+                inflation = paired_inflation(
+                    drawn[one][metric], drawn[other][metric], best, patients
+                )
+            ours = scores[one][metric]
+            theirs = scores[other][metric]
+            evidence = pair[0].support(metric), inflation + unstable[metric]
+            ends = around_difference(ours - theirs, gains[metric], *evidence)
+            rows.append([one, other, metric, ours, theirs, ours - theirs, *ends])
     return pd.DataFrame(rows, columns=COLUMNS)
 
 

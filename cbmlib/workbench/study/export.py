@@ -9,7 +9,7 @@ _FIGURES = ("roc", "calibration", "confusion", "effects", "corrections", "decisi
 _TABLES = (
     *("scores", "folds", "patients", "groups", "confusion", "roc", "calibration", "findings"),
     *("effects", "shortcuts", "pointing", "predictions", "table_1", "baselines"),
-    *("calibration_line", "decision", "corrections", "labels_kept"),
+    *("calibration_line", "decision", "corrections", "labels_kept", "external", "adaptation"),
 )
 FILES = [
     *(f"{name}.{kind}" for name in _FIGURES for kind in ("svg", "pdf")),

@@ -13,6 +13,7 @@ from cbmlib.metrics.intervals import around, around_difference, draw_patients, m
 from cbmlib.metrics.predictions import Predictions
 
 SEEN = "seen in the image"
+WITH_THE_DIAGNOSIS = "seen, together with the diagnosis"
 INFERRED = "only inferred from the diagnosis"
 NOT_SEEN = "not seen"
 UNKNOWN = "too few labels to tell"
@@ -120,6 +121,8 @@ def _judged(
     """The AUROC of each side's scores, and the intervals of the model's and of its gain."""
     ends = [
         "auroc_within_class",
+        "within_class_low",
+        "within_class_high",
         "from_class_within_class",
         "low",
         "high",
@@ -136,14 +139,19 @@ def _judged(
     codes = 1 * truth
     both = {name: np.column_stack([-p, p]) for name, p in scores.items()}
     row |= {name: auroc_within(codes, each, folds) for name, each in both.items()}
+    classes = labels * (folds.max() + 1) + folds
     drawn = {}
     for name in ("auroc", "from_class"):
-        row[f"{name}_within_class"] = auroc_within(
-            codes, both[name], labels * (folds.max() + 1) + folds
-        )
+        row[f"{name}_within_class"] = auroc_within(codes, both[name], classes)
         drawn[name] = resampled_auroc(codes, both[name], folds, weights[:, patients])
     evidence = support_of(truth, patients), predictions.inflation
     row["low"], row["high"] = around(row["auroc"], drawn["auroc"], *evidence)
+    within = resampled_auroc(codes, both["auroc"], classes, weights[:, patients])
+    # Only the rarer value in each class makes pairs.
+    is_rare = (pd.Series(truth).groupby(labels).transform("mean") < 0.5).to_numpy() == truth
+    row["within_class_low"], row["within_class_high"] = around(
+        row["auroc_within_class"], within, support_of(is_rare, patients), predictions.inflation
+    )
     row["gain"] = row["auroc"] - row["from_class"]
     gains = drawn["auroc"] - drawn["from_class"]
     row["gain_low"], row["gain_high"] = around_difference(row["gain"], gains, *evidence)
@@ -153,12 +161,16 @@ def _judged(
 def verdict(row: Mapping[str, float]) -> str:
     """A finding is seen if it clearly beats both a guess and its look-up from the predicted class.
 
-    It must lead within the true classes too, or it may only be a better diagnosis.
+    It must lead within the true classes too, or it may only be a better diagnosis. Where the
+    diagnosis follows from the finding, as from a nodule's size, the look-up is as good. Then the
+    finding shows itself by telling apart cases of one class, which no true diagnosis could.
     """
-    beats_a_guess = row["low"] > 0.5
-    leads_within = row["auroc_within_class"] > row["from_class_within_class"]
-    if beats_a_guess and row["gain_low"] > 0 and leads_within:
+    if not row["low"] > 0.5:
+        return NOT_SEEN if row["high"] < 0.5 + MATERIAL else UNKNOWN
+    if row["gain_low"] > 0 and row["auroc_within_class"] > row["from_class_within_class"]:
         return SEEN
-    if beats_a_guess and row["gain_high"] < MATERIAL:
-        return INFERRED
-    return NOT_SEEN if row["high"] < 0.5 + MATERIAL else UNKNOWN
+    if row["within_class_low"] > 0.5 + MATERIAL:
+        return WITH_THE_DIAGNOSIS
+    # A gain is called small only if one twice as large was possible.
+    has_no_gain = row["gain_high"] < min(MATERIAL, (1 - row["from_class"]) / 2)
+    return INFERRED if has_no_gain or row["within_class_high"] < 0.5 + MATERIAL else UNKNOWN

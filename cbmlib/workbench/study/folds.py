@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from cbmlib._guards.provenance import content_of
-from cbmlib._guards.source import as_source
+from cbmlib._guards.source import as_source, with_findings_of
 from cbmlib._memo import one_study
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.folds import Fold, check_folds, make_folds
@@ -132,7 +132,7 @@ def cross_validate(
     """
     if covariates is not None and len(covariates) != len(data):
         raise InputError(f"{len(data)} images need as many rows of covariates, in their order.")
-    everything = data
+    everything = data = with_findings_of(transfer_from, data)
     spared = data.is_test
     data = data.subset(~spared)
     covariates = None if covariates is None else by_case(covariates[~spared], data.units)

@@ -57,11 +57,10 @@ def predict_held_out(
     if reading is None or concepts is None:
         return results
 
-    def with_concepts(bits: np.ndarray) -> np.ndarray:
-        return by_unit(reading.class_probabilities(bits), data.units)
-
     blocks = np.split(np.arange(count), range(_EXPLAINED_AT_ONCE, count, _EXPLAINED_AT_ONCE))
     answers = one_reader(data.all_readings)
+    after = _after_answers(reading, data, answers)
+    diagnoses = model.decision(after)
     counts = model.provenance.counts.get("findings")
     own_classes = reading.class_probabilities()  # of each image, and not of its case
     return replace(
@@ -69,8 +68,9 @@ def predict_held_out(
         concepts=concepts,
         lean=np.broadcast_to(reading.lean, concepts.shape),
         hardened=by_unit(reading.strict().class_probabilities(), data.units),
-        corrected=model.decision(with_concepts(data.schema.to_bits(answers))),
-        answered=_answered(reading, data, answers),
+        corrected=diagnoses[:, 0, -1],
+        answered=np.where(data.labeled[:, None, None], diagnoses[..., :-1], MISSING),
+        after_answers=after.astype(np.float32),
         contributions=np.concatenate(
             [reading.subset(rows).contributions(classes=predicted[rows]) for rows in blocks]
         ),
@@ -80,19 +80,19 @@ def predict_held_out(
     )
 
 
-def _answered(reading: Reading, data: Dataset, answers: np.ndarray) -> np.ndarray:
-    """The diagnoses (N, policies, A) after 1 to A answers; MISSING where there is no label."""
+def _after_answers(reading: Reading, data: Dataset, answers: np.ndarray) -> np.ndarray:
+    """The class probabilities (N, policies, A + 1, L) after 1 to A answers, and after all."""
     rows = np.flatnonzero(data.labeled)
     most = min(_MOST_ANSWERS, len(data.schema))
-    diagnoses = np.full((len(data), len(POLICIES), most), MISSING)
-    for column, policy in enumerate(POLICIES if len(rows) else []):
-        order = question_order(reading.subset(rows), answers[rows], policy, most=most)
-        given = np.full_like(data.concepts, MISSING)
-        for turn, asked in enumerate(order.T):
-            given[rows, asked] = answers[rows, asked]
-            after = by_unit(reading.class_probabilities(data.schema.to_bits(given)), data.units)
-            diagnoses[rows, column, turn] = reading.decision(after)[rows]
-    return diagnoses
+    after = []
+    for policy in POLICIES:
+        turns = np.full(answers.shape, most)  # at which each concept is asked about
+        if len(rows):
+            order = question_order(reading.subset(rows), answers[rows], policy, most=most)
+            turns[rows[:, None], order] = np.arange(most)
+        given = (np.where(turns <= turn, answers, MISSING) for turn in range(most + 1))
+        after.append([reading.class_probabilities(data.schema.to_bits(each)) for each in given])
+    return by_unit(np.moveaxis(np.array(after), 2, 0), data.units)
 
 
 def shortfalls(decision: Decision, results: HeldOutResults) -> list[str]:
@@ -128,7 +128,10 @@ class Evaluation:
         own_split: Whether the run itself held these images out of its table.
         covariates: The clinical variables of each image, from `read_covariates`.
         design: What is known of the study: the share `labeled` of the labels that training kept,
-            the images on which those `labels_kept` are, and whether it had to `skip_missing` ones.
+            the images on which those `labels_kept` are, whether its clicks were `simulated`, and
+            whether it had to `skip_missing` ones.
+        developed_on: If these images are of a second source, the name of the first.
+        internal: Then also the held-out predictions on that first source, if they are known.
     """
 
     model: Model
@@ -141,10 +144,13 @@ class Evaluation:
     own_split: bool = False
     covariates: pd.DataFrame = field(default_factory=pd.DataFrame)
     design: dict[str, Any] = field(default_factory=dict)
+    developed_on: str | None = None
+    internal: Predictions | None = None
 
     @cached_property
     def predictions(self) -> Predictions:
-        return self.results.with_labels(self.data, self.positive)
+        predictions = self.results.with_labels(self.data, self.positive)
+        return replace(predictions, fine_tuned=not self.model.training_settings.frozen)
 
     @property
     def cross_validated(self) -> bool:

@@ -1,7 +1,7 @@
 """What a report must tell of a study's data, beside its scores."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -27,6 +27,11 @@ def noting_warnings() -> Iterator[list[str]]:
     with warnings.catch_warnings(action="always", category=UserWarning):
         warnings.showwarning = note
         yield messages
+
+
+def of_development(messages: Iterable[str]) -> list[str]:
+    """The warnings of training, in words for a report on other data."""
+    return [f"Of the development data: {message}" for message in messages]
 
 
 def with_added_labels(trained: Dataset, now: Dataset) -> Dataset:

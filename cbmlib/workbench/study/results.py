@@ -46,6 +46,7 @@ class HeldOutResults:
     looked_up: np.ndarray  # (N, T) from the predicted class
     with_covariates: np.ndarray  # (N, 2, L) from those alone, and joined with the model
     answered: np.ndarray  # (N, POLICIES, A) the diagnoses after 1 to A answers, or MISSING
+    after_answers: np.ndarray  # (N, POLICIES, A + 1, L) the probabilities then, and after all
     contributions: np.ndarray  # (N, K)
     threshold_patients: np.ndarray  # (N, 1) the positive ones on which its threshold was chosen
     baseline_kind: np.ndarray  # "tuned", or "untuned" and on the mean features alone

@@ -1,5 +1,7 @@
 """What the predicted risks are worth: ranking, calibration and net benefit."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
@@ -8,12 +10,20 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_curve
 
 from cbmlib.metrics.clinical import name_of, wilson
+from cbmlib.metrics.intervals import draw_patients, margin
 from cbmlib.metrics.predictions import Predictions
 
 _RISK_GROUPS = 10
 _FEWEST_IN_A_RISK_GROUP = 15
 _FEWEST_FOR_A_LINE = 10  # cases of each kind
 _THRESHOLDS = np.arange(2, 92, 2) / 100
+
+
+def with_risks(cases: Predictions) -> Predictions | None:
+    """The cases, if they are of both kinds. Of two classes, the second is positive by default."""
+    if cases.positive is None and len(cases.data.classes) == 2:
+        cases = replace(cases, positive=1)
+    return cases if cases.positive is not None and len(set(cases.truth)) > 1 else None
 
 
 def roc(cases: Predictions) -> pd.DataFrame:
@@ -40,22 +50,46 @@ def by_risk(risk: np.ndarray, repeats: int = 1) -> list[np.ndarray]:
     return [group == each for each in np.unique(group)]
 
 
-def calibration_line(cases: Predictions, repeats: int = 1) -> dict[str, float]:
+def calibration_line(cases: Predictions) -> dict[str, float]:
     """The slope of the outcome's log-odds on the predicted ones, and the intercept at slope 1.
 
+    Each has its interval, as `slope_low` and so on, from the sandwich variance over patients.
     They are empty if there are too few cases, or if the risks separate them and no slope is best.
     """
     truth = cases.truth
     predicted = logit(cases.risk.clip(1e-9, 1 - 1e-9))
+    repeats = len(truth) / len(set(cases.data.ids)) if cases.folds is not None else 1
     if min(truth.sum(), (~truth).sum()) < _FEWEST_FOR_A_LINE * repeats:
         return {}
     ours = predicted[truth]
     others = predicted[~truth]
     if ours.min() >= others.max() or others.min() >= ours.max():
         return {}
-    slope = LogisticRegression(C=1e9, tol=1e-8).fit(predicted[:, None], truth).coef_.item()
+    line = LogisticRegression(C=1e9, tol=1e-8).fit(predicted[:, None], truth)
     intercept = brentq(lambda shift: expit(predicted + shift).mean() - truth.mean(), -50, 50)
-    return {"slope": slope, "intercept": intercept}
+    ones = np.ones((len(truth), 1))
+    fits = {
+        "slope": (
+            line.coef_.item(),
+            np.c_[ones, predicted],
+            line.decision_function(predicted[:, None]),
+        ),
+        "intercept": (intercept, ones, predicted + intercept),
+    }
+    values: dict[str, float] = {}
+    for name, (value, inputs, fitted) in fits.items():
+        reach = _margin_of_last_weight(inputs, expit(fitted), cases)
+        values |= {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
+    return values
+
+
+def _margin_of_last_weight(inputs: np.ndarray, fitted: np.ndarray, cases: Predictions) -> float:
+    """Of a logistic regression. One Newton step tells where each resample would move the weight."""
+    curvature = inputs.T * (fitted * (1 - fitted)) @ inputs
+    influence = inputs @ np.linalg.pinv(curvature)[-1] * (cases.truth - fitted)
+    patients = cases.data.patient_ids
+    drawn = draw_patients(patients.max() + 1)[:, patients] @ influence
+    return margin(pd.Series(drawn), cases.support("brier"), cases.inflation)
 
 
 def decision_curve(cases: Predictions) -> pd.DataFrame:

@@ -30,9 +30,11 @@ def characteristics(data: Dataset, variables: pd.DataFrame) -> pd.DataFrame:
             cells["Patients"] = f"{len(set(data.patient_ids[rows])):,}"
         for name, values in variables.items():
             cells |= _describe(str(name), values.loc[list(data.ids)], firsts)
-        cells["Images with findings labelled"] = f"{(rows & data.labeled).sum():,}"
-        for concept, codes in zip(data.schema, data.concepts[rows].T, strict=True):
-            for code, title in concept.findings().items():
+        if data.labeled.any():
+            cells["Images with findings labelled"] = f"{(rows & data.labeled).sum():,}"
+        for concept, column in zip(data.schema, data.concepts.T, strict=True):
+            codes = column[rows]
+            for code, title in concept.findings().items() if (column != MISSING).any() else []:
                 cells[f"{title}, of those labelled"] = _share(codes[codes != MISSING] == code)
         columns.append(cells)
     return pd.DataFrame(columns, [name for name, _ in parts]).T

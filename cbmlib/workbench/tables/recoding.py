@@ -64,12 +64,16 @@ def concept_codes(recoded: Cells, codebook: Codebook) -> np.ndarray:
 
 
 def warn_of_one_sided_concepts(notes: Inspection) -> None:
+    lacking = defaultdict(list)
     for concept, codes in notes.concepts.items():
-        if concept.binary and (lacking := {0, 1} - set(codes.tolist())):
-            notes.warnings.append(
-                f"Concept {concept.name!r} has no {_LACKING[tuple(sorted(lacking))]}"
-                "label, so it cannot be learned from this table. Label more images."
-            )
+        if concept.binary and (values := {0, 1} - set(codes.tolist())):
+            lacking[_LACKING[tuple(sorted(values))]].append(repr(concept.name))
+    for kind, names in lacking.items():
+        subject = f"Concepts {few(names)} have" if names[1:] else f"Concept {names[0]} has"
+        notes.warnings.append(
+            f"{subject} no {kind}label, so {'they' if names[1:] else 'it'} cannot be learned from "
+            f"this table. Label more images{'' if kind else ', or transfer from a source'}."
+        )
 
 
 def _blank_unless_labelled(cells: list[str], column: Column, table: Cells) -> list[str]:

@@ -21,7 +21,11 @@ def assign_roles(table: Cells, asked: dict[str, str | None], notes: Inspection) 
         needed = bool(name) or role in notes.needed_roles
         if position is None and needed:
             mend = f"Say which is the {role} column: {role}=NAME, --{role} NAME, or in a codebook."
-            notes.add_problem("columns", no_column(table, name or role, mend))
+            taken = f"The column {role!r} is given another role, and cannot have both. {mend}"
+            is_taken = not name and role in claimed
+            notes.add_problem(
+                "columns", taken if is_taken else no_column(table, name or role, mend)
+            )
         elif position is not None and (needed or any(table.columns[position])):
             notes.roles[role] = table.names[position]
 

@@ -192,7 +192,7 @@ def test_repeated_folds_are_counted_once(tmp_path):
 def test_rows_that_are_labelled_after_the_folds_do_not_count_as_corrected(tmp_path):
     small = {"method": "cbm", "frozen": True, "image_size": 16, "epochs": 1, "progress": False}
     result = cbmlib.cross_validate(DATA.hide_concepts(0.5), 2, backbone=toy_backbone(), **small)
-    assert "On the 20 cases with labels" in written(result, DATA, tmp_path).text
+    assert "The 20 cases with labels" in written(result, DATA, tmp_path).text
 
 
 def test_a_fine_tuned_backbone_does_not_audit_its_own_training_images(tmp_path):

@@ -150,7 +150,11 @@ class Head {
 
   /** Of any head. One that is not linear comes as a table, in which the last concept runs fastest. */
   logits(answers, threshold = 1) {
-    if (this.model.diagnosisFrom === "image") return this.propagation.logits(this.given(answers, threshold));
+    const { diagnosisFrom, slope, intercepts } = this.model;
+    if (diagnosisFrom === "image") {
+      // A head was measured with the calibration in place, and the mixture was not.
+      return this.propagation.logits(this.given(answers, threshold)).map((logit, label) => slope * logit + intercepts[label]);
+    }
     if (!this.own.table) return this.headLogits(this.asRead(this.bits(answers, threshold)));
     let position = 0;
     this.model.concepts.forEach((concept, k) => {

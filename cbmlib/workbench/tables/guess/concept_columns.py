@@ -106,11 +106,12 @@ def guess_concept(name: str, cells: Sequence[str], table: Cells, notes: Inspecti
     if not kept <= YES_NO.keys():
         if not 2 <= len(kept) <= MAX_VALUES or vocabulary.holds_file_names(words):
             notes.left_out[name] = f"it has {count(len(words), 'different value')}"
+            mend = "Label more images" if len(kept) < 2 else "Group its values into a few bands"
             notes.add_problem(
                 "columns",
                 f"Column {name!r} has {count(len(words), 'different value')} ({few(words, 3)}). "
-                f"A concept needs yes and no, or 2 to {MAX_VALUES} named values. Label more "
-                f"images, or leave the column out. {values.MEASUREMENT} {SEE_CODEBOOK}",
+                f"A concept needs yes and no, or 2 to {MAX_VALUES} named values. {mend}, or leave "
+                f"the column out. {values.MEASUREMENT} {SEE_CODEBOOK}",
             )
             return Column(name, "ignored")
         column.values = [shown for word, shown in spelling.items() if word in kept]
