@@ -11,6 +11,7 @@ import os
 import sys
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -26,8 +27,9 @@ from cbmlib.metrics import auroc
 from cbmlib.metrics.predictions import Predictions
 from cbmlib.workbench.study import baselines, findings, held_out, risks
 from cbmlib.workbench.study.comparison import differences
+from cbmlib.workbench.study.corrections import correction_table
 
-SCHEMA = cbmlib.Schema(["visible", "follows the class", "noise"])
+SCHEMA = cbmlib.Schema(["visible", "follows the class", "noise", "decides the class"])
 KEYS = ["world", "promise"]
 FEATURES, POPULATION, SENSITIVITY = 48, 4_000, 0.9
 SETTINGS = {"image_size": 16, "frozen": True, "method": "recipe", "pooling": "mean"}
@@ -41,6 +43,7 @@ class World:
     prevalence: float = 0.4
     views: int = 1  # images of each patient
     labeled: float = 1.0
+    offset: float = 0.0  # of the feature that tells the class, as from another scanner
     folds: int | None = 5  # None is one split, with as many images again for validation and test
 
 
@@ -72,6 +75,10 @@ def draw(world, count, random, name=""):
     features = noise / 2**0.5
     features[:, 0] += world.signal * (labels - 0.5)
     features[:, 1] += world.signal * (concepts[:, 0] - 0.5)
+    size_of_lesion = world.signal * features[:, 0] + random.normal(0, 0.5, count)
+    concepts = np.column_stack([concepts, size_of_lesion > 0])
+    true_risks = expit(logit(world.prevalence) + world.signal * features[:, 0])
+    features[:, 0] += world.offset
     tiles = (128 + 20 * features).clip(0, 255).astype(np.uint8).reshape(count, 4, 4, 3)
     data = cbmlib.Dataset(
         list(tiles.repeat(4, axis=1).repeat(4, axis=2)),
@@ -82,7 +89,7 @@ def draw(world, count, random, name=""):
         ids=[f"{name}{row}" for row in range(count)],
         patients=[f"{name}{each}" for each in patients],
     )
-    return data, expit(logit(world.prevalence) + world.signal * features[:, 0])
+    return data, true_risks
 
 
 @cache
@@ -110,9 +117,9 @@ def study(world, random, sensitivity):
 def truths(model, train, world):
     """What the model and its rivals say of the population."""
     (data, features), method = population(world), model.method
-    with torch.no_grad():
-        state = method.encode(features)
-        classes, concepts = method.classify(state).softmax(1).numpy(), state.probabilities.numpy()
+    reading = model._reading([features], data.ids)
+    classes, concepts = reading.class_probabilities(), reading.concept_probabilities()
+    answered = reading.class_probabilities(SCHEMA.to_bits(data.concepts))
     ours = Predictions(
         data, classes, model.decision(classes), concepts, 1, lean=method.lean().numpy()
     )
@@ -121,9 +128,32 @@ def truths(model, train, world):
     regressed = baselines.tuned_regression(known, train, scaled)
     return {
         "model": ours,
+        "answered": replace(ours, probabilities=answered, concepts=None),
         "predicted class": replace(ours, concepts=baselines.looked_up(classes, counts), lean=0.0),
         "regression": replace(ours, probabilities=regressed, concepts=None),
     }
+
+
+def covered(low, high, truth):
+    return np.nan if np.isnan(low + truth) else float(low <= truth <= high)
+
+
+def adapting(model, world, random):
+    """Carry the model to a clinic where every lesion looks milder, with 50 local patients."""
+    there = replace(world, offset=-1.0, prevalence=0.35)
+    data, features = population(there)
+    local = draw(there, 50 * world.views, random, "local")[0]
+    with suppress(cbmlib.InputError):  # too few positive patients
+        adapted = model.adapt(local, sensitivity=SENSITIVITY)
+        for name, each in {"before": model, "after": adapted}.items():
+            reading = replace(
+                each._reading([features], data.ids), labels=data.labels, truth=data.concepts
+            )
+            true = reading.class_metrics()
+            for metric in ("sensitivity", "specificity", "brier"):
+                yield f"true {metric} {name} adapting", true[metric]
+                ends = adapted.adaptation.loc[metric, [f"{name}_low", f"{name}_high"]]
+                yield "local scores", covered(*ends, true[metric])
 
 
 def trial(world, seed):
@@ -142,9 +172,17 @@ def trial(world, seed):
         yield "true sensitivity", scores["model"]["sensitivity"]
         return
 
-    def covered(low, high, truth):
-        return np.nan if np.isnan(low + truth) else float(low <= truth <= high)
-
+    yield from adapting(model, world, np.random.default_rng([seed, 1]))
+    line, true_line = (risks.calibration_line(side.cases) for side in (ours, true["model"]))
+    for name in ("slope", "intercept") if line else ():
+        yield (
+            f"calibration {name}",
+            covered(line[f"{name}_low"], line[f"{name}_high"], true_line.get(name, np.nan)),
+        )
+    last = correction_table(evaluation).iloc[-1]
+    for name, metric in {"auroc": "class_auroc", "brier": "brier"}.items():
+        change = scores["answered"][metric] - scores["model"][metric]
+        yield "gain from answers", covered(last[f"{name}_low"], last[f"{name}_high"], change)
     for metric, row in ours.intervals().iterrows():
         yield metric, covered(row["low"], row["high"], scores["model"].get(metric, np.nan))
     pairs = [("model", rival) for rival in evaluation.rivals]
@@ -161,8 +199,14 @@ def trial(world, seed):
         )
         yield "AUROC of one finding", covered(row.low, row.high, own)
         yield "gain of one finding", covered(row.gain_low, row.gain_high, own - looked_up)
-        is_there = row.finding == "visible" and world.signal > 0
-        yield "called seen, " + ("rightly" if is_there else "wrongly"), row.verdict == findings.SEEN
+        is_there = row.finding in ("visible", "decides the class") and world.signal > 0
+        is_seen = row.verdict in (findings.SEEN, findings.WITH_THE_DIAGNOSIS)
+        yield "called seen, " + ("rightly" if is_there else "wrongly"), is_seen
+        if is_there or (row.finding == "follows the class" and world.signal > 0):
+            yield (
+                "called inferred, " + ("wrongly" if is_there else "rightly"),
+                row.verdict == findings.INFERRED,
+            )
     groups = zip(risks.risk_groups(ours).itertuples(), risks.by_risk(ours.risk), strict=True)
     for row, members in groups:
         yield "observed risk", covered(row.low, row.high, true_risks[members].mean())

@@ -78,7 +78,12 @@ def test_the_calibration_line_recovers_a_known_distortion():
         )
 
     assert line(expit(2 * logits))["slope"] == pytest.approx(0.5, abs=0.03)
-    assert line(expit(logits - 1)) == pytest.approx({"slope": 1, "intercept": 1}, abs=0.07)
+    shifted = line(expit(logits - 1))
+    assert [shifted["slope"], shifted["intercept"]] == pytest.approx([1, 1], abs=0.07)
+    # With independent cases and a true line, the sandwich is the inverse of Fisher's information.
+    information = np.sum(expit(logits) * expit(-logits))
+    reach = shifted["intercept_high"] - shifted["intercept"]
+    assert reach == pytest.approx(1.96 / information**0.5, rel=0.1)
     assert line(0.1 + 0.8 * labels) == {}
 
 
