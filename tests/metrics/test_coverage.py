@@ -5,6 +5,7 @@ A nearest-mean classifier stands in for the model, since its true scores have a 
 """
 
 import numpy as np
+import paired
 import pandas as pd
 import pytest
 from scipy.special import expit
@@ -12,7 +13,7 @@ from scipy.stats import norm
 
 from cbmlib import Dataset, Schema
 from cbmlib.metrics.clinical import Decision
-from cbmlib.metrics.intervals import around, draw_patients
+from cbmlib.metrics.intervals import around, between_models, draw_patients
 from cbmlib.metrics.predictions import Predictions
 
 FEATURES, TRIALS = 20, 200
@@ -102,3 +103,20 @@ def test_with_too_few_cases_the_user_is_told():
     assert "chosen on 8" in told and "find 89%" in told
     many = Decision(1, None, 0.8).tuned(labels, probabilities, patients=np.arange(40) // 4)
     assert "chosen on 2" in many.shortfall()
+
+
+@pytest.mark.slow
+def test_a_comparison_finds_a_gain_of_five_points_and_none_in_noise():
+    gain = paired.study(250, 49, 0.85, paired.LACKING, trials=60)
+    noise = paired.study(250, 49, 0.5, paired.UNRELATED, trials=60)
+    assert gain["power"] > 0.6 and min(gain["coverage"], noise["coverage"]) > 0.9
+
+
+def test_only_a_large_spread_of_the_folds_widens_a_stable_models_interval():
+    drawn = pd.DataFrame({"gain": np.random.default_rng(0).normal(0, 0.02, 5000)})
+    folds = pd.DataFrame({"gain": np.array([-2, -1, 0, 1, 2]) * 0.02 * 2**0.5})  # luck alone
+
+    def added(times, stable):
+        return between_models(folds * times**0.5, drawn, 5, 1000, stable).item()
+
+    assert [added(2, False), added(2, True), added(5, True)] == pytest.approx([5, 0, 20], abs=0.4)

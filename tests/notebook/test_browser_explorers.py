@@ -8,7 +8,7 @@ from by_hand import AWKWARD, COUNTS, awkward_model, cases, labelled, spot_finder
 from folders import ROOT, SUPPORT
 from PIL import Image
 from playwright.sync_api import expect
-from tiny import toy_data, toy_fit
+from tiny import VARIANTS, toy_data, toy_fit
 from toy_readers import graded_data
 
 from cbmlib import Dataset, Schema
@@ -253,3 +253,14 @@ def test_a_grade_is_one_control_that_gives_pythons_numbers(show_html, readers, s
         python = BeautifulSoup(model.explain(data.images[0], answers)._repr_html_(), "html.parser")
         numbers = [float(b.text) for b in python.select(".cbm-card b, .cbm-sums b")]
         assert figures(panel, ".cbm-card b, .cbm-sums b") == pytest.approx(numbers, abs=0.011)
+
+
+@pytest.mark.parametrize("variant", ["recipe", "recipe-strict", "cem"])
+def test_an_adapted_model_gives_pythons_risks(show_html, variant):
+    plain = toy_fit(toy_data(60), **VARIANTS[variant])
+    model, data = plain.adapt(toy_data(60, seed=2)), toy_data(1, seed=1)
+    panel = show_html(CaseExplorer(model, data)._repr_html_()).locator(".cbm-panel")
+    press(panel, 0, 1)
+    before, after = (m.explain(data.images[0], {"red": True}).classes for m in (plain, model))
+    assert (before - after).abs().max() > 0.01
+    assert figures(panel, ".cbm-p") == pytest.approx(100 * after.to_numpy(), abs=0.06)

@@ -247,12 +247,14 @@ def _statistics(content: Content) -> list[str]:
         f"variance over {DRAWS} bootstrap resamples of {unit}, with Student's t. A difference has "
         "the t interval from the same, paired resamples."
     ]
-    if evaluation.cross_validated:
+    pooled = evaluation.internal or evaluation.predictions
+    if pooled.folds is not None:
         sentences.append(
-            "The scores are pooled over all out-of-fold predictions, and a finding's AUROC "
+            f"The {'internal ' * bool(evaluation.internal)}scores are "
+            "pooled over all out-of-fold predictions, and a finding's AUROC "
             "compares only images of one fold. Such predictions are correlated (Bates et al., "
             "2024), so a score's variance was multiplied by "
-            f"{evaluation.predictions.inflation:.1f}. "
+            f"{pooled.inflation:.1f}. "
             "For a difference in AUROC or Brier score between frozen models, the factor was "
             "smaller where the signal was strong. These factors are cbmlib's own. They were chosen "
             "by simulation, and are not from that paper. A main score or difference also took in "

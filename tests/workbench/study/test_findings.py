@@ -114,3 +114,21 @@ def test_table_1_counts_a_case_once():
         "1 (50%)",
     ]
     assert table["All"]["age: not given"] == "1 (25%)"
+
+
+def test_a_finding_that_decides_the_class_is_not_called_inferred():
+    """As a nodule's size: its look-up from the predicted class is nearly perfect too."""
+    random = np.random.default_rng(0)
+    size = random.normal(size=600)
+    labels = 1 * (size + random.normal(0, 0.5, 600) > 0)
+    risk = expit(3 * size + random.normal(0, 0.8, 600))
+    data = Dataset(
+        list(map(str, range(600))),
+        labels,
+        1 * (size[:, None] > 0.3),
+        Schema(["large"]),
+        ("calm", "ill"),
+    )
+    ours = Predictions(data, np.column_stack([1 - risk, risk]), 1 * (risk > 0.5), risk[:, None], 1)
+    row = findings.findings(ours, {"predicted class": ours}, None).iloc[0]
+    assert row["from_class"] > 0.95 and row["verdict"] == findings.WITH_THE_DIAGNOSIS

@@ -67,7 +67,9 @@ def guess_codebook(
                 name, cells, pooled, notes
             )
     if not chosen:
-        notes.warnings.append("The table has no concept, so only a black box can be trained on it.")
+        notes.warnings.append(
+            "The table has no concept. Train a black box on it, or transfer from a source."
+        )
     for name in table.names:
         entries.setdefault(normalise_name(name), Column(name, "ignored"))
 
