@@ -5,15 +5,19 @@ Each draw takes local patients until it has so many with a cancer, and scores al
 """
 
 import sys
+from itertools import product
 
 import numpy as np
 from draws import store
 
 import cbmlib
+from cbmlib.adaptation import check_enough, recalibrate
+from cbmlib.metrics.clinical import Decision
+from cbmlib.metrics.predictions import Predictions
 from cbmlib.training.threshold import pooled
 
 AIM = {"positive": "malignant", "progress": False}
-DRAWS, RETRAINED = 40, 2  # for each of five models
+DRAWS, RETRAINED = 100, 2  # for each of five models
 ASKED = {0.9: 9, 0.8: 5}  # a sensitivity, and the positive patients that it takes
 
 
@@ -25,37 +29,48 @@ def draw_local(clinic, positives, random):
     return np.isin(patients, order[: np.searchsorted(has_cancer.cumsum(), positives) + 1])
 
 
+def scored(risks, decision, data):
+    scores = Predictions(data, risks, decision(risks), positive=1).scores()
+    return {name: scores[name] for name in ("class_auroc", "sensitivity", "specificity", "brier")}
+
+
 def rows():
     data = cbmlib.load_dataset("breast", roi="click")
     clinic = cbmlib.load_dataset("bus_uclm").recoded(data.schema, data.classes)
     for seed in range(1, 6):
         train = data.hide_concepts(0.1, seed)
-        for sensitivity, positives in ASKED.items():
-            model = cbmlib.fit(train, sensitivity=sensitivity, seed=seed, **AIM)
-            for draw in range(DRAWS):
-                is_local = draw_local(clinic, positives, np.random.default_rng([seed, draw]))
-                local, rest = clinic.subset(is_local), clinic.subset(~is_local)
-                try:
-                    models = {"unchanged": model, "adapted": model.adapt(local)}
-                except cbmlib.InputError:  # too few patients without a cancer
-                    continue
-                if draw < RETRAINED and sensitivity == 0.9:
-                    both = pooled(train, local)
-                    models["trained on both"] = cbmlib.fit(both, sensitivity=0.9, seed=seed, **AIM)
-                for name, each in models.items():
-                    scores = each.predictions(rest).scores()
-                    yield {
-                        "model": name,
-                        "asked": sensitivity,
-                        "seed": seed,
-                        "draw": draw,
-                        "local_patients": len(set(local.patients)),
-                        **{
-                            k: scores[k]
-                            for k in ("class_auroc", "sensitivity", "specificity", "brier")
-                        },
-                    }
+        model = cbmlib.fit(train, sensitivity=0.9, seed=seed, **AIM)
+        risks = model.class_probabilities(clinic)
+        for (asked, positives), draw in product(ASKED.items(), range(DRAWS)):
+            is_local = draw_local(clinic, positives, np.random.default_rng([seed, draw]))
+            local, rest = clinic.subset(is_local), clinic.subset(~is_local)
+            aim = Decision(1, None, asked)
+            try:
+                check_enough(local, aim)
+            except cbmlib.InputError:  # too few patients without a cancer
+                continue
+            # What `model.adapt` does, without reading the scans again for each draw.
+            calibration, decision = recalibrate(np.log(risks[is_local]), local, aim)
+            sides = {
+                "adapted": (calibration.probabilities(np.log(risks[~is_local]), None), decision)
+            }
+            if asked == 0.9:
+                sides["unchanged"] = risks[~is_local], model.decision
+            if asked == 0.9 and draw < RETRAINED:
+                assert np.isclose(
+                    model.adapt(local).decision.threshold, decision.threshold, atol=1e-3
+                )
+                both = cbmlib.fit(pooled(train, local), sensitivity=0.9, seed=seed, **AIM)
+                sides["trained on both"] = both.class_probabilities(rest), both.decision
+            about = {
+                "asked": asked,
+                "seed": seed,
+                "draw": draw,
+                "local_patients": len(set(local.patients)),
+            }
+            for name, side in sides.items():
+                yield {"model": name, **about, **scored(*side, rest)}
 
 
 if __name__ == "__main__":
-    store(rows(), sys.argv[1])
+    store(list(rows()), sys.argv[1])  # outside one study, whose memory would fill
