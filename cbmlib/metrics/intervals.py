@@ -52,7 +52,7 @@ def paired_inflation(one: pd.Series, other: pd.Series, auroc: float, patients: i
     """
     weakness = 2 * (1 - auroc)
     unshared = (one - other).var() / (one.var() + other.var() + _TINY)
-    return 1 + np.fmin(1, weakness + unshared**2) + 25 / patients
+    return 1 + np.fmin(1, weakness + unshared**2) + 10 / patients
 
 
 def between_models(

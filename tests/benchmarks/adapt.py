@@ -1,7 +1,8 @@
 """What do a few local patients repair? The recipe goes from BrEaST to BUS-UCLM.
 
-Run: python tests/benchmarks/adapt.py OUT.csv
-Each draw takes local patients until it has so many with a cancer, and scores all the others.
+Run: python tests/benchmarks/adapt.py adapt|conformal OUT.csv
+"adapt" draws local patients until it has so many with a cancer, and scores all the others.
+"conformal" sets a rule of referral on held-out scans of BrEaST, and tries it in both clinics.
 """
 
 import sys
@@ -12,12 +13,14 @@ from draws import store
 
 import cbmlib
 from cbmlib.adaptation import check_enough, recalibrate
+from cbmlib.data.folds import make_folds
 from cbmlib.metrics.clinical import Decision
 from cbmlib.metrics.predictions import Predictions
 from cbmlib.training.threshold import pooled
 
 AIM = {"positive": "malignant", "progress": False}
 DRAWS, RETRAINED = 100, 2  # for each of five models
+MISSES = 0.1
 ASKED = {0.9: 9, 0.8: 5}  # a sensitivity, and the positive patients that it takes
 
 
@@ -34,7 +37,7 @@ def scored(risks, decision, data):
     return {name: scores[name] for name in ("class_auroc", "sensitivity", "specificity", "brier")}
 
 
-def rows():
+def adapt():
     data = cbmlib.load_dataset("breast", roi="click")
     clinic = cbmlib.load_dataset("bus_uclm").recoded(data.schema, data.classes)
     for seed in range(1, 6):
@@ -72,5 +75,36 @@ def rows():
                 yield {"model": name, **about, **scored(*side, rest)}
 
 
+def conformal():
+    data = cbmlib.load_dataset("breast", roi="click")
+    clinic = cbmlib.load_dataset("bus_uclm")
+    for fold in make_folds(data, 2, seed=1, repeats=3, labeled=0.2, redraw=True):
+        model = cbmlib.fit(fold.train, seed=fold.seed, **AIM)
+        home, away = (model.class_probabilities(each) for each in (fold.test, clinic))
+        for draw in range(20):
+            known = np.random.default_rng(draw).random(len(home)) < 0.5
+            limits = []
+            for label in (0, 1):
+                own = np.sort(home[known & (fold.test.labels == label), label])
+                limits.append(np.r_[0, own][int(MISSES * (len(own) + 1))])
+            tried = {
+                "BrEaST": (home[~known], fold.test.labels[~known]),
+                "BUS-UCLM": (away, clinic.labels),
+            }
+            for name, (risks, labels) in tried.items():
+                sets = risks >= limits
+                yield {
+                    "clinic": name,
+                    "repeat": fold.repeat,
+                    "fold": fold.number,
+                    "draw": draw,
+                    "benign": sets[labels == 0, 0].mean(),
+                    "malignant": sets[labels == 1, 1].mean(),
+                    "referred": np.mean(sets.sum(axis=1) != 1),
+                }
+
+
 if __name__ == "__main__":
-    store(list(rows()), sys.argv[1])  # outside one study, whose memory would fill
+    name, out = sys.argv[1:]
+    rows = list({"adapt": adapt, "conformal": conformal}[name]())
+    store(rows, out)  # afterwards, since one study would keep every fit's features in memory

@@ -1,7 +1,8 @@
 """Does the recipe's crop hold up where the whole scan does not? It trains on BrEaST, with clicks.
 
-Run: python tests/benchmarks/crops.py captions|clinic OUT.csv
+Run: python tests/benchmarks/crops.py captions|channels|clinic OUT.csv
 "captions" writes a caption on 90% of the malignant training scans and 10% of the benign ones.
+"channels" does that to five kinds of model on a ResNet-18, which see the whole scan.
 "clinic" scores BUS-UCLM, over five draws of the labelled scans and their clicks.
 """
 
@@ -19,6 +20,13 @@ from cbmlib._guards.source import as_source
 from cbmlib.data.folds import make_folds
 
 VIEWS = {"crop": True, "whole scan": False}
+CHANNELS = {
+    "CEM, no anchor": {"method": "cem", "anchor": 0},
+    "CEM, anchor": {"method": "cem"},
+    "strict bottleneck": {"side_channel": False},
+    "hidden side channel": {"side_channel": "hidden"},
+    "open side channel": {},
+}
 QUIET = {"positive": "malignant", "progress": False}
 
 
@@ -30,8 +38,7 @@ def with_caption(pixels):
     return np.asarray(image)
 
 
-def captions():
-    data = cbmlib.load_dataset("breast", roi="click")
+def caption_writer(data):
     is_usual = np.random.default_rng(0).random(len(data)) < 0.9
     has_caption = dict(zip(data.ids, is_usual == data.labels, strict=True))
 
@@ -42,6 +49,35 @@ def captions():
         ]
         return replace(part, images=images)
 
+    return captioned
+
+
+def channels():
+    data = cbmlib.load_dataset("breast")
+    captioned = caption_writer(data)
+    for seed, name in product([1, 2], CHANNELS):
+        for fold in make_folds(data, FOLDS, seed, 1, 0.1, redraw=True):
+            settings = {"backbone": "resnet18", "frozen": True, "seed": fold.seed, **CHANNELS[name]}
+            answers = data.schema.to_bits(fold.test.concepts)
+            for case, (trained, tested) in {
+                "none": (None, None),
+                "reversed": (True, False),
+            }.items():
+                model = cbmlib.fit(captioned(fold.train, trained), **settings, **QUIET)
+                reading = model.read(captioned(fold.test, tested))
+                yield {
+                    "model": name,
+                    "captions": case,
+                    "seed": seed,
+                    "fold": fold.number,
+                    "class_auroc": reading.class_metrics()["class_auroc"],
+                    "answered": reading.class_metrics(answers)["class_auroc"],
+                }
+
+
+def captions():
+    data = cbmlib.load_dataset("breast", roi="click")
+    captioned = caption_writer(data)
     for seed, view in product([1, 2], VIEWS):
         for fold in make_folds(data, FOLDS, seed, 1, 0.1, redraw=True):
             train = captioned(fold.train, True)
@@ -85,4 +121,4 @@ def clinic():
 
 if __name__ == "__main__":
     name, out = sys.argv[1:]
-    store({"captions": captions, "clinic": clinic}[name](), out)
+    store({"captions": captions, "channels": channels, "clinic": clinic}[name](), out)

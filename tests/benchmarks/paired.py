@@ -71,7 +71,7 @@ def trial(cases, features, auroc, rival, random):
 
 
 def study(cases, features, auroc, rival, trials):
-    random = np.random.default_rng(2026)
+    random = np.random.default_rng(2027)
     gain, low, high = np.transpose(
         [trial(cases, features, auroc, rival, random) for _ in range(trials)]
     )
@@ -83,6 +83,7 @@ def study(cases, features, auroc, rival, trials):
         "trials": trials,
         "true_gain": gain.mean(),
         "coverage": np.mean((low <= gain) & (gain <= high)),
+        "coverage_of_mean": np.mean((low <= gain.mean()) & (gain.mean() <= high)),
         "power": np.mean(low > 0),
     }
 
