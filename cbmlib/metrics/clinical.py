@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
-from scipy.stats import norm
+from scipy.stats import norm, rankdata
 from sklearn.metrics import brier_score_loss
 
 from cbmlib.errors import InputError, check_choice
@@ -104,7 +104,8 @@ class Decision:
         """Choose, on held-out cases, a threshold that reaches the sensitivity on new ones.
 
         A new case is equally likely to take any of m + 1 places among m known ones. So the k-th
-        highest of their risks finds k / (m + 1) of new cases on average, and not k / m.
+        highest of their risks finds k / (m + 1) of new cases on average, and not k / m. Cases of
+        one patient count as fewer, as far as their risks are alike.
         """
         if self.sensitivity is None or self.positive is None:
             return self
@@ -112,12 +113,13 @@ class Decision:
         truth = np.isin(labels, self.positive)
         if truth.all() or not truth.any():
             raise InputError("A threshold needs both positive and negative cases. Add patients.")
-        count = int(truth.sum()) if patients is None else len(set(patients[truth]))
-        rank = min(count, math.ceil(self.sensitivity * (count + 1) - _ROUNDING))
-        last_found = np.sort(risks[truth])[-math.ceil(rank / count * truth.sum() - _ROUNDING)]
+        own = (np.arange(len(labels)) if patients is None else patients)[truth]
+        worth = _independent_cases(risks[truth], own)
+        share = min(1, self.sensitivity * (worth + 1) / worth)
+        last_found = np.sort(risks[truth])[-math.ceil(share * len(own) - _ROUNDING)]
         # Halfway to the next risk down, so that no rounding can lose the last case.
         threshold = (last_found + risks[risks < last_found].max(initial=0)) / 2
-        return replace(self, threshold=float(threshold), patients=count)
+        return replace(self, threshold=float(threshold), patients=len(set(own)))
 
     def shortfall(self, subject: str = "The threshold") -> str | None:
         """A warning, if there were too few cases for any threshold to reach the sensitivity."""
@@ -143,6 +145,18 @@ class Decision:
                 f"choose its threshold on, and there are {count}. They allow at most "
                 f"{100 * count // (count + 1)}%. Ask for that, or for none, or add patients."
             )
+
+
+def _independent_cases(risks: np.ndarray, patients: np.ndarray) -> float:
+    """How many these cases are worth, by the correlation of their ranks within patients."""
+    _, of_case, sizes = np.unique(patients, return_inverse=True, return_counts=True)
+    ranks = rankdata(risks)
+    if len(sizes) == len(risks) or not ranks.var():
+        return len(sizes)
+    means = np.bincount(of_case, ranks) / sizes
+    within = np.square(ranks - means[of_case]).sum() / (len(risks) - len(sizes))
+    correlation = max(0, 1 - within / ranks.var(ddof=1))
+    return len(risks) / (1 + (sizes[of_case].mean() - 1) * correlation)
 
 
 def plan_decision(positive: object, sensitivity: float | None, classes: Sequence[str]) -> Decision:

@@ -19,7 +19,7 @@ from cbmlib.metrics.predictions import Predictions
 from cbmlib.training.threshold import pooled
 
 AIM = {"positive": "malignant", "progress": False}
-DRAWS, RETRAINED = 100, 2  # for each of five models
+DRAWS, RETRAINED = 100, 4  # for each of five models
 MISSES = 0.1
 ASKED = {0.9: 9, 0.8: 5}  # a sensitivity, and the positive patients that it takes
 

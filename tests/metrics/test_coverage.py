@@ -120,3 +120,16 @@ def test_only_a_large_spread_of_the_folds_widens_a_stable_models_interval():
         return between_models(folds * times**0.5, drawn, 5, 1000, stable).item()
 
     assert [added(2, False), added(2, True), added(5, True)] == pytest.approx([5, 0, 20], abs=0.4)
+
+
+@pytest.mark.parametrize("alike", [0, 0.5, 0.9, 1])
+def test_several_scans_of_a_patient_neither_miss_the_sensitivity_nor_far_exceed_it(alike):
+    random, found = np.random.default_rng(0), []
+    for _ in range(1000):
+        patients = np.arange(12).repeat(random.integers(1, 9, 12))
+        noise = (1 - alike) ** 0.5 * random.normal(size=len(patients))
+        risks = np.r_[norm.cdf(alike**0.5 * random.normal(size=12)[patients] + noise), 0]
+        labels, probabilities = 1 * (risks > 0), np.column_stack([1 - risks, risks])
+        decision = Decision(1, None, 0.8).tuned(labels, probabilities, np.r_[patients, 12])
+        found.append(1 - decision.threshold)
+    assert 0.795 < np.mean(found) < 0.9

@@ -191,7 +191,8 @@ def _threshold(content: Content) -> list[str]:
     if decision.patients is not None:
         rank = [
             "For a sensitivity s and m positive cases, a threshold lay just under the risk of rank "
-            "s(m + 1) from the top, rounded up, or under the lowest if there were too few."
+            "s(m + 1) from the top, rounded up, or under the lowest if there were too few. "
+            "Cases of one patient counted as fewer, by their design effect."
         ]
     if content.evaluation.cross_validated:
         how = "by three inner folds of its training images"
