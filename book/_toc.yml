@@ -13,8 +13,10 @@ parts:
       - file: 08_trust
       - file: 09_claims
       - file: 10_recipe
-      - file: 11_your_own_data
-      - file: 12_wider_field
+      - file: 11_leakage
+      - file: 12_readers_and_clinics
+      - file: 13_your_own_data
+      - file: 14_wider_field
   - caption: Reference
     chapters:
       - file: reference/glossary
@@ -25,6 +27,7 @@ parts:
       - file: reference/api
       - file: reference/package
       - file: reference/equations
+      - file: reference/priors
       - file: reference/source
       - file: reference/new_method
       - file: reference/speed

@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import nbformat
 from checks import CHECK, with_checks
-from colab import Repository, folded_on_colab, repository
+from colab import Repository, folded_on_colab, repository, standing_alone
 
 import cbmlib
 
@@ -103,7 +103,7 @@ def render(executed: Path, html: Path, home: Repository | None) -> None:
         colab.mkdir()
     wheel = build_wheel(html)
     for chapter in BOOK.glob("*.ipynb"):  # the download button gives a chapter with no outputs
-        notebook = home.for_colab(chapter) if home else nbformat.read(chapter, as_version=4)
+        notebook = home.for_colab(chapter) if home else standing_alone(nbformat.read(chapter, 4))
         offered = html / "_sources" / chapter.name
         nbformat.write(folded_on_colab(notebook), offered)
         if home:

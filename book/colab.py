@@ -9,6 +9,11 @@ import nbformat
 BRANCH = "colab"  # where the publishing workflow puts the notebooks
 FROM_A_WHEEL = re.compile(r"    wheel = max\(.*?\{wheel\}", flags=re.DOTALL)
 _LINK = re.compile(r"\]\((?:\.\./)?([\w/]+)\.(?:ipynb|md)(#[\w-]+)?\)")
+_PAGE_LINK = re.compile(r"\[([^\]\n]+)\]\((?:\.\./)?[\w/]+\.(?:ipynb|md)(?:#[\w-]+)?\)")
+_HOW_TO_BEGIN = (
+    "> **To begin,** put the `.whl` file from the page's download menu beside this notebook, or on "
+    "Colab into the Files pane. Then run all cells. Click a folded cell to see its code."
+)
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,15 @@ class Repository:
             if cell.cell_type == "markdown":
                 cell.source = _LINK.sub(rf"]({site}/\1.html\2)", cell.source)
         return notebook
+
+
+def standing_alone(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:
+    """Say how to begin, and unlink the pages that a reader of this one file does not have."""
+    for cell in notebook.cells:
+        if cell.cell_type == "markdown":
+            cell.source = _PAGE_LINK.sub(r"\1", cell.source)
+    notebook.cells[0].source += f"\n\n{_HOW_TO_BEGIN}"
+    return notebook
 
 
 def folded_on_colab(notebook: nbformat.NotebookNode) -> nbformat.NotebookNode:

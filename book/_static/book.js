@@ -14,6 +14,11 @@ function enlarge(figure) {
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
+  dialog.querySelector("img").decode().then(() => {
+    const hidden = dialog.scrollWidth - dialog.clientWidth;
+    dialog.scrollLeft = hidden / 2;
+    if (hidden > 2) close.after(Object.assign(document.createElement("span"), { textContent: "← Scroll →" }));
+  });
 }
 
 function keepColumns(printed) {

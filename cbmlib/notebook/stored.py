@@ -29,7 +29,7 @@ _ROWS = {  # a row's name: the chapter that adds it, its table, and its runs in 
         "transfer_breast",
         "source == 'varied_phantom' and roi == 'click' and labeled == 0.1",
     ),
-    "SigLIP: captions, and no labels": (12, "label_free_breast", "model == 'label-free'"),
+    "SigLIP: captions, and no labels": (14, "label_free_breast", "model == 'label-free'"),
 }
 
 
@@ -50,16 +50,15 @@ def scoreboard(chapter: int) -> pd.DataFrame:
 
 
 def plot_gains(case: str, ours: str, metric: str) -> Figure:
-    """Plot the paired gain of `ours` over each rival in a designed case, with its 95% interval."""
-    table = confirmation(case, ours, metric)
-    own = table.loc[ours].iloc[0]
-    scores, gains, margins = table.drop(ours).to_numpy(float).T
-    names = table.index.drop(ours)
-    figure, ax = plt.subplots(figsize=(5.2, 1.3 + 0.42 * len(names)), layout="constrained")
+    """Plot each model's score in a designed case, with the 95% interval of its gap to `ours`."""
+    table = confirmation(case, ours, metric).replace("", 0)
+    scores, _, margins = table.to_numpy(float).T
+    figure, ax = plt.subplots(figsize=(5.2, 1.1 + 0.42 * len(table)), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice
-    labels = [as_text(f"{name} ({score}%)", 22) for name, score in zip(names, scores, strict=True)]
-    ax.axvline(0, color="#333333", linewidth=0.8)
-    ax.errorbar(gains, labels, xerr=margins, fmt="o", color=COLORS.get(case, COLORS["hypercbm"]))
-    ax.set(xlabel="its gain in points, with a 95% interval", ylim=(len(names) - 0.5, -0.5))
-    figure.suptitle(as_text(f"{ours}: {in_words(metric)} {own}%", 48), size=11)
+    color = COLORS.get(case, COLORS["hypercbm"])
+    ax.axvline(table.loc[ours].iloc[0], color=color, linewidth=0.8)
+    for name, score, margin in zip(table.index, scores, margins, strict=True):
+        shade = color if name == ours else "#555555"
+        ax.errorbar(score, as_text(f"{name} ({score}%)", 22), xerr=margin, fmt="o", color=shade)
+    ax.set(xlabel=as_text(f"{in_words(metric)} (%)", 30), ylim=(len(table) - 0.5, -0.5))
     return figure

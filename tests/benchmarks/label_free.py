@@ -1,4 +1,4 @@
-"""Chapter 12's label-free CBM on BrEaST and the birds.
+"""Chapter 14's label-free CBM on BrEaST and the birds.
 
 Run: python tests/benchmarks/label_free.py breast|birds OUT.csv
 

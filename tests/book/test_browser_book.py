@@ -117,7 +117,12 @@ def test_the_download_button_saves_the_notebook_from_a_local_page(page, book_htm
         page.locator(".btn-download-source-button[download$='.ipynb']").click()
     assert saving.value.suggested_filename == f"{PAGES[1]}.ipynb"
     saved, source = (nbformat.read(p, 4) for p in (saving.value.path(), BOOK / f"{PAGES[1]}.ipynb"))
+    assert "**To begin,**" in saved.cells[0].source
     for ours, theirs in zip(saved.cells, source.cells, strict=True):
+        if ours.cell_type == "markdown":
+            assert not re.search(r"\.(md|ipynb)[#)]", ours.source)
+            assert ours.source[:8] == theirs.source[:8]
+            continue
         folded = "jupyter" in theirs.metadata  # Colab has marks of its own for that
         assert ours.source == "# @title Folded code\n" * folded + theirs.source
         assert ours.metadata == theirs.metadata | ({"cellView": "form"} if folded else {})

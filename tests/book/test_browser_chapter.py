@@ -1,12 +1,13 @@
 """The explorer in the built chapter 6 shows what cbmlib computes, with no kernel behind it."""
 
 import matplotlib
+import nbformat
 import numpy as np
 import pytest
-from browser_fixtures import REDUCED_FORM, drag_threshold
+from browser_fixtures import REDUCED_FORM, drag
+from folders import BOOK
 from playwright.sync_api import expect
 
-import cbmlib
 from cbmlib.notebook.lesson import start
 
 pytestmark = pytest.mark.browser
@@ -17,14 +18,16 @@ TOLERANCE = 1.0
 
 @pytest.fixture
 def chapter_model(monkeypatch):
-    """The chapter's model, trained afresh, and its test split."""
+    """The chapter's HyperCBM, trained afresh, and its test split."""
     for name, value in REDUCED_FORM.items():
         monkeypatch.setenv(name, value)
+    cells = nbformat.read(BOOK / "06_intervention.ipynb", as_version=4).cells
     with matplotlib.rc_context():  # a lesson restyles every figure
-        lesson = start()
-    data = cbmlib.load_dataset("phantom", roi="click").subset(slice(len(lesson.data)))
-    train, val, test = data.split_and_hide(keep=0.1, seed=1)
-    return cbmlib.fit(train, val, image_size=112, lean=0, seed=1), test
+        names = {"lesson": start()}
+    for cell in cells[2:]:
+        if cell.cell_type == "code" and "hypercbm" not in names:
+            exec(cell.source, names)
+    return names["hypercbm"], names["test"]
 
 
 def test_dragging_the_threshold_gives_the_prediction_of_cbmlib(page, book_url, chapter_model):
@@ -40,11 +43,11 @@ def test_dragging_the_threshold_gives_the_prediction_of_cbmlib(page, book_url, c
     predictions = []
     for step in [10, 1, 5, 8, 10]:
         threshold = step / 10
-        stop = drag_threshold(panel, threshold)
-        expect(panel.locator(".cbm-control-threshold .cbm-value")).to_have_text(f"{stop:g}")
+        drag(panel, "threshold", (step - 1) / 9)
+        expect(panel.locator(".cbm-control-threshold .cbm-value")).to_have_text(f"{threshold:g}")
 
         deleted = {name: "absent" for name, p in seen.items() if p > threshold}
-        expected = model.predict(image, corrections=deleted, propagate=True).iloc[0]
+        expected = model.predict(image, corrections=deleted).iloc[0]
         shown = [float(text.rstrip("%")) for text in panel.locator(".cbm-p").all_inner_texts()]
         percents = [100 * expected[f"p({name})"] for name in model.classes]
         np.testing.assert_allclose(shown, percents, atol=TOLERANCE)

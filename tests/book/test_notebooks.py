@@ -72,12 +72,12 @@ def test_the_chapters_keep_to_their_words():
         path.stem: sum(len(cell.source.split()) for cell in cells_of(path, "markdown"))
         for path in BOOK.glob("*.ipynb")
     }
-    assert sum(words.values()) <= 26_000 and words["09_claims"] <= 2_500
+    assert sum(words.values()) <= 30_000 and words["09_claims"] <= 2_500
 
 
 def test_a_folded_cell_repeats_the_readers_code_as_it_was_written():
     written, repeats = {}, 0
-    for path in sorted(BOOK.glob("0[1-5]*.ipynb")):
+    for path in sorted(BOOK.glob("[0-9]*.ipynb")):
         for cell in cells_of(path, "code")[1:]:
             statements = {}  # a cell may assign to one name twice
             for node in ast.parse(cell.source).body:

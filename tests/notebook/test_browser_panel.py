@@ -84,3 +84,16 @@ def test_static_and_live_panels_work_in_jupyterlab(run_in_lab):
     expect(page.locator(".cbm-panel")).to_have_count(3, timeout=30_000)
     for panel in page.locator(".cbm-panel").all():
         check_panel(panel)
+
+
+@pytest.mark.thorough
+def test_a_notebook_is_saved_while_a_slider_has_the_focus(run_in_lab):
+    page = run_in_lab([SOURCE, "panel"])
+    slider = page.locator(".cbm-panel input[type=range]").first
+    slider.press("Home")
+    slider.press("ArrowRight")
+    expect(slider).to_have_value("1")
+    is_unsaved = "jupyterapp.shell.currentWidget.context.model.dirty"
+    assert page.evaluate(is_unsaved)
+    slider.press("Control+s")
+    page.wait_for_function(f"!{is_unsaved}", timeout=10_000)

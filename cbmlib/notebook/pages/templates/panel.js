@@ -27,6 +27,12 @@ document.querySelectorAll(".cbm-static").forEach((panel) => {
       }
       show();
     });
+    // The arrow keys are the control's, but Ctrl+S is the notebook's. Its Ctrl comes first.
+    for (const type of ["keydown", "keyup", "focus"]) {
+      control.addEventListener(type, ({ ctrlKey, metaKey }) => {
+        control.toggleAttribute("data-lm-suppress-shortcuts", !ctrlKey && !metaKey);
+      });
+    }
     control.disabled = false;
   });
   panel.querySelector(":scope > .cbm-off").hidden = true;
