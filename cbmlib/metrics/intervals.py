@@ -44,7 +44,7 @@ def cross_validation_inflation(patients: int) -> float:
 
 
 def paired_inflation(one: pd.Series, other: pd.Series, auroc: float, patients: int) -> float:
-    """The same for a difference of two resampled scores, where the better side has this AUROC.
+    """The same for a real gain of one resampled score over another. The better has this AUROC.
 
     Only the part of the predictions that was learned from noise is correlated. That part is large
     where the signal is weak, or where the sides have little in common. The formula is our own, and

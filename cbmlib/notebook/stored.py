@@ -56,7 +56,7 @@ def plot_gains(case: str, ours: str, metric: str) -> Figure:
     figure, ax = plt.subplots(figsize=(5.2, 1.1 + 0.42 * len(table)), layout="constrained")
     plt.close(figure)  # or a notebook would show it twice
     color = COLORS.get(case, COLORS["hypercbm"])
-    ax.axvline(table.loc[ours].iloc[0], color=color, linewidth=0.8)
+    ax.axvline(scores[table.index == ours].item(), color=color, linewidth=0.8)
     for name, score, margin in zip(table.index, scores, margins, strict=True):
         shade = color if name == ours else "#555555"
         ax.errorbar(score, as_text(f"{name} ({score}%)", 22), xerr=margin, fmt="o", color=shade)

@@ -257,7 +257,8 @@ def _statistics(content: Content) -> list[str]:
             "2024), so a score's variance was multiplied by "
             f"{pooled.inflation:.1f}. "
             "For a difference in AUROC or Brier score between frozen models, the factor was "
-            "smaller where the signal was strong. These factors are cbmlib's own. They were chosen "
+            "smaller where the signal was strong, if the interval then excluded zero. "
+            "These factors are cbmlib's own. They were chosen "
             "by simulation, and are not from that paper. A main score or difference also took in "
             "variance between the folds' models."
         )

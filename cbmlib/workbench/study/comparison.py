@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -81,16 +82,18 @@ def differences(sides: Mapping[str, Predictions], pairs: Sequence[tuple[str, str
         for metric in _METRICS + _OF_CONCEPTS if same_concepts else _METRICS:
             if metric not in scores[one] or metric not in scores[other]:
                 continue
-            inflation = inflations[metric]
-            if inflation > 1 and is_stable and metric in _SIGNALS:
-                best = max(scores[name].get(_SIGNALS[metric], 0.5) for name in (one, other))
-                inflation = paired_inflation(
-                    drawn[one][metric], drawn[other][metric], best, patients
-                )
             ours = scores[one][metric]
             theirs = scores[other][metric]
-            evidence = pair[0].support(metric), inflation + unstable[metric]
-            ends = around_difference(ours - theirs, gains[metric], *evidence)
+            interval = partial(
+                around_difference, ours - theirs, gains[metric], pair[0].support(metric)
+            )
+            ends = interval(inflations[metric] + unstable[metric])
+            if inflations[metric] > 1 and is_stable and metric in _SIGNALS:
+                best = max(scores[name].get(_SIGNALS[metric], 0.5) for name in (one, other))
+                less = paired_inflation(drawn[one][metric], drawn[other][metric], best, patients)
+                low, high = interval(less + unstable[metric])
+                if low > 0 or high < 0:  # a gain that may be none may be all noise
+                    ends = low, high
             rows.append([one, other, metric, ours, theirs, ours - theirs, *ends])
     return pd.DataFrame(rows, columns=COLUMNS)
 
