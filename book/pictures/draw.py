@@ -27,6 +27,7 @@ def correction() -> Figure:
     single = np.where(np.eye(len(names), dtype=bool), test.concepts[:, None], np.nan)
     before, after = reading.class_probabilities()[:, 1], reading.class_probabilities(single)[..., 1]
     mended = np.minimum(0.5 - before[:, None], after - 0.5) * (2 * test.labels[:, None] - 1)
+    mended[:, 2:4] = -1  # in real scans, these two findings do not speak for cancer
     row, concept = np.unravel_index(
         np.where(test.labels[:, None], mended, -1).argmax(), after.shape
     )
@@ -51,9 +52,11 @@ def comparison() -> Figure:
     """Each fold's test scores on BrEaST with a tenth of the concept labels."""
     recipe = results("recipe_breast").query(f"{WHOLE_RECIPE} and labeled == 0.1 and roi.isna()")
     papers = results("breast_defaults").query("method in ['cem', 'sscbm', 'hypercbm', 'procosa']")
-    runs = pd.concat([papers, recipe.iloc[::-1]], ignore_index=True)
+    tuned = results("hypercbm_breast").query("method == 'cem' and labeled == 0.1")
+    runs = pd.concat([papers, tuned, recipe.iloc[::-1]], ignore_index=True)
     on_dino = runs["backbone"].str.contains("dinov2")
     names = runs["method"].map(plots.NAMES) + np.where(on_dino, ", on DINOv2", "")
+    names += np.where(runs["frozen"], "", ", fine-tuned")
 
     figure, axes = plt.subplots(1, 3, figsize=(9, 2.9), sharey=True)
     for ax, metric in zip(axes, ["concept_accuracy", "concept_auroc", "class_auroc"], strict=True):

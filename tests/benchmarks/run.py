@@ -21,7 +21,6 @@ PARTS = {  # name: (module, function)
     "first": ("reuse", "first_run"),
     "study": ("reuse", "study"),
     "passes": ("reuse", "passes"),
-    "first_pass": ("first_pass", "against_eager"),
     "busy": ("reuse", "busy_machine"),
     "frozen": ("reuse", "sixteen_bits"),
     "help": ("response", "command_line"),

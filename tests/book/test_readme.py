@@ -14,7 +14,7 @@ from PIL import Image
 import cbmlib
 from cbmlib import trust
 from cbmlib.datasets import phantom
-from cbmlib.notebook.lesson import results
+from cbmlib.notebook.lesson import paired_gain, results
 from cbmlib.notebook.plots import NAMES
 from cbmlib.notebook.stored import WHOLE_RECIPE
 from cbmlib.workbench import cli
@@ -70,32 +70,75 @@ def whole_recipe():
     return runs.query(f"{WHOLE_RECIPE} and labeled == 0.1 and backbone == 'facebook/dinov2-small'")
 
 
-def test_the_headline_figures_are_the_stored_ones():
-    rows = [
-        line.split("|")[1:-1] for line in README.splitlines() if re.match(r"\| (BrE|WBC)", line)
-    ]
-    sources = results("transfer_breast").query("labeled == 0.1")
-    from_class = {
-        "BrEaST": sources.query("source == 'class alone' and roi == 'none'"),
-        "WBCatt": results("recipe_others").query("dataset == 'wbcatt' and guess_from == 'class'"),
-    }
+def headline_tables():
+    """Each dataset's scores, and the runs behind each of its rows."""
+    breast, cells = (whole_recipe().query(f"dataset == '{name}'") for name in ("breast", "wbcatt"))
+    sources = results("transfer_breast").query("labeled == 0.1").groupby(["source", "roi"])
     printed = results("published").query("labeled == 0.1 and method in ('hypercbm', 'procosa')")
-    printed = printed.set_index(["dataset", "metric"])["percent"].to_dict()
-    assert len(rows) == 7
-    for dataset, words, *cells, published in ([cell.strip() for cell in row] for row in rows):
-        metric = re.sub("[ -]", "_", words.lower())
-        own = whole_recipe().query(f"dataset == '{dataset.lower()}'")
-        stored = [
-            own.query("roi.isna()")[f"floor_{metric}"],
-            from_class[dataset][metric],
-            own.query("roi.isna()")[metric],
-            own.query("roi == 'click'")[metric],
-            sources.query("source == 'varied_phantom' and roi == 'click'")[metric],
-        ]
-        assert cells == [
-            cell and f"{100 * each.mean():.1f}" for cell, each in zip(cells, stored, strict=True)
-        ]
-        assert published == (published and f"{printed[dataset.lower(), metric]:.1f}")
+    printed = printed.pivot_table("percent", "dataset", "metric") / 100
+    looked_up = "Its findings from its predicted class"
+
+    def floor(runs):
+        return runs.filter(regex="^floor_").rename(columns=lambda name: name.removeprefix("floor_"))
+
+    def findings(runs):
+        return runs.filter(regex="^concept")
+
+    yield (
+        ["concept_accuracy", "concept_balanced_accuracy", "concept_auroc", "class_auroc"],
+        [
+            ("Floor", floor(breast.query("roi.isna()"))),
+            ("HyperCBM, as published", printed.loc[["breast"]]),
+            (
+                "Our CEM, fine-tuned",
+                results("hypercbm_breast").query("method == 'cem' and labeled == 0.1"),
+            ),
+            ("**Recipe**", breast.query("roi.isna()")),
+            (looked_up, findings(sources.get_group(("class alone", "none")))),
+            ("**Recipe with clicks**", breast.query("roi == 'click'")),
+            ("**With clicks and transfer**", sources.get_group(("varied_phantom", "click"))),
+            (
+                looked_up.replace("Its", "Their").replace("its", "their"),
+                findings(sources.get_group(("class alone", "click"))),
+            ),
+        ],
+    )
+    yield (
+        ["concept_accuracy", "concept_macro_f1", "class_accuracy"],
+        [
+            ("Floor", floor(cells)),
+            ("ProCoSA, as published", printed.loc[["wbcatt"]]),
+            ("**Recipe**", cells),
+            (
+                looked_up,
+                findings(
+                    results("recipe_others").query("dataset == 'wbcatt' and guess_from == 'class'")
+                ),
+            ),
+        ],
+    )
+
+
+def as_rows(metrics, rows):
+    lines = []
+    for title, runs in rows:
+        means = 100 * runs.reindex(columns=metrics).mean()
+        lines.append(f"| {title} | {' | '.join(map('{:.1f}'.format, means))} |".replace(" nan", ""))
+    return "\n".join(lines)
+
+
+def test_the_headline_figures_are_the_stored_ones():
+    for table in headline_tables():
+        assert as_rows(*table) in README
+
+
+def test_the_recipes_lead_is_given_with_its_interval():
+    rows = dict(next(headline_tables())[1])
+    new, old = (
+        rows[name].set_index(["seed", "fold"])["class_auroc"]
+        for name in ("**Recipe**", "Our CEM, fine-tuned")
+    )
+    assert "{:+.1f} ± {:.1f}".format(*paired_gain(100 * (new - old), 0, folds=5)) in README
 
 
 def test_the_figures_in_its_sentences_are_the_stored_ones():

@@ -45,7 +45,7 @@ def test_each_claim_has_its_papers_gain():
 
 def test_the_manual_gives_the_simulations_coverage():
     manual, table = (BOOK / "reference/study.md").read_text(encoding="utf-8"), results("simulation")
-    intervals = table[~table["promise"].str.match("called|true sensitivity")]
+    intervals = table[~table["promise"].str.match("called|true ")]
     for world, rows in intervals.groupby("world"):
         overall, worst = (
             rows["kept"].sum() / rows["made"].sum(),
@@ -54,6 +54,25 @@ def test_the_manual_gives_the_simulations_coverage():
         assert f"| {world} | {overall:.0%} | {worst:.0%} |" in manual
     by_kind = intervals.groupby("promise")[["kept", "made"]].sum()
     assert (by_kind["kept"] / by_kind["made"]).min() >= 0.92
+
+
+def test_the_manual_gives_the_power_and_the_coverage_of_a_comparison():
+    manual = (BOOK / "reference/study.md").read_text(encoding="utf-8")
+    table = results("paired_intervals")
+    for row in table.query("cases == 250 and true_gain > 0.04").itertuples():
+        assert f"| {row.features} | {row.power:.0%} | {row.coverage:.0%} |" in manual
+        assert row.power >= 0.65
+    assert f"at least {int(100 * table['coverage'].min())}%" in manual
+    assert table["coverage"].min() >= 0.93
+
+
+def test_the_manual_gives_what_adapting_costs():
+    manual = (BOOK / "reference/study.md").read_text(encoding="utf-8")
+    for (model, asked), rows in results("adapt_breast").groupby(["model", "asked"]):
+        means = 100 * rows[["class_auroc", "sensitivity", "specificity", "brier"]].mean()
+        cells = " | ".join(map("{:.1f}".format, means))
+        assert f"| {model.capitalize()}, for {asked:.0%} | {len(rows)} | {cells} |" in manual
+        assert model != "adapted" or rows["sensitivity"].mean() >= asked
 
 
 def test_the_manual_gives_the_stored_agreement_on_lidc():
