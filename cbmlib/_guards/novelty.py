@@ -123,7 +123,7 @@ def describe_unfamiliar(unfamiliar: np.ndarray, names: Sequence[str]) -> str:
         return (
             f"{start}. That is a shift of the whole set, as from another clinic or scanner, and "
             "marks no single image as doubtful. Check the risks and the threshold on local cases, "
-            "and correct them with `adapt`."
+            "and correct them with cbmlib adapt."
         )
     return f"{start}, so their probabilities may be less reliable: {_listed(unfamiliar, names)}."
 

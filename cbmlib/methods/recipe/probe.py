@@ -10,6 +10,8 @@ from cbmlib.methods.recipe.prior_variances import signal_to_noise
 from cbmlib.methods.recipe.regression import fit_most_probable, ridge, zeros
 
 _SHARPNESS = 10.0  # the standard deviation of its prior
+# With no signal, equal risks would all fall on one side of a threshold, by rounding.
+_LEAST_SHARPNESS = 0.01
 _MOST_HALVINGS = 3
 
 
@@ -55,6 +57,6 @@ def _with_prior(spreads: Tensor, parts: Tensor, classes: Tensor, patients: Tenso
     weight, held_out = ridge(parts.flatten(1), classes, patients, spreads)
     calibration = _Calibration(held_out)
     fit_most_probable(calibration, classes, Layout([classes.shape[1]]))
-    sharpness = _SHARPNESS * calibration.sharpness.clamp_(min=0)
+    sharpness = _SHARPNESS * calibration.sharpness.clamp_(min=_LEAST_SHARPNESS)
     loss = F.cross_entropy(calibration(), classes).item()
     return Probe(sharpness * weight.T * spreads, calibration.bias, calibration(), loss)

@@ -54,7 +54,9 @@ def of_the_transport(evaluation: Evaluation, table: pd.DataFrame) -> list[str]:
         if low > 0 or high < 0:
             messages.append(f"The risks are clearly too {'low' if low > 0 else 'high'} here.")
     if messages:
-        messages[-1] += " `cbmlib adapt` corrects the risks and the threshold on local cases."
+        messages[-1] += (
+            " The command cbmlib adapt corrects the risks and the threshold on local cases."
+        )
     return messages
 
 

@@ -217,7 +217,9 @@ def of_the_findings(content: Content) -> list[str]:
         return []
     openings = {
         findings.SEEN: "Seen in the image",
-        findings.WITH_THE_DIAGNOSIS: "Seen, but the predicted class tells them as well",
+        findings.WITH_THE_DIAGNOSIS: (
+            "Seen together with the diagnosis, and so no separate evidence for it"
+        ),
         findings.INFERRED: "Only inferred from the diagnosis, and so no evidence for it",
         findings.NOT_SEEN: "Not seen",
         NOT_LEARNED: "Not learned, since no training image has a label",

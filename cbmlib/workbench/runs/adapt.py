@@ -34,10 +34,11 @@ def adapt_run(
     if folder.resolve() == run.folder.resolve():
         raise InputError("Adapting leaves the earlier model as it is. Give --out another folder.")
     source = second_source(run, table, how_to_read)
-    files = (*RUN_FILES, LOCAL)
-    spare_inputs([folder / name for name in (*files, PREDICTIONS)], [*source.files(), *run.files()])
+    spare_inputs(
+        [folder / name for name in (*RUN_FILES, PREDICTIONS)], [*source.files(), *run.files()]
+    )
     begun = folder / f"{BEGUN}{digest([run.description['weights_sha256'], source.name, aims])}"
-    check_folder(begun, overwrite, files)
+    check_folder(begun, overwrite, RUN_FILES)
     local = source.load()
     from cbmlib.workbench.runs.evaluation import wary_model  # torch, after the checks
 
@@ -47,7 +48,7 @@ def adapt_run(
     cases["images"] += [str(image) for image in local.images if isinstance(image, Path)]
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        check_folder(begun, overwrite, files)  # another command may have ended meanwhile
+        check_folder(begun, overwrite, RUN_FILES)  # another command may have ended meanwhile
         begun.mkdir(exist_ok=True)
         with replacing_run(folder) as draft:
             adapted.save(draft)

@@ -17,7 +17,7 @@ from cbmlib.workbench.runs.run import (
     RECORD,
 )
 
-RUN_FILES = (DESCRIPTION, METRICS, RECORD)
+RUN_FILES = (DESCRIPTION, METRICS, RECORD, LOCAL)
 BEGUN = ".unfinished-"  # an empty folder, whose name ends in a digest of the command
 _DRAFT = ".draft-run"
 

@@ -6,12 +6,15 @@ import numpy as np
 import pandas as pd
 
 from cbmlib.data.schema import MISSING
+from cbmlib.metrics.predictions import Predictions
 from cbmlib.workbench.study.comparison import differences
 from cbmlib.workbench.study.held_out import Evaluation
-from cbmlib.workbench.study.results import POLICIES
+from cbmlib.workbench.study.results import POLICIES, HeldOutResults
 from cbmlib.workbench.study.risks import with_risks
 
+# With several classes and a positive one, its own AUROC takes the place of their mean.
 _RISK_SCORES = {"class_auroc": "auroc", "positive_auroc": "auroc", "brier": "brier"}
+_DECIMALS = 5  # of a logarithm
 
 
 def correction_table(evaluation: Evaluation) -> pd.DataFrame:
@@ -25,39 +28,38 @@ def correction_table(evaluation: Evaluation) -> pd.DataFrame:
         return pd.DataFrame()
     answered = np.flatnonzero(results.answered[:, 0, 0] != MISSING)
     labelled = evaluation.predictions.subset(answered)
-    results = results.subset(answered[labelled.case_rows])
     before = labelled.cases
-    counts = [*range(1, results.answered.shape[2] + 1), len(before.data.schema)]
-    sides = {}
+    own = results.subset(answered[labelled.case_rows])
+    rows = []
     for column, policy in enumerate(POLICIES):
-        sides[policy, 0] = before
-        diagnoses = [*results.answered[:, column].T, results.corrected]
-        for turn, answers in enumerate(counts):
-            after = replace(before, predicted=diagnoses[turn])
-            if results.after_answers.size:
-                after = replace(after, probabilities=_tied(results.after_answers[:, column, turn]))
-            sides[policy, answers] = after
-    rows = {
-        key: {"cases": len(results.ids) // evaluation.results.repeats}
-        | {
-            name: right[among].mean()
-            for name, (among, right) in side.shares().items()
-            if among.any()
-        }
-        for key, side in sides.items()
-    }
-    if results.after_answers.size:
-        keys = {str(key): key for key in sides}
-        risky = {str(key): with_risks(side) or side for key, side in sides.items()}
-        paired = differences(risky, [(name, str((POLICIES[0], 0))) for name in risky])
-        for each in paired[paired["metric"].isin(_RISK_SCORES)].to_dict("records"):
-            name = _RISK_SCORES[each["metric"]]
-            low, high = (each["low"], each["high"]) if keys[each["run"]][1] else (0, 0)
-            rows[keys[each["run"]]] |= {name: each["score"], f"{name}_change": each["difference"]}
-            rows[keys[each["run"]]] |= {f"{name}_low": low, f"{name}_high": high}
-    return pd.DataFrame.from_dict(rows, "index").rename_axis(["policy", "answers"]).reset_index()
+        for answers, after in ({0: before} | _steps(before, own, column)).items():
+            row = {"policy": policy, "answers": answers, "cases": len(own.ids) // results.repeats}
+            shares = after.shares().items()
+            row |= {name: right[among].mean() for name, (among, right) in shares if among.any()}
+            rows.append(row | (_changes(before, after) if own.after_answers.size else {}))
+    return pd.DataFrame(rows)
 
 
-def _tied(probabilities: np.ndarray) -> np.ndarray:
-    """Cases with like answers must tie, and not be ranked by floating-point noise."""
-    return np.exp(np.log(probabilities.astype(float).clip(min=1e-38)).round(5))
+def _steps(before: Predictions, results: HeldOutResults, column: int) -> dict[int, Predictions]:
+    """The predictions under one policy, by the number of answers."""
+    diagnoses = [*results.answered[:, column].T, results.corrected]
+    steps = {}
+    for turn, answers in enumerate([*range(1, len(diagnoses)), len(before.data.schema)]):
+        steps[answers] = replace(before, predicted=diagnoses[turn])
+        if results.after_answers.size:
+            # Cases with like answers must tie, and not be ranked by floating-point noise.
+            stored = results.after_answers[:, column, turn].astype(float).clip(min=1e-38)
+            tied = np.exp(np.log(stored).round(_DECIMALS))
+            steps[answers] = replace(steps[answers], probabilities=tied)
+    return steps
+
+
+def _changes(before: Predictions, after: Predictions) -> dict[str, float]:
+    sides = {"after": with_risks(after) or after, "before": with_risks(before) or before}
+    values: dict[str, float] = {}
+    for row in differences(sides, [("after", "before")]).to_dict("records"):
+        if name := _RISK_SCORES.get(row["metric"]):
+            low, high = (0, 0) if after is before else (row["low"], row["high"])
+            values |= {name: row["score"], f"{name}_change": row["difference"]}
+            values |= {f"{name}_low": low, f"{name}_high": high}
+    return values

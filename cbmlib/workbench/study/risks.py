@@ -16,6 +16,7 @@ from cbmlib.metrics.predictions import Predictions
 _RISK_GROUPS = 10
 _FEWEST_IN_A_RISK_GROUP = 15
 _FEWEST_FOR_A_LINE = 10  # cases of each kind
+_FEWEST_FOR_ITS_INTERVAL = 20  # on fewer, a sandwich variance is too small
 _THRESHOLDS = np.arange(2, 92, 2) / 100
 
 
@@ -59,7 +60,8 @@ def calibration_line(cases: Predictions) -> dict[str, float]:
     truth = cases.truth
     predicted = logit(cases.risk.clip(1e-9, 1 - 1e-9))
     repeats = len(truth) / len(set(cases.data.ids)) if cases.folds is not None else 1
-    if min(truth.sum(), (~truth).sum()) < _FEWEST_FOR_A_LINE * repeats:
+    fewest = min(truth.sum(), (~truth).sum()) / repeats
+    if fewest < _FEWEST_FOR_A_LINE:
         return {}
     ours = predicted[truth]
     others = predicted[~truth]
@@ -79,6 +81,8 @@ def calibration_line(cases: Predictions) -> dict[str, float]:
     values: dict[str, float] = {}
     for name, (value, inputs, fitted) in fits.items():
         reach = _margin_of_last_weight(inputs, expit(fitted), cases)
+        if fewest < _FEWEST_FOR_ITS_INTERVAL:
+            reach = np.nan
         values |= {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
     return values
 

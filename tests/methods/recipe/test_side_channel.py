@@ -128,3 +128,11 @@ def test_a_side_channel_is_true_false_or_hidden():
     for value in ("strict", 1, None):
         with pytest.raises(InputError, match="Choose from: True, False, hidden"):
             toy_fit(toy_data(), method="recipe", side_channel=value)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_without_any_signal_the_threshold_still_parts_the_cases(seed):
+    train, new = (toy_data(60, each, classes=("calm", "ill")) for each in (seed, 99))
+    train = replace(train, labels=np.random.default_rng(seed).permutation(60) % 2)
+    called = toy_fit(train, method="recipe", positive="ill").predict(new)["prediction"] == "ill"
+    assert 0.15 < called.mean() < 0.85
