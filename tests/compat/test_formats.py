@@ -50,6 +50,7 @@ def test_a_stored_model_predicts_what_it_did(folder):
     corrections = CORRECTIONS if model.has_concepts else None
     assert_predicts(model, DATA.images[:3], corrections, folder / "predictions.csv")
     assert len(model.history) == 2
+    assert (model.adaptation is not None) == folder.name.endswith("adapted")
 
 
 @pytest.mark.parametrize("version", VERSIONS, ids=name)
@@ -81,7 +82,9 @@ def test_a_stored_run_still_names_its_test_images(version):
 
 def assert_predicts(model, images, corrections, file):
     stored = pd.read_csv(file, dtype={"image": str})
-    predicted = leaned(model, model.predict(images, corrections))
+    predicted = model.predict(images, corrections)
+    if any(version in file.parents for version in VERSIONS[:3]):
+        predicted = leaned(model, predicted)
     pd.testing.assert_frame_equal(predicted, stored, check_dtype=False, atol=1e-4)
 
 
@@ -167,6 +170,9 @@ def store_folds(folder):
 def store(folder):
     store_folds(folder)
     models = {"recipe-roi": toy_fit(replace(DATA, rois=[(5, 5)] * len(DATA)), method="recipe")}
+    grades = cbmlib.Schema([replace(each, ordered=not each.binary) for each in DATA.schema])
+    models["recipe-grades"] = toy_fit(toy_data(24, schema=grades), method="recipe")
+    models["recipe-adapted"] = models["recipe-grades"].adapt(toy_data(40, 1, grades), 0.8, "c")
     for method, kind in METHODS.items():
         small = {"embedding_size": 2} if hasattr(kind.Settings, "embedding_size") else {}
         models[method] = toy_fit(DATA, DATA, method=method, **small)

@@ -12,6 +12,8 @@ import pandas as pd
 import pytest
 from folders import FIXTURES
 
+from cbmlib.workbench.runs.folder import BEGUN
+
 TRAIN = [
     "train",
     "cases.csv",
@@ -27,6 +29,7 @@ TRAIN = [
 ]
 TRAIN += ["--backbone", "./tiny-vit", "--setting", "pretrained=false", "--setting", "image_size=16"]
 FOLDS = {2: "--folds 3 --positive malignant", 3: "--folds 3 --positive malignant --sensitivity 0.8"}
+FOLDS[4] = FOLDS[3]
 MOVED = ["--table", "cases.csv", "--images", "scans"]
 NEW_TABLE = ["cases.csv", "--images", "scans", "--encoding", "cp1252"]
 RUNS = sorted(path.parent.name for path in FIXTURES.glob("clinic/*/run.json"))
@@ -66,7 +69,8 @@ def test_a_stored_run_serves_every_command(command, run):
 def test_a_stored_run_gives_a_report_that_says_what_it_lacks(command, run, tmp_path):
     code, text = command("report", run, *MOVED, "--out", tmp_path / "report.html")
     assert code == 0, text
-    assert "holds no copy of its rows" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert ("holds no copy of its rows" in page) == (int(run[-1]) < 4)
 
 
 @pytest.mark.parametrize("version", FOLDS)
@@ -79,3 +83,11 @@ def test_finished_folds_are_not_trained_again(command, version, tmp_path):
         for kind in ("unfinished", "folds")
     )
     assert ended["class_auroc"] == pytest.approx(stored["class_auroc"])
+
+
+def test_the_finished_folds_of_a_moved_study_survive_overwrite(command, tmp_path):
+    (tmp_path / f"clinic/unfinished_4/{BEGUN}elsewhere").mkdir()  # git keeps no empty folder
+    words = [*TRAIN, *FOLDS[4].split(), "--out", "unfinished_4"]
+    with mock.patch("cbmlib.workbench.study.folds._train", side_effect=AssertionError):
+        assert "If the files have only moved" in command(*words)[1]
+        assert command(*words, "--overwrite")[0] == 0

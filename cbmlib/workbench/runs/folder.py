@@ -37,7 +37,8 @@ def check_folder(begun: Path, overwrite: bool, files: Sequence[str]) -> None:
     if any(folder.glob(f"{BEGUN}*")) and any(folder.glob(f"{FOLDS}/*")):
         raise InputError(
             f"{folder} holds unfinished folds with other data or settings. Repeat that command to "
-            "go on with it, choose another --out, or add --overwrite."
+            "go on with it, choose another --out, or add --overwrite. If the files have only "
+            "moved, --overwrite keeps the finished folds."
         )
 
 
