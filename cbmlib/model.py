@@ -35,7 +35,7 @@ from cbmlib.methods.recipe.rois import given_rois, location_table, rois_on_grid
 from cbmlib.metrics import Scores
 from cbmlib.metrics.calibration import Calibration
 from cbmlib.metrics.clinical import Decision
-from cbmlib.metrics.predictions import Predictions, by_unit, prediction_table
+from cbmlib.metrics.predictions import REVERSED, Predictions, by_unit, prediction_table
 from cbmlib.reading import Reading, check_finite
 
 Corrections = Mapping[str, object]
@@ -428,13 +428,21 @@ class Model:
         """
         if not isinstance(local, Dataset):
             raise InputError("adapt needs a dataset with classes, as from read_table.")
+        if self.provenance.adapted:
+            raise InputError(
+                "This model is adapted already. Adapt the one that it was made from, with all of "
+                "your local cases."
+            )
         aim = self.decision.aimed_at(positive, sensitivity, self.classes)
         local = self.provenance.unseen(local).recoded(self.schema, self.classes)
         check_enough(local, aim)
-        plain = Model(*self._parts()._replace(calibration=Calibration()))
-        logits = np.log(plain.class_probabilities(replace(local, units=None)).clip(min=1e-300))
+        logits = np.log(self.class_probabilities(replace(local, units=None)).clip(min=1e-300))
         risks = self.calibration.probabilities(logits, local.units)
         before = Predictions(local, risks, self.decision(risks), positive=aim.positive)
+        if before.is_worse_than_a_guess():
+            raise InputError(
+                f"{REVERSED} Check the local classes, since adapting cannot mend this."
+            )
         calibration, decision = recalibrate(logits, local, aim)
         parts = deepcopy(self._parts())._replace(decision=decision, calibration=calibration)
         adapted = Model(*parts)
@@ -449,8 +457,8 @@ class Model:
 
         Each patient was scored after adapting to the other local patients alone.
         """
-        steps = self.provenance.adapted
-        return pd.DataFrame(steps[-1]["scores"], dtype=float) if steps else None
+        adapted = self.provenance.adapted
+        return pd.DataFrame(adapted["scores"], dtype=float) if adapted else None
 
     def save(self, path: str | Path, overwrite: bool = False) -> None:
         """Write the model to a folder. A model that is there already is kept unless `overwrite`."""

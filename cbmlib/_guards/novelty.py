@@ -122,8 +122,7 @@ def describe_unfamiliar(unfamiliar: np.ndarray, names: Sequence[str]) -> str:
     if is_shift(unfamiliar):
         return (
             f"{start}. That is a shift of the whole set, as from another clinic or scanner, and "
-            "marks no single image as doubtful. Check the risks and the threshold on local cases, "
-            "and correct them with cbmlib adapt."
+            "marks no single image as doubtful. Check the risks and the threshold on local cases."
         )
     return f"{start}, so their probabilities may be less reliable: {_listed(unfamiliar, names)}."
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -37,8 +36,8 @@ class Provenance:
             concepts that it `matched`, and those of them that were `unchecked` by any label of
             ours. Its images and patients count among those above.
         validation: A fingerprint of each image on which the epoch or the threshold was chosen.
-        adapted: For each call of `adapt`, the local data's `name`, its numbers of `images` and
-            `patients`, and the `scores`. Its images and patients count among those above too.
+        adapted: After `adapt`, the local data's `name`, its numbers of `images` and of named
+            `patients`, its `fingerprints` and the `scores`. Its cases count among those above too.
     """
 
     images: frozenset[str] = frozenset()
@@ -46,7 +45,7 @@ class Provenance:
     counts: dict[str, Any] = field(default_factory=dict)
     source: dict[str, Any] = field(default_factory=dict)
     validation: frozenset[str] = frozenset()
-    adapted: Sequence[dict[str, Any]] = ()
+    adapted: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, train: Dataset, val: Dataset | None) -> Provenance:
@@ -87,13 +86,26 @@ class Provenance:
         )
 
     def with_local(self, local: Dataset, scores: pd.DataFrame) -> Provenance:
-        step = {"name": local.name, "images": len(local), "patients": len(set(local.patient_ids))}
+        fingerprints = sorted(map(fingerprint, local.images))
+        patients = set(patient_digests(local))
         return replace(
             self,
-            images=self.images.union(map(fingerprint, local.images)),
-            patients=self.patients.union(patient_digests(local)),
-            adapted=[*self.adapted, step | {"scores": json.loads(scores.to_json())}],
+            images=self.images.union(fingerprints),
+            patients=self.patients | patients,
+            adapted={
+                "name": local.name,
+                "images": len(local),
+                "patients": len(patients),
+                "fingerprints": " ".join(fingerprints),
+                "scores": json.loads(scores.to_json()),
+            },
         )
+
+    def is_mostly_in(self, data: Dataset) -> bool:
+        """Whether the data holds most of the training images, and so is no second source."""
+        trained_on = self.images - set(self.adapted.get("fingerprints", "").split())
+        held = trained_on.intersection(map(fingerprint, data.images))
+        return len(held) > self.counts.get("images", 0) / 2
 
     @classmethod
     def from_saved(cls, saved: dict[str, Any]) -> Provenance:
@@ -112,7 +124,7 @@ class Provenance:
             "trained_on": " ".join(sorted(self.images)),
             "source": self.source,
             "validated_on": " ".join(sorted(self.validation)),
-            "adapted": list(self.adapted),
+            "adapted": self.adapted,
         }
 
     def untaught(self, schema: Schema) -> tuple[str, ...]:

@@ -49,7 +49,7 @@ def upgrade_model(saved: Saved, path: Path) -> Saved:
         if saved["method"] == "recipe":
             saved["method_settings"] |= _FIRST_RECIPE
         saved = {"grey_window": False, "source": {}, "validated_on": ""} | saved
-    saved = {"calibration": {"slope": 1.0, "intercepts": [0.0]}, "adapted": []} | saved
+    saved = {"calibration": {"slope": 1.0, "intercepts": [0.0]}, "adapted": {}} | saved
     return {"patients": ""} | saved  # digests of their ids, which format 4 does not keep
 
 

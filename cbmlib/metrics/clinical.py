@@ -143,7 +143,7 @@ class Decision:
             raise InputError(
                 f"A sensitivity of {100 * self.sensitivity:g}% needs {needed} positive patients to "
                 f"choose its threshold on, and there are {count}. They allow at most "
-                f"{100 * count // (count + 1)}%. Ask for that, or for none, or add patients."
+                f"{100 * count // (count + 1)}%. Ask for that, or add patients."
             )
 
 

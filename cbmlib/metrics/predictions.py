@@ -29,6 +29,11 @@ from cbmlib.metrics.intervals import (
     support_of,
 )
 
+REVERSED = (
+    "The diagnosis is clearly worse than a guess. This table may code the classes the other way "
+    "round from the one that the model was trained on."
+)
+
 
 def by_unit(
     probabilities: np.ndarray, units: Sequence[str] | None, withheld: np.ndarray | None = None
@@ -141,6 +146,9 @@ class Predictions:
             np.asarray(self.lean)[rows] if np.ndim(self.lean) == 2 else self.lean,
             self.fine_tuned,
         )
+
+    def is_worse_than_a_guess(self) -> bool:
+        return bool(self.cases.intervals()["high"].get("class_auroc", 1) < 0.5)
 
     def tune(self, decision: Decision) -> Decision:
         """The decision with its threshold chosen on these held-out cases."""

@@ -174,6 +174,8 @@ def trial(world, seed):
 
     yield from adapting(model, world, np.random.default_rng([seed, 1]))
     line, true_line = (risks.calibration_line(side.cases) for side in (ours, true["model"]))
+    if not world.signal:  # it is known, and its estimate from nearly equal risks is all noise
+        true_line["slope"] = 0
     for name in ("slope", "intercept") if line else ():
         yield (
             f"calibration {name}",

@@ -112,11 +112,11 @@ def test_the_scores_before_are_the_earlier_models_own(model):
     assert {"sensitivity", "specificity", "brier"} <= set(table.index)
 
 
-def test_adapting_again_starts_from_the_first_risks_and_keeps_the_aim(model):
-    twice = model.adapt(NEW, sensitivity=0.8).adapt(LOCAL)
-    once = model.adapt(LOCAL, sensitivity=0.8)
-    assert (twice.calibration, twice.decision) == (once.calibration, once.decision)
-    assert len(twice.provenance.adapted) == 2
+def test_an_adapted_model_and_reversed_classes_are_refused(model):
+    with pytest.raises(InputError, match="adapted already"):
+        model.adapt(NEW).adapt(LOCAL)
+    with pytest.raises(InputError, match="the other way round"):
+        model.adapt(replace(LOCAL, labels=1 - LOCAL.labels))
 
 
 def test_a_case_of_two_views_is_calibrated_as_one(model):

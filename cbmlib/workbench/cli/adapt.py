@@ -31,10 +31,14 @@ def adapt(
     )
     from cbmlib.workbench.report.wording import as_columns
 
+    local = model.provenance.adapted
+    cases = f"{local['patients']} local patients" if local["patients"] else "local images"
     typer.echo(
-        f"On the {model.provenance.adapted[-1]['patients']} local patients, each after adapting to "
-        f"the others, with 95% intervals:\n{as_columns(model.adaptation)}"
+        f"On the {cases}, each after adapting to the others, with 95% intervals:\n"
+        f"{as_columns(model.adaptation)}"
     )
+    if not local["patients"]:
+        typer.echo("The table names no patients. If any has several images, add a column of them.")
     if (threshold := model.decision.threshold) is not None:
         typer.echo(f"The new threshold is a risk of {threshold:.1%}, on the corrected scale.")
     typer.echo(f"The adapted model and metrics.json are in {out}.")

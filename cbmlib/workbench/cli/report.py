@@ -153,7 +153,7 @@ def _on_table(
         evaluation = with_rival(run, evaluation)
     if len(evaluation.data) < len(rows.data):
         typer.echo(
-            f"Scored {len(evaluation.data)} of {len(rows.data)} images. Training saw the rest."
+            f"Scored {len(evaluation.data)} of {len(rows.data)} images. The rest are not new."
         )
     return replace(evaluation, warnings=[*evaluation.warnings, *messages]), outputs
 

@@ -5,6 +5,7 @@ import pandas as pd
 
 from cbmlib._guards.novelty import describe_unfamiliar
 from cbmlib.data.schema import MISSING
+from cbmlib.metrics.predictions import REVERSED
 from cbmlib.workbench.report.content import Content
 from cbmlib.workbench.report.wording import SIDES, named, number, percent, positive_of, span, titles
 from cbmlib.workbench.study import shortcuts
@@ -53,7 +54,8 @@ def of_the_transport(evaluation: Evaluation, table: pd.DataFrame) -> list[str]:
         low, high = table.T["calibration_intercept"][["external_low", "external_high"]]
         if low > 0 or high < 0:
             messages.append(f"The risks are clearly too {'low' if low > 0 else 'high'} here.")
-    if messages:
+    can_adapt = not evaluation.model.provenance.adapted and REVERSED not in evaluation.warnings
+    if messages and can_adapt:
         messages[-1] += (
             " The command cbmlib adapt corrects the risks and the threshold on local cases."
         )

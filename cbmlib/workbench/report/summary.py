@@ -54,10 +54,11 @@ def of_the_data(content: Content) -> list[str]:
         sentences = [f"The model was tested on {tested}."]
     if counts:
         sentences += _of_the_training(evaluation)
-    for step in evaluation.model.provenance.adapted:
+    if local := evaluation.model.provenance.adapted:
+        patients = f" of {count(local['patients'], 'patient')}" if local["patients"] else ""
         sentences.append(
-            f"It was then adapted to {count(step['images'], 'image')} of "
-            f"{count(step['patients'], 'patient')} from “{step['name']}”, who are not scored here."
+            f"It was then adapted to {count(local['images'], 'image')}{patients} from "
+            f"“{local['name']}”."
         )
     if evaluation.model.has_concepts:
         sentences.append(

@@ -43,9 +43,10 @@ def adapt_run(
     from cbmlib.workbench.runs.evaluation import wary_model  # torch, after the checks
 
     adapted = wary_model(run, local, device, other_patients).adapt(local, **aims)
-    cases = run.local_cases
-    cases["patients"] += sorted(set(patient_digests(local)))
-    cases["images"] += [str(image) for image in local.images if isinstance(image, Path)]
+    cases = {
+        "patients": sorted(set(patient_digests(local))),
+        "images": [str(image) for image in local.images if isinstance(image, Path)],
+    }
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         check_folder(begun, overwrite, RUN_FILES)  # another command may have ended meanwhile
@@ -57,5 +58,5 @@ def adapt_run(
                 record = replace(run.record, weights_sha256=weights, format_version=FORMAT_VERSION)
                 write_json(draft / RECORD, asdict(record))
             write_json(draft / LOCAL, cases)
-            write_json(draft / METRICS, adapted.provenance.adapted[-1]["scores"])
+            write_json(draft / METRICS, adapted.provenance.adapted["scores"])
     return adapted

@@ -16,7 +16,7 @@ from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING
 from cbmlib.datasets import DATASETS
 from cbmlib.errors import InputError
-from cbmlib.metrics.predictions import Predictions
+from cbmlib.metrics.predictions import REVERSED, Predictions
 from cbmlib.model import Model
 from cbmlib.workbench.runs.data_spec import DataSpec
 from cbmlib.workbench.runs.rows import StudyRows
@@ -32,11 +32,11 @@ def evaluate_run(
     run: Run, device: str | None, positive: object, groups: Sequence[str] = ()
 ) -> held_out.Evaluation:
     """The model's results on the test images, or the stored out-of-fold ones."""
-    if steps := run.description["adapted"]:
+    if adapted := run.description["adapted"]:
         raise InputError(
-            f"{run.folder} was adapted to {steps[-1]['name']}, so its first study no longer "
-            f"describes it. Its local scores are in {METRICS}. For a report, run `cbmlib evaluate` "
-            "on further patients."
+            f"{run.folder} was adapted to {adapted['name']}, so its first study no longer "
+            f"describes it. Its local scores are in {METRICS}. Test it on further patients, with "
+            "`cbmlib evaluate` or `cbmlib compare --table`."
         )
     record = run.record
     options = run.source.options
@@ -102,18 +102,13 @@ def evaluate_rows(
     with suppress(InputError):  # the run's table may be gone
         study = _rows_with(run, columns).cells if columns else None
     groups = rows.groups(columns, study)
-    model = wary_model(run, rows.data, device, other_patients)
+    with noting_warnings() as doubts:
+        model = wary_model(run, rows.data, device, other_patients)
     result = held_out.on_images(model, source.outlined(rows.data), positive)
     with noting_warnings() as messages:
-        if result.predictions.cases.intervals()["high"].get("class_auroc", 1) < 0.5:
-            warnings.warn(
-                "The diagnosis is clearly worse than a guess. This table may code the classes the "
-                "other way round from the one that the model was trained on.",
-                stacklevel=2,
-            )
-        # A table that holds most of the training images is the run's own, wherever it lies.
-        seen = len(rows.data) - len(result.data)
-        if source.name != run.source.name and seen <= model.provenance.counts.get("images", 0) / 2:
+        if result.predictions.is_worse_than_a_guess():
+            warnings.warn(REVERSED, stacklevel=2)
+        if source.name != run.source.name and not model.provenance.is_mostly_in(rows.data):
             own = Path(run.source.name).stem or model.provenance.counts.get("name", "unnamed")
             result = validating(result, own, _internal(run, model))
     earlier = of_development(run.record.warnings if run.source.name else [])
@@ -121,7 +116,7 @@ def evaluate_rows(
         result,
         groups=groups,
         design=source.options | _design(run),
-        warnings=[*result.warnings, *messages, *earlier],
+        warnings=[*doubts, *result.warnings, *messages, *earlier],
     )
 
 
@@ -162,12 +157,21 @@ def wary_model(run: Run, new: Dataset, device: str | None, other_patients: bool)
     local = run.local_cases
     patients = model.provenance.patients.union(local["patients"])
     images: list[Any] = list(map(Path, local["images"]))
+    has_rows = False
     # A model from Python has no rows, and the warnings would be of the run's own table.
     with suppress(InputError), warnings.catch_warnings(action="ignore"):
         data = run.rows.data
         seen = data.subset(np.isin(data.ids, run.record.test) == run.record.cross_validated)
         patients = patients.union(patient_digests(seen))
         images += seen.images
+        has_rows = True
+    lacks_local = model.provenance.adapted and not local["images"]
+    if not has_rows or lacks_local or not all(map(is_there, images)):
+        warnings.warn(
+            "The model's own cases are not all at hand, so only identical files are sure to be "
+            "left out. Check that it has seen none of these patients.",
+            stacklevel=2,
+        )
     is_copy = copies_among(new.images, list(filter(is_there, images)))
     model.provenance = replace(
         model.provenance,

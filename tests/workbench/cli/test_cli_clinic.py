@@ -48,7 +48,7 @@ def clinics(tmp_path_factory):
 
 @pytest.mark.parametrize("run", ["folds", "split"])
 def test_the_export_sets_both_sources_side_by_side(clinics, command, tmp_path, run):
-    away = shutil.copytree(clinics / "away", tmp_path / "away")
+    away = write_clinic(tmp_path / "away", 150, 1, darker=70).parent
     shutil.copy(away / "0.png", away / "copy.png")
     with (away / "cases.csv").open("a") as file:
         file.write(f"copy.png,{pd.read_csv(away / 'cases.csv')['label'][0]},another\n")
@@ -138,6 +138,31 @@ def test_adapting_finds_the_missed_cases_and_remembers_its_patients(clinics, com
     assert exported["after"]["sensitivity"] == pytest.approx(stored)
     assert command("predict", tmp_path / "new", later, "--out", tmp_path / "p.csv")[0] == 0
     assert "cbmlib evaluate" in command("report", tmp_path / "new", "--out", tmp_path / "r.html")[1]
+
+
+def test_a_table_that_still_has_the_local_rows_is_an_external_validation(
+    clinics, command, tmp_path
+):
+    whole = write_clinic(tmp_path / "whole", 110, 3, darker=70)
+    pd.read_csv(whole)[:70].drop(columns="patient").to_csv(whole.with_stem("local"), index=False)
+    text = command("adapt", clinics / "split", whole.with_stem("local"), "--out", tmp_path / "new")[
+        1
+    ]
+    assert "names no patients" in text and "local patients" not in text
+    text = command("evaluate", tmp_path / "new", whole)[1]
+    assert "Scored 40 of 110" in text and "External is" in text
+    assert "cbmlib adapt" not in text and "not all at hand" not in text
+
+
+@pytest.mark.parametrize("lost", ["new/run.json", "new/local-cases.json", "local/0.png"])
+def test_the_card_says_if_the_models_patients_could_not_be_looked_for(
+    clinics, command, tmp_path, lost
+):
+    local = shutil.copytree(clinics / "away", tmp_path / "local") / "cases.csv"
+    assert command("adapt", clinics / "split", local, "--out", tmp_path / "new")[0] == 0
+    (tmp_path / lost).unlink()
+    command("evaluate", tmp_path / "new", clinics / "later/cases.csv", "--export", tmp_path)
+    assert "not all at hand" in (tmp_path / "model_card.md").read_text("utf-8")
 
 
 def test_adapting_replaces_nothing_unasked(clinics, command, tmp_path):

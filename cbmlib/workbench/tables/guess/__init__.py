@@ -68,7 +68,8 @@ def guess_codebook(
             )
     if not chosen:
         notes.warnings.append(
-            "The table has no concept. Train a black box on it, or transfer from a source."
+            "The table has no concept. It can test or adapt a model. To train on it, take a black "
+            "box, or transfer from a source."
         )
     for name in table.names:
         entries.setdefault(normalise_name(name), Column(name, "ignored"))
