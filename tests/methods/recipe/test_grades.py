@@ -113,7 +113,7 @@ def test_the_expert_is_one_real_reader_whose_answers_help():
 
 def test_a_saved_model_keeps_its_order_its_cuts_and_its_trust_in_a_reader(tmp_path):
     recipe().save(tmp_path)
-    loaded = cbmlib.load(tmp_path, backbone=toy_backbone())
+    loaded = cbmlib.load(tmp_path, backbone=toy_backbone(), device="cpu")
     assert loaded.schema == GRADED and torch.equal(loaded.method.lean(), recipe().method.lean())
     assert loaded.predict(TEST, {"margin": 5}).equals(recipe().predict(TEST, {"margin": 5}))
 

@@ -144,7 +144,7 @@ def test_it_survives_saving_and_resuming(tmp_path):
             run(replace(train, rois=other))
     assert same_weights(run(train), trained())
     trained().save(tmp_path / "model")
-    loaded = cbmlib.load(tmp_path / "model", backbone=trained().backbone.network)
+    loaded = cbmlib.load(tmp_path / "model", backbone=trained().backbone.network, device="cpu")
     pd.testing.assert_frame_equal(loaded.locate(TEST), trained().locate(TEST))
     assert loaded.predict(TEST).equals(trained().predict(TEST))
 

@@ -132,7 +132,7 @@ def test_other_images_of_our_patients_are_left_out():
 def test_evaluating_on_the_sources_images_is_refused_after_saving_too(tmp_path):
     model = fit_recipe(FEW, transfer_from=SOURCE)
     model.save(tmp_path)
-    loaded = cbmlib.load(tmp_path, backbone=toy_backbone())
+    loaded = cbmlib.load(tmp_path, backbone=toy_backbone(), device="cpu")
     assert loaded.predict(TEST).equals(model.predict(TEST))
     about = {"name": "atlas", "images": 200, "matched": SCHEMA.names, "unchecked": []}
     assert loaded.provenance.source == about
