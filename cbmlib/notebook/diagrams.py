@@ -161,8 +161,8 @@ def diagram(name: str) -> Figure:
             ax.annotate("", *ends, arrowprops=arrow)
 
     fills = [Patch(label=label, **_look(kind, color)) for kind, (_, label) in _KINDS.items()]
-    dotted = ax.plot([], [], "k:", label="no gradient returns")
-    handles = [*fills, *dotted]
+    has_dotted = any("~" in box.sources for box in boxes.values())
+    handles = [*fills, *(ax.plot([], [], "k:", label="no gradient returns") if has_dotted else [])]
     figure.legend(
         handles=handles, loc="outside lower center", ncols=2, frameon=False, fontsize=10.5
     )
