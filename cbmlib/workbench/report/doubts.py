@@ -38,9 +38,8 @@ def of_the_transport(evaluation: Evaluation, table: pd.DataFrame) -> list[str]:
             f"{percent(row['external'])} ({span('', row['external_low'], row['external_high'])})"
         )
         if aim and round(row["external"], 9) < aim:
-            luck = " The interval includes the aim, so this may be luck." * int(
-                row["external_high"] >= aim
-            )
+            may_be_luck = row["external_high"] >= aim
+            luck = " The interval includes the aim, so this may be luck." if may_be_luck else ""
             messages.append(
                 f"The threshold was chosen for a sensitivity of {aim:.0%}, and misses it here: it "
                 f"finds {found} of the {positive_of(evaluation)} cases.{luck}"
