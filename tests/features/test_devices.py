@@ -188,6 +188,15 @@ def test_every_method_trains_and_predicts_the_same_on_the_cpu(device, tmp_path):
 
 
 @on_any_gpu
+def test_an_adapted_model_stays_on_its_device(device):
+    model = toy_fit(TRAIN, device=device, method="recipe")
+    adapted = model.adapt(toy_data(seed=7))
+    assert adapted.backbone.device == model.backbone.device
+    logits = np.log(model.class_probabilities(VAL))
+    close(adapted.class_probabilities(VAL), adapted.calibration.probabilities(logits, None))
+
+
+@on_any_gpu
 def test_an_interrupted_run_goes_on(device, tmp_path):
     settings = RESNET | {"device": device, "method": "cem", "precision": "float32"}
     with pytest.raises(KeyboardInterrupt):

@@ -57,7 +57,8 @@ class PretendGPU(TorchFunctionMode):
                 raise RuntimeError("Only a CPU tensor can be pinned, and only for CUDA")
             return args[0].clone()
 
-        inputs = tensors_in(args, kwargs)
+        # The memo of a deep copy holds what was copied before, from any device.
+        inputs = args[:1] if name == "__deepcopy__" else tensors_in(args, kwargs)
         on_gpu = any(device_of(tensor) != CPU for tensor in inputs)
         if kwargs.get("device") is not None:  # it makes a tensor, on the device that is named
             on_gpu = torch.device(kwargs["device"]).type == self.device.type
