@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from cbmlib._features.store import cache_folder
+from cbmlib._features.store import cache_folder, one_request
 from cbmlib.errors import InputError
 
 LARGE = 2**28  # bytes; an array past this goes to a temporary file
 _ROWS = 64
 
 
+@one_request()  # the chunks may come from many small requests to the cache
 def gather(chunks: Iterable[np.ndarray], count: int) -> np.ndarray:
     """Join chunks into `count` rows: in memory or, if large, in a temporary file."""
     rows = np.empty(0)

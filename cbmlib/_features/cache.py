@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from cbmlib._features.backbones import Backbone
 from cbmlib._features.devices import one_thread
 from cbmlib._features.preprocessing import CHUNK, Preprocessing
-from cbmlib._features.store import Store, digest, measured
+from cbmlib._features.store import Store, digest, measured, open_store
 from cbmlib._images.decoding import ImageSource, fingerprint
 from cbmlib._images.folders import unreadable
 from cbmlib._memo import remembered
@@ -40,15 +40,13 @@ def cached_features(
 
     With `crops`, they are the maps of those parts, as in `Preprocessing.square`.
     """
-    store = Store()
     maps = _Kind(identify(backbone, precision), backbone.shape)
     wanted = maps if condense is None else maps.condensed(condense, backbone.device)
     preprocessing = backbone.preprocessing
-    # Whole maps are what explanations need later, so they are kept too where there is room.
-    has_room = len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
-    keep_maps = wanted is maps or has_room
 
-    def look_up(rows: dict[str, int]) -> dict[str, np.ndarray]:
+    def look_up(store: Store, rows: dict[str, int]) -> dict[str, np.ndarray]:
+        # Whole maps are what explanations need later, so they are kept too where there is room.
+        has_room = len(images) * maps.size <= _SHARE_FOR_MAPS * store.limit
         found = wanted.get(store, rows)
         whole = maps.get(store, [name for name in rows if name not in found])
         if missing := [name for name in rows if name not in found and name not in whole]:
@@ -57,7 +55,7 @@ def cached_features(
             computed = next(backbone.scan(resized, precision)).cpu().numpy()
             for name, features in zip(missing, computed, strict=True):
                 whole[name] = features
-                if keep_maps:
+                if wanted is maps or has_room:
                     store.put(maps.key(name), features)
         if condense is None or wanted is maps:
             return found | whole
@@ -66,19 +64,17 @@ def cached_features(
             store.put(wanted.key(name), found[name])
         return found
 
-    try:
+    with open_store() as store:
         for start in range(0, len(images), CHUNK):
             rows = range(start, min(start + CHUNK, len(images)))
             try:
                 names = [
                     fingerprint(images[r]) + (digest([crops[r]]) if crops else "") for r in rows
                 ]
-                features = look_up(dict(zip(names, rows, strict=True)))
+                features = look_up(store, dict(zip(names, rows, strict=True)))
             except InputError as error:
                 raise InputError(unreadable(images[start:]) or str(error)) from error
             yield np.ascontiguousarray(np.stack([features[name] for name in names]))
-    finally:
-        store.prune()
 
 
 def cached_summaries(

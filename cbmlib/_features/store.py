@@ -6,8 +6,9 @@ import math
 import os
 import warnings
 import zlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ _REVISION = 4  # raise it when any code whose results are kept here gives other 
 _SUFFIX = ".features"  # no other file in the folder is ever deleted
 _DEFAULT_GB = 10
 _SLACK = 0.05  # the share of the limit that is written between two counts of the folder
+_shared: ContextVar["Store | None"] = ContextVar("store", default=None)
 
 
 def measured(
@@ -40,22 +42,43 @@ def measured(
         measure: Computes them for a few positions in `images`.
         at_once: The most positions that it gets.
     """
-    store = Store()
     values = np.empty((len(images), size), np.float32)
     missing = []
     keys = [f"{digest([m])}-{fingerprint(i)}" for i, m in zip(images, measures, strict=True)]
-    for row, key in enumerate(keys):
-        if (found := store.get(key, (size,))) is None:
-            missing.append(row)
-        else:
-            values[row] = found
-    for start in range(0, len(missing), at_once):
-        rows = missing[start : start + at_once]
-        values[rows] = measure(rows)
-        for row in rows:
-            store.put(keys[row], values[row])
-    store.prune()
+    with open_store() as store:
+        for row, key in enumerate(keys):
+            if (found := store.get(key, (size,))) is None:
+                missing.append(row)
+            else:
+                values[row] = found
+        for start in range(0, len(missing), at_once):
+            rows = missing[start : start + at_once]
+            values[rows] = measure(rows)
+            for row in rows:
+                store.put(keys[row], values[row])
     return values
+
+
+@contextmanager
+def open_store() -> Iterator["Store"]:
+    """The store for one request, after which the folder is under its limit again."""
+    store = _shared.get() or Store()
+    try:
+        yield store
+    finally:
+        if store is not _shared.get():
+            store.prune()
+
+
+@contextmanager
+def one_request() -> Iterator[None]:
+    """Make the requests inside count as one, since pruning lists the whole folder."""
+    with open_store() as store:
+        token = _shared.set(store)
+        try:
+            yield
+        finally:
+            _shared.reset(token)
 
 
 def cache_folder() -> Path:

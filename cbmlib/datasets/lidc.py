@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from cbmlib._features.store import Store, digest
+from cbmlib._features.store import digest, open_store
 from cbmlib._images.pixels import GreyWindow, Levels
 from cbmlib.data.dataset import Dataset
 from cbmlib.data.schema import MISSING, Concept, Schema
@@ -96,11 +96,10 @@ def _finding(nodules: pd.DataFrame, name: str, graded: bool) -> tuple[Concept, n
 
 def _read(path: Path) -> tuple[pd.DataFrame, np.ndarray]:
     """The table's rows that have a crop, and those crops as bytes. The archive stays packed."""
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(path) as archive, open_store() as store:
         nodules = pd.read_csv(archive.open(_TABLE))
         nodules = nodules[nodules.noduleID.map(_CROP.format).isin(archive.namelist())]
         names = [_TABLE, *map(_CROP.format, nodules.noduleID)]
-        store = Store()
         key = digest([_CONTENT, *(archive.getinfo(name).CRC for name in names)])
         crops = store.get(key, (len(nodules), _SIDE, _SIDE))
         if crops is None:

@@ -17,7 +17,7 @@ import cbmlib
 from cbmlib import InputError, trust
 from cbmlib._features import arrays
 from cbmlib._features.backbones import Backbone
-from cbmlib._features.cache import cached_features
+from cbmlib._features.cache import cached_features, cached_summaries
 from cbmlib._features.pretrained import create_backbone
 from cbmlib._images.decoding import fingerprint
 from cbmlib._memo import one_study
@@ -176,6 +176,21 @@ def test_past_the_limit_what_was_used_longest_ago_goes_and_no_other_file(
         features([IMAGES[row]])
     assert len(passes) == 3
     assert len(list(folder.glob("*.features"))) == 2 and (folder / "notes.txt").exists()
+
+
+def test_a_long_pass_lists_the_folder_once_and_leaves_it_under_the_limit(folder, monkeypatch):
+    images, network, listed, glob = toy_data(300).images, backbone(), [], Path.glob
+    monkeypatch.setattr(Path, "glob", lambda *words: listed.append(words) or glob(*words))
+    monkeypatch.setattr("cbmlib._features.store._SLACK", 10)  # so only the end prunes
+    monkeypatch.setenv("CBMLIB_CACHE_GB", str(100 * ENTRY_BYTES / 1e9))
+
+    def means(block):
+        return torch.from_numpy(features(block, network)).mean(dim=(2, 3))
+
+    chunks = cached_summaries(images, network, torch.float32, nn.Identity(), "means", 8, means)
+    assert arrays.gather(chunks, len(images)).shape == (300, 8)
+    assert len(listed) == 1
+    assert 0 < sum(entry.stat().st_size for entry in folder.iterdir()) <= 100 * ENTRY_BYTES
 
 
 def test_a_study_whose_maps_just_exceed_the_cache_computes_most_of_them_once(passes, monkeypatch):
