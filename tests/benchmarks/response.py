@@ -14,7 +14,7 @@ from cbmlib.notebook.widgets import CaseExplorer, SplitExplorer
 
 def command_line(bench):
     def help_(*options):
-        command = [sys.executable, *options, "-c", "from cbmlib.cli import main; main()", "--help"]
+        command = [sys.executable, *options, "-m", "cbmlib", "--help"]
         root = Path(cbmlib.__file__).parents[1]
         return subprocess.run(command, cwd=root, capture_output=True, text=True, check=True)
 

@@ -62,7 +62,6 @@ def study(bench):
     published("breast")
     imports = "import torch, sklearn.linear_model, transformers.models.dinov2.modeling_dinov2"
     train = ["train", "breast", "--roi", "click", "--labeled", 0.1, "--folds", bench.size(2, 5, 5)]
-    train += ["--setting", "crop=false"]
     train += ["--positive", "malignant", "--setting", f"image_size={bench.size(28, 224, 224)}"]
     times = {"imports": [], "five folds": [], "second report": []}
     with empty_cache() as folder:
