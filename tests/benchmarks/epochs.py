@@ -82,7 +82,7 @@ def against_backbone(bench):
         race = Race(bench, data, bench.size(32, 224, 224))
         cached = partial(race.ours, "cem", frozen=True)
         sides = {"bare": race.bare, "cem": partial(race.ours, "cem"), "cached": cached}
-        times = in_turn(sides, bench.size(1, 6, 6))
+        times = in_turn(sides, bench.size(1, 30, 6))
         speeds = {side: len(data) / np.array(own) for side, own in times.items()}
         for measure, baseline, side, target in [
             ("epoch against the bare backbone", "bare", "cem", ">= 0.9"),
