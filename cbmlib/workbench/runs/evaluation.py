@@ -165,7 +165,18 @@ def wary_model(run: Run, new: Dataset, device: str | None, other_patients: bool)
         patients = patients.union(patient_digests(seen))
         images += seen.images
         has_rows = True
-    lacks_local = model.provenance.adapted and not local["images"]
+    own = model.provenance
+    # The model's own table brings the ids with it, in the rows of the training images.
+    has_training_ids = has_rows or own.patients or own.is_mostly_in(new)
+    lost_training_ids = own.counts.get("patients") and not has_training_ids
+    lost_local_ids = own.adapted.get("patients") and not local["patients"]
+    if (lost_training_ids or lost_local_ids) and new.patients is not None and not other_patients:
+        raise InputError(
+            f"{run.folder} lacks the ids of the model's own patients, so they cannot be left out. "
+            "Use the run's whole folder. Or, if the model has seen none of these people, give "
+            "--other-patients to evaluate, compare or adapt."
+        )
+    lacks_local = own.adapted and not local["images"]
     if not has_rows or lacks_local or not all(map(is_there, images)):
         warnings.warn(
             "The model's own cases are not all at hand, so only identical files are sure to be "
@@ -174,8 +185,8 @@ def wary_model(run: Run, new: Dataset, device: str | None, other_patients: bool)
         )
     is_copy = copies_among(new.images, list(filter(is_there, images)))
     model.provenance = replace(
-        model.provenance,
-        images=model.provenance.images.union(map(fingerprint, new.subset(is_copy).images)),
+        own,
+        images=own.images.union(map(fingerprint, new.subset(is_copy).images)),
         patients=frozenset() if other_patients else patients,
     )
     return model

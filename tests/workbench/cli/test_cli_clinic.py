@@ -161,8 +161,28 @@ def test_the_card_says_if_the_models_patients_could_not_be_looked_for(
     local = shutil.copytree(clinics / "away", tmp_path / "local") / "cases.csv"
     assert command("adapt", clinics / "split", local, "--out", tmp_path / "new")[0] == 0
     (tmp_path / lost).unlink()
-    command("evaluate", tmp_path / "new", clinics / "later/cases.csv", "--export", tmp_path)
+    words = ["evaluate", tmp_path / "new", clinics / "later/cases.csv", "--export", tmp_path]
+    command(*words, "--other-patients")
     assert "not all at hand" in (tmp_path / "model_card.md").read_text("utf-8")
+
+
+@pytest.mark.parametrize("lost", ["run.json", "local-cases.json"])
+def test_without_the_ids_of_its_patients_a_model_scores_no_table_unasked(
+    clinics, command, tmp_path, lost
+):
+    run, later = tmp_path / "new", clinics / "later/cases.csv"
+    assert command("adapt", clinics / "split", clinics / "away/cases.csv", "--out", run)[0] == 0
+    (run / lost).unlink()
+    code, text = command("evaluate", run, later)
+    assert code == 1 and "lacks the ids" in text and "--other-patients" in text
+
+
+def test_a_model_from_python_scores_other_patients_on_the_users_word(clinics, command, tmp_path):
+    cbmlib.load(clinics / "split").save(tmp_path / "model")
+    words = ["evaluate", tmp_path / "model", clinics / "later/cases.csv"]
+    code, text = command(*words)
+    assert code == 1 and "lacks the ids" in text
+    assert command(*words, "--other-patients")[0] == 0
 
 
 def test_adapting_replaces_nothing_unasked(clinics, command, tmp_path):
